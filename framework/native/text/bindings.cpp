@@ -1,0 +1,58 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "matcher.h"
+#include "merger.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using framework::text::Matcher;
+using framework::text::Merger;
+
+namespace {
+
+std::string_view view(nb::handle item) {
+  auto bytes = nb::cast<nb::bytes>(item);
+  return {bytes.c_str(), bytes.size()};
+}
+
+// A tuple cannot change, so the views stay valid without the GIL.
+std::vector<std::string_view> views(const nb::tuple& items) {
+  std::vector<std::string_view> result;
+  result.reserve(items.size());
+  for (nb::handle item : items) result.push_back(view(item));
+  return result;
+}
+
+}  // namespace
+
+NB_MODULE(_pieces, module) {
+  using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+  nb::class_<Merger>(module, "Merger")
+      .def(
+          "__init__",
+          [](Merger* self, nb::tuple tokens, const std::vector<int32_t>& reserved, std::vector<float> scores,
+             nb::tuple merges, std::array<int32_t, 256> byte_ids, bool whole_words) {
+            auto token_views = views(tokens), merge_views = views(merges);
+            nb::gil_scoped_release released;
+            new (self) Merger(token_views, reserved, std::move(scores), merge_views, {byte_ids, whole_words});
+          },
+          "tokens"_a, "reserved"_a, "scores"_a, "merges"_a, "byte_ids"_a, "whole_words"_a)
+      .def("encode", &Merger::encode, "words"_a, WithoutGil());
+
+  nb::class_<Matcher>(module, "Matcher")
+      .def(
+          "__init__",
+          [](Matcher* self, nb::dict tokens) {
+            Matcher matcher;
+            for (auto [id, token] : tokens) matcher.add(view(token), nb::cast<int32_t>(id));
+            new (self) Matcher(std::move(matcher));
+          },
+          "tokens"_a)
+      .def("find", &Matcher::find, "text"_a, WithoutGil())
+      .def("encode", &Matcher::encode, "text"_a, WithoutGil());
+}

@@ -1,0 +1,148 @@
+#include "merger.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "utf8.h"
+
+namespace framework::text {
+
+Merger::Merger(const std::vector<std::string_view>& tokens, const std::vector<int32_t>& reserved,
+               std::vector<float> scores, const std::vector<std::string_view>& merges, Options options)
+    : reserved_(tokens.size()), scores_(std::move(scores)), by_merges_(!merges.empty()), options_(options) {
+  if (!by_merges_ && scores_.size() != tokens.size()) throw std::invalid_argument("a token has no score");
+  for (int32_t id : reserved) reserved_.at(id) = true;
+  for (std::string_view token : tokens) storage_ += token;
+
+  ids_.reserve(tokens.size());
+  std::string_view rest = storage_;
+  for (size_t id = 0; id < tokens.size(); ++id) {
+    std::string_view token = rest.substr(0, tokens[id].size());
+    rest.remove_prefix(token.size());
+    int32_t& holder = ids_.try_emplace(token, static_cast<int32_t>(id)).first->second;
+    if (reserved_[holder]) holder = static_cast<int32_t>(id);
+
+    std::string_view previous;
+    for (size_t at = 0; at < token.size(); at += previous.size()) {
+      std::string_view character = character_at(token, at);
+      if (at > 0) neighbours_.set(neighbour_slot(previous, character));
+      previous = character;
+    }
+  }
+  add_merges(merges);
+}
+
+void Merger::add_merges(const std::vector<std::string_view>& merges) {
+  merges_.reserve(merges.size());
+  std::string joined;
+  for (size_t rank = 0; rank < merges.size(); ++rank) {
+    std::string_view merge = merges[rank];
+    size_t space = merge.find(' ', 1);
+    std::string_view left = merge.substr(0, space),
+                     right = space == merge.npos ? "" : merge.substr(space + 1);
+    int32_t left_id = find(left), right_id = find(right), id = find(joined.assign(left).append(right));
+    if (right.empty() || std::min({left_id, right_id, id}) < 0) {
+      throw std::invalid_argument("merge " + std::to_string(rank) + " does not join two tokens into a third");
+    }
+    if (!reserved_[id]) merges_.try_emplace(pair_key(left_id, right_id), Join{-static_cast<float>(rank), id});
+  }
+}
+
+size_t Merger::neighbour_slot(std::string_view left, std::string_view right) {
+  uint64_t bytes = 0;
+  for (unsigned char byte : left) bytes = bytes << 8 | byte;
+  for (unsigned char byte : right) bytes = bytes << 8 | byte;
+  return bytes * 0x9E3779B97F4A7C15u >> (64 - kNeighbourBits);
+}
+
+int32_t Merger::find(std::string_view token) const {
+  auto found = ids_.find(token);
+  return found == ids_.end() ? -1 : found->second;
+}
+
+int32_t Merger::find_ordinary(std::string_view token) const {
+  int32_t id = find(token);
+  return id < 0 || reserved_[id] ? -1 : id;
+}
+
+Merger::Join Merger::join(const Symbol& left, const Symbol& right) const {
+  if (by_merges_) {
+    auto found = merges_.find(pair_key(left.id, right.id));
+    return found == merges_.end() ? Join{0, -1} : found->second;
+  }
+  int32_t id = find_ordinary({left.start, size_t{left.size} + right.size});
+  return {id < 0 ? 0 : scores_[id], id};
+}
+
+std::vector<int32_t> Merger::encode(const std::vector<std::string_view>& words) const {
+  std::vector<int32_t> ids;
+  Scratch scratch;
+  for (std::string_view word : words) {
+    if (word.size() > INT32_MAX) throw std::length_error("the text is longer than 2 GB");
+    int32_t whole = options_.whole_words ? find_ordinary(word) : -1;
+    if (whole >= 0) {
+      ids.push_back(whole);
+    } else {
+      encode_word(word, scratch, ids);
+    }
+  }
+  return ids;
+}
+
+void Merger::encode_word(std::string_view word, Scratch& scratch, std::vector<int32_t>& ids) const {
+  std::string_view previous, character;
+  for (size_t at = 0; at < word.size(); at += character.size()) {
+    character = character_at(word, at);
+    int32_t id = find_ordinary(character);
+    // As in `tokenizers`, a byte that the vocabulary lacks vanishes before its neighbours are merged.
+    if (id < 0 && by_merges_) continue;
+    if (!neighbours_[neighbour_slot(previous, character)]) merge_and_emit(scratch, ids);
+    auto index = static_cast<int32_t>(scratch.symbols.size());
+    scratch.symbols.push_back({character.data(), uint32_t(character.size()), id, index - 1, index + 1});
+    previous = character;
+  }
+  merge_and_emit(scratch, ids);
+}
+
+void Merger::merge_and_emit(Scratch& scratch, std::vector<int32_t>& ids) const {
+  std::vector<Symbol>& symbols = scratch.symbols;
+  std::vector<Candidate>& heap = scratch.heap;
+  const auto count = static_cast<int32_t>(symbols.size());
+  auto offer = [&](int32_t index) {
+    if (index < 0 || symbols[index].next == count) return;
+    const Symbol &left = symbols[index], &right = symbols[left.next];
+    Join joined = join(left, right);
+    if (joined.id < 0) return;
+    heap.push_back({joined, index, left.size + right.size});
+    std::push_heap(heap.begin(), heap.end());
+  };
+
+  for (int32_t index = 0; index < count; ++index) offer(index);
+  while (!heap.empty()) {
+    std::pop_heap(heap.begin(), heap.end());
+    Candidate best = heap.back();
+    heap.pop_back();
+    Symbol& left = symbols[best.left];
+    if (left.size == 0 || left.next == count || left.size + symbols[left.next].size != best.size) continue;
+    Symbol& right = symbols[left.next];
+    left = {left.start, best.size, best.join.id, left.previous, right.next};
+    right.size = 0;
+    if (left.next < count) symbols[left.next].previous = best.left;
+    offer(left.previous);
+    offer(best.left);
+  }
+
+  for (int32_t index = 0; index < count; index = symbols[index].next) {
+    const Symbol& symbol = symbols[index];
+    if (symbol.id >= 0) {
+      ids.push_back(symbol.id);
+      continue;
+    }
+    for (unsigned char byte : std::string_view(symbol.start, symbol.size)) {
+      if (options_.byte_ids[byte] >= 0) ids.push_back(options_.byte_ids[byte]);
+    }
+  }
+  symbols.clear();
+}
+
+}  // namespace framework::text

@@ -1,0 +1,141 @@
+"""The tokenizers that `tokenizer.ggml.model` can name."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import attrs
+
+from framework.errors import FormatError
+from framework.text import patterns, spelling
+from framework.text._pieces import Matcher, Merger
+from framework.text.tokenizer import Tokenizer
+from framework.text.vocabulary import TokenType, Vocabulary
+
+# A character of three or four bytes, each written as a two-byte letter of the byte-level alphabet.
+_LONG_CHARACTER = re.compile(rb"\xc3[\xa0-\xaf].{4}|\xc3[\xb0-\xb4].{6}")
+
+
+def sentencepiece_bytes(token: bytes) -> bytes:
+    byte = spelling.BYTE_TOKENS.get(token)
+    return token.replace(spelling.SPACE_MARK, b" ") if byte is None else bytes([byte])
+
+
+def _merger(
+    vocabulary: Vocabulary, merges: tuple[bytes, ...], byte_ids: Sequence[int], whole_words: bool = False
+) -> Merger:
+    reserved = vocabulary.of_type(TokenType.CONTROL, TokenType.UNKNOWN, TokenType.UNUSED, TokenType.BYTE)
+    scores = () if merges else vocabulary.scores or tuple(range(0, -len(vocabulary), -1))
+    try:
+        return Merger(vocabulary.tokens, list(reserved), scores, merges, byte_ids, whole_words)
+    except ValueError as error:
+        raise FormatError(f"the vocabulary is damaged: {error}") from None
+
+
+class SentencePieceTokenizer(Tokenizer):
+    """SentencePiece's BPE, which spells a character that it lacks in byte tokens."""
+
+    def encode_ordinary(self, text: str) -> list[int]:
+        prefix = " " if self.vocabulary.add_space_prefix else ""
+        return self._merger.encode([(prefix + text).replace(" ", spelling.SPACE_MARK.decode())])
+
+    def token_bytes(self, token_id: int) -> bytes:
+        return sentencepiece_bytes(self.vocabulary.tokens[token_id])
+
+    @cached_property
+    def _merger(self) -> Merger:
+        ids = {token: index for index, token in self.vocabulary.of_type(TokenType.BYTE).items()}
+        unknown = -1 if self.vocabulary.unknown_id is None else self.vocabulary.unknown_id
+        # Without byte tokens, a character's first byte stands for all of it.
+        byte_ids = [
+            ids.get(token, -1 if 0x80 <= byte < 0xC0 else unknown)
+            for token, byte in spelling.BYTE_TOKENS.items()
+        ]
+        return _merger(self.vocabulary, (), byte_ids)
+
+
+class BytePairTokenizer(Tokenizer):
+    """Byte-level BPE. Without a list of merges, the pair that makes the lowest id joins first."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__(vocabulary)
+        self._pre = patterns.pre_tokenizer(vocabulary.pre)
+
+    def encode_ordinary(self, text: str) -> list[int]:
+        ids: list[int] = []
+        for chunk in patterns.chunks(text):
+            ids += self._merger.encode([word for word, _ in self._splitter.pre_tokenize_str(chunk)])
+        if spelt := self._stand_in_bytes:
+            return [part for index in ids for part in spelt.get(index, (index,))]
+        return ids
+
+    def token_bytes(self, token_id: int) -> bytes:
+        return spelling.from_byte_level(self.vocabulary.tokens[token_id])
+
+    @cached_property
+    def _merger(self) -> Merger:
+        vocabulary = self.vocabulary
+        if self._stand_ins:
+            vocabulary = attrs.evolve(
+                vocabulary,
+                tokens=[*vocabulary.tokens, *self._stand_ins],
+                types=vocabulary.types + (TokenType.NORMAL,) * len(self._stand_ins),
+                scores=tuple(-index for index in [*range(len(self)), *self._stand_ins.values()]),
+            )
+        return _merger(vocabulary, vocabulary.merges, [-1] * 256, self._pre.whole_words)
+
+    @cached_property
+    def _stand_ins(self) -> dict[bytes, int]:
+        """The beginnings of characters that are tokens but that no two tokens make, with the character's id.
+
+        Old converters lost every token that is part of a character. These take their place while merging.
+        """
+        if self.vocabulary.merges:
+            return {}
+        known = set(self.vocabulary.tokens)
+        stand_ins: dict[bytes, int] = {}
+        for index, token in enumerate(self.vocabulary.tokens):
+            if _LONG_CHARACTER.fullmatch(token):
+                cuts = range(2, len(token), 2)
+                if not any(token[:cut] in known and token[cut:] in known for cut in cuts):
+                    for cut in cuts[1:]:
+                        stand_ins.setdefault(token[:cut], index)
+        return stand_ins
+
+    @cached_property
+    def _stand_in_bytes(self) -> dict[int, list[int]]:
+        """The single bytes that replace a stand-in which did not become a character."""
+        return {
+            index: self._merger.encode(list(token.decode(errors="replace")))
+            for index, token in enumerate(self._stand_ins, len(self))
+        }
+
+    @cached_property
+    def _splitter(self) -> Any:
+        from tokenizers import Regex, pre_tokenizers
+
+        splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in self._pre.patterns]
+        respell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        return pre_tokenizers.Sequence([*splits, respell])
+
+
+class LongestMatchTokenizer(Tokenizer):
+    """Takes the longest token that starts the remaining bytes, again and again."""
+
+    def encode_ordinary(self, text: str) -> list[int]:
+        return self._matcher.encode(text)
+
+    def token_bytes(self, token_id: int) -> bytes:
+        return spelling.unescape(self.vocabulary.tokens[token_id])
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return Matcher({index: self._spell(index) for index in range(len(self))})
+
+
+ALGORITHMS: dict[str, type[Tokenizer]] = {
+    "llama": SentencePieceTokenizer,
+    "gpt2": BytePairTokenizer,
+    "rwkv": LongestMatchTokenizer,
+}

@@ -1,0 +1,161 @@
+"""Between a `Vocabulary` and GGUF's `tokenizer.*` keys."""
+
+import json
+from typing import Any
+
+import attrs
+import numpy as np
+
+from framework.errors import FormatError, OptionError, UnsupportedError
+from framework.formats.metadata import Metadata
+from framework.text import spelling
+from framework.text.patterns import PRE_TOKENIZERS
+from framework.text.vocabulary import TokenType, Vocabulary
+
+_STOP_KEYS = ("eot_token_id", "eom_token_id")
+
+
+def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
+    keys = metadata.under("tokenizer.ggml")
+    model = keys.text("model")
+    if model in ("none", "no_vocab"):
+        raise UnsupportedError("the file has no vocabulary; give it a tokenizer")
+    is_sentencepiece = model == "llama"
+    tokens = _strings(keys, "tokens")
+    pre, merges = None, []
+    if model == "gpt2":
+        pre = keys.text("pre", "default")
+        pre = default_pre if pre in ("default", "") else pre
+        merges = _strings(keys, "merges")
+        if not all(32 in merge for merge in merges):
+            raise FormatError(f"{keys.prefix}merges has an entry that is not two tokens and a space")
+
+    def token_id(key: str, sentencepiece_default: int | None = None) -> int | None:
+        if key not in keys:
+            return sentencepiece_default if is_sentencepiece else None
+        value = keys.integer(key, least=-1, most=2**32 - 1)
+        return None if value in (-1, 2**32 - 1) else value  # some converters wrote -1 for "none"
+
+    wants_bos = is_sentencepiece or (pre in PRE_TOKENIZERS and PRE_TOKENIZERS[pre].add_bos)
+    vocabulary = Vocabulary(
+        model=model,
+        tokens=tokens,
+        types=_types(keys, tokens),
+        scores=tuple(_numbers(keys, "scores").tolist()) if is_sentencepiece else (),
+        merges=merges,
+        pre=pre,
+        bos_id=token_id("bos_token_id", 1),
+        eos_id=token_id("eos_token_id", 2),
+        unknown_id=token_id("unknown_token_id", 0),
+        stop_ids=tuple(stop_id for key in _STOP_KEYS if (stop_id := token_id(key)) is not None),
+        add_bos=keys.flag("add_bos_token", wants_bos),
+        add_space_prefix=is_sentencepiece and keys.flag("add_space_prefix", True),
+        chat_template=metadata.text("tokenizer.chat_template", "") or None,
+    )
+    # Until October 2023 the converters stored byte-level tokens already decoded.
+    if model == "gpt2" and spelling.to_byte_level(b" ") not in tokens and b" " in tokens:
+        from framework.text.legacy import from_raw_bytes
+
+        respelt = from_raw_bytes(tokens, pre or default_pre)
+        vocabulary = attrs.evolve(vocabulary, tokens=respelt.tokens, types=respelt.types)
+    return vocabulary.with_control_tokens()
+
+
+def _strings(keys: Metadata, key: str) -> list[bytes]:
+    values = keys.get(key)
+    if values is None:
+        return []
+    if not isinstance(values, list) or not set(map(type, values)) <= {bytes}:
+        raise FormatError(f"{keys.prefix}{key} is not an array of strings")
+    return values
+
+
+def _numbers(keys: Metadata, key: str) -> "np.ndarray[Any, Any]":
+    values = keys.get(key)
+    if values is None:
+        return np.empty(0)
+    is_numeric = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iuf"
+    if not is_numeric or np.isnan(values).any():
+        raise FormatError(f"{keys.prefix}{key} is not an array of numbers")
+    return np.asarray(values)
+
+
+def _types(keys: Metadata, tokens: list[bytes]) -> tuple[int, ...]:
+    if "token_type" not in keys:
+        return tuple(
+            TokenType.BYTE if token in spelling.BYTE_TOKENS else TokenType.NORMAL for token in tokens
+        )
+    types = _numbers(keys, "token_type")
+    if not ((types >= 0) & (types <= max(TokenType))).all():
+        raise FormatError(f"{keys.prefix}token_type has a number that is not a token type")
+    return tuple(np.maximum(types.astype(np.int32), TokenType.NORMAL).tolist())  # 0 is "undefined"
+
+
+def write_keys(vocabulary: Vocabulary, size: int) -> dict[str, object]:
+    if size < len(vocabulary):
+        raise OptionError(f"the tokenizer has {len(vocabulary)} tokens, but the model has only {size}")
+    _check_expressible(vocabulary)
+    padding = size - len(vocabulary)
+    tokens = [*vocabulary.tokens, *[b""] * padding]
+    types = [*vocabulary.types, *[TokenType.UNUSED] * padding]
+    # llama.cpp asserts that tokens are distinct. Of repeats, the lowest id is the one in use.
+    seen = {b""}
+    for index, token in enumerate(tokens):
+        if token in seen:
+            tokens[index], types[index] = b"[PAD%d]" % index, TokenType.UNUSED
+        seen.add(tokens[index])
+
+    keys: dict[str, object] = {
+        "model": vocabulary.model,
+        "pre": vocabulary.pre or "default",
+        "tokens": tokens,
+        "token_type": np.array(types, np.int32),
+        "bos_token_id": vocabulary.bos_id,
+        "eos_token_id": vocabulary.eos_id,
+        "unknown_token_id": vocabulary.unknown_id,
+        **dict(zip(_STOP_KEYS, vocabulary.stop_ids, strict=False)),
+        "add_bos_token": vocabulary.add_bos,
+    }
+    if vocabulary.model == "llama":
+        keys["scores"] = np.array([*_scores(vocabulary), *[-1e9] * padding], np.float32)
+        keys["add_space_prefix"] = vocabulary.add_space_prefix
+    if vocabulary.model == "gpt2":
+        keys["merges"] = list(vocabulary.merges) or _derive_merges(tokens, types)
+    named = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+    named["tokenizer.chat_template"] = vocabulary.chat_template
+    return {key: value for key, value in named.items() if value is not None}
+
+
+def _check_expressible(vocabulary: Vocabulary) -> None:
+    if vocabulary.definition is None:
+        return
+    algorithm = json.loads(vocabulary.definition)["model"].get("type", "BPE")
+    if algorithm != "BPE":
+        raise UnsupportedError(f"a {algorithm} tokenizer cannot be written to GGUF")
+    if vocabulary.model == "gpt2" and vocabulary.pre is None:
+        raise UnsupportedError("tokenizer.json splits text in a way that no known tokenizer.ggml.pre names")
+
+
+def _scores(vocabulary: Vocabulary) -> list[float]:
+    """SentencePiece's scores. A tokenizer.json has none, but lists its merges in their order."""
+    if vocabulary.scores:
+        return list(vocabulary.scores)
+    if not vocabulary.merges:
+        return [-index for index in range(len(vocabulary))]
+    ranks: dict[bytes, int] = {}
+    for merge in vocabulary.merges:
+        ranks.setdefault(merge.replace(b" ", b""), len(ranks))
+    return [-ranks.get(token, 1e9) for token in vocabulary.tokens]
+
+
+def _derive_merges(tokens: list[bytes], types: list[int]) -> list[bytes]:
+    """Every way to join two tokens into a third, by the third's id."""
+    ordinary = [token for token, kind in zip(tokens, types, strict=True) if kind == TokenType.NORMAL]
+    known = set(ordinary)
+    lengths = set(map(len, ordinary))
+    return [
+        token[:cut] + b" " + token[cut:]
+        for token in ordinary
+        for cut in range(1, len(token))
+        if cut in lengths and token[:cut] in known and token[cut:] in known
+    ]

@@ -1,0 +1,105 @@
+"""A tokenizer.json, run by the `tokenizers` library."""
+
+import contextlib
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from framework.errors import FormatError
+from framework.text import patterns, spelling
+from framework.text.algorithms import sentencepiece_bytes
+from framework.text.tokenizer import Span, Tokenizer, outside
+from framework.text.vocabulary import TokenType, Vocabulary
+
+_BEFORE_SPACE = re.compile(r"[^\W_](?=[ \u2581])")
+_PREFIX_ONLY_FIRST = re.compile(r'"prepend_scheme"\s*:\s*"first"')
+
+
+class PipelineTokenizer(Tokenizer):
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__(vocabulary)
+        self._definition = vocabulary.definition or ""
+        self._prefixes_every_stretch = not _PREFIX_ONLY_FIRST.search(self._definition)
+        self._lock = threading.Lock()  # whether control tokens are parsed is a setting of the pipeline
+
+    def encode_ordinary(self, text: str) -> list[int]:
+        return self._run_in_chunks(text, special=False)
+
+    def token_bytes(self, token_id: int) -> bytes:
+        spell = spelling.from_byte_level if self.vocabulary.model == "gpt2" else sentencepiece_bytes
+        return spell(self.vocabulary.tokens[token_id])
+
+    def _encode(self, text: str, special: bool, plain_spans: Sequence[Span]) -> list[int]:
+        ids = self._run_in_chunks(text, special)
+        if not special or not plain_spans:
+            return ids
+        # The pipeline has its own rules for the spaces around control tokens, so its ids stand unless
+        # a plain span made one: by spelling it, or with text that is normalised into it.
+        found = self._controls.find(text)
+        allowed = outside(found, plain_spans)
+        controls = self.vocabulary.of_type(TokenType.CONTROL)
+        if len(found) == len(allowed) and sum(index in controls for index in ids) <= len(allowed):
+            return ids
+        return super()._encode(text, special, plain_spans)
+
+    def _run_in_chunks(self, text: str, special: bool) -> list[int]:
+        if len(text) < 1 << 16 or self._boundary is None:
+            return self._run(text, special)
+        ids: list[int] = []
+        anchor = ""
+        for chunk in patterns.chunks(text, self._boundary):
+            # The letter before a chunk takes the space that SentencePiece would put in front of it.
+            ids += self._run(anchor + chunk, special)[len(self._run(anchor, special)) :]
+            anchor = chunk[-1] if self.vocabulary.add_space_prefix else ""
+        return ids
+
+    def _run(self, text: str, special: bool) -> list[int]:
+        with self._lock, _reported():
+            self._pipeline.encode_special_tokens = not special
+            ids: list[int] = self._pipeline.encode(text, add_special_tokens=False).ids
+        return ids
+
+    @cached_property
+    def _boundary(self) -> re.Pattern[str] | None:
+        """Places that no token crosses, if any are known."""
+        added = b" ".join(self._added_ids) + b" "
+        if self.vocabulary.model == "llama":
+            boundary, crossing = _BEFORE_SPACE, b"\n".join([*self.vocabulary.tokens, added])
+        elif self.vocabulary.pre is not None:
+            boundary, crossing = patterns.WORD_END, added
+        else:
+            return None
+        return None if boundary.search(crossing.decode(errors="replace")) else boundary
+
+    @cached_property
+    def _pipeline(self) -> Any:
+        import tokenizers
+
+        pipeline: Any = tokenizers.Tokenizer.from_str(self._definition)
+        pipeline.no_truncation()
+        pipeline.no_padding()
+        if getattr(pipeline.model, "dropout", None):
+            pipeline.model.dropout = None
+        # Other files of a checkpoint can add tokens that tokenizer.json does not list.
+        listed = pipeline.get_added_tokens_decoder()
+        for index, token in self.vocabulary.of_type(TokenType.CONTROL, TokenType.USER_DEFINED).items():
+            if index in listed:
+                continue
+            known_id = pipeline.token_to_id(token.decode())
+            if index == (pipeline.get_vocab_size() if known_id is None else known_id):
+                is_control = self.vocabulary.types[index] == TokenType.CONTROL
+                pipeline.add_tokens([tokenizers.AddedToken(token.decode(), special=is_control)])
+        return pipeline
+
+
+@contextlib.contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        # The library raises plain `Exception`s, and its panics have no class that can be imported.
+        if type(error).__name__ not in ("Exception", "PanicException"):
+            raise
+        raise FormatError(f"tokenizer.json is damaged: {error}") from None

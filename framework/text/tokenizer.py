@@ -1,0 +1,229 @@
+"""What every tokenizer does: check arguments, handle control tokens and BOS, and decode."""
+
+import abc
+import bisect
+import codecs
+import itertools
+import operator
+import reprlib
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+from framework.errors import OptionError, UnsupportedError
+from framework.text._pieces import Matcher
+from framework.text.vocabulary import END_OF_TURN, TokenType, Vocabulary
+
+Span = tuple[int, int]
+Match = tuple[int, int, int]  # start, end, id
+
+_HIDDEN = (TokenType.CONTROL, TokenType.UNKNOWN)
+
+
+class Tokenizer(abc.ABC):
+    """Turns text into token ids and back. Any thread may call it.
+
+    A new kind of tokenizer implements `encode_ordinary` and `token_bytes`.
+    """
+
+    # Whether the space that `add_space_prefix` puts before a text also follows each added token.
+    _prefixes_every_stretch = True
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.bos_id = vocabulary.bos_id
+        self.eos_id = vocabulary.eos_id
+        self._printed: dict[int, bytes] = {}
+
+    @abc.abstractmethod
+    def encode_ordinary(self, text: str) -> list[int]:
+        """The ids of a non-empty stretch of text between control and user-defined tokens."""
+
+    @abc.abstractmethod
+    def token_bytes(self, token_id: int) -> bytes:
+        """What a normal or byte token prints."""
+
+    def __len__(self) -> int:
+        return len(self.vocabulary)
+
+    @cached_property
+    def stop_ids(self) -> frozenset[int]:
+        """The tokens that end a text or a turn."""
+        controls = self.vocabulary.of_type(TokenType.CONTROL)
+        ids = {self.eos_id, *self.vocabulary.stop_ids}
+        ids.update(index for index, token in controls.items() if token in END_OF_TURN)
+        return frozenset(index for index in ids if index is not None)
+
+    def token_id(self, text: str) -> int | None:
+        """The id of the one token, of any type, that prints exactly `text`."""
+        _check_text(text)
+        found = self._added_ids.get(text.encode())
+        return self._ordinary_ids.get(text.encode()) if found is None else found
+
+    def encode(
+        self, text: str, add_bos: bool | None = None, special: bool = False, plain_spans: Iterable[Span] = ()
+    ) -> list[int]:
+        """The ids of `text`, after one BOS if `add_bos` (by default, if the model wants one).
+
+        Control tokens are recognised only with `special`, and never where they touch one of
+        `plain_spans`, which are (start, end) indices into `text`.
+        """
+        _check_text(text)
+        ids = self._encode(text, special, _checked_spans(plain_spans, len(text)))
+        wants_bos = self.vocabulary.add_bos if add_bos is None else add_bos
+        if wants_bos and self.bos_id is not None and ids[:1] != [self.bos_id]:
+            ids.insert(0, self.bos_id)
+        return ids
+
+    def decode(self, ids: Iterable[int], special: bool = False) -> str:
+        """The inverse of `encode`. Control tokens print only with `special`."""
+        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+            raise OptionError(f"expected a sequence of token ids, got {reprlib.repr(ids)}")
+        text = bytearray()
+        prefixed = follows_prefix = self.vocabulary.add_space_prefix
+        for position, token_id in enumerate(ids):
+            piece = self.piece(token_id, special)
+            if prefixed and piece:
+                if self.vocabulary.types[token_id] in (*_HIDDEN, TokenType.USER_DEFINED):
+                    follows_prefix = self._prefixes_every_stretch or (position, token_id) == (0, self.bos_id)
+                elif follows_prefix:
+                    piece, follows_prefix = piece.removeprefix(b" "), False
+            text += piece
+        return text.decode(errors="replace")
+
+    def piece(self, token_id: int, special: bool = False) -> bytes:
+        """The bytes that one token prints, which may be part of a character."""
+        index = _integer(token_id)
+        if not 0 <= index < len(self.vocabulary.tokens):
+            raise OptionError(f"token id {index} is out of range: ids run from 0 to {len(self) - 1}")
+        if special and self.vocabulary.types[index] in _HIDDEN:
+            return self.vocabulary.tokens[index]
+        if index not in self._printed:
+            self._printed[index] = self._spell(index)
+        return self._printed[index]
+
+    def decoder(self) -> "Decoder":
+        """Decodes a continuation token by token."""
+        return Decoder(self)
+
+    def _spell(self, index: int) -> bytes:
+        kind = self.vocabulary.types[index]
+        if kind == TokenType.USER_DEFINED:
+            return self.vocabulary.tokens[index]
+        return self.token_bytes(index) if kind in (TokenType.NORMAL, TokenType.BYTE) else b""
+
+    def _encode(self, text: str, special: bool, plain_spans: Sequence[Span]) -> list[int]:
+        def between_controls(stretch: str) -> list[int]:
+            return _around(stretch, self._user_defined.find(stretch), self.encode_ordinary)
+
+        controls = outside(self._controls.find(text), plain_spans) if special else []
+        return _around(text, controls, between_controls)
+
+    @cached_property
+    def _controls(self) -> Matcher:
+        return Matcher(self.vocabulary.of_type(*_HIDDEN))
+
+    @cached_property
+    def _user_defined(self) -> Matcher:
+        return Matcher(self.vocabulary.of_type(TokenType.USER_DEFINED))
+
+    @cached_property
+    def _added_ids(self) -> dict[bytes, int]:
+        added = self.vocabulary.of_type(*_HIDDEN, TokenType.USER_DEFINED)
+        return {token: index for index, token in reversed(added.items())}
+
+    @cached_property
+    def _ordinary_ids(self) -> dict[bytes, int]:
+        # Later entries win: a piece over the byte token that prints the same, and the lowest of repeats.
+        types = self.vocabulary.types
+        order = sorted(range(len(self)), key=lambda index: (types[index] != TokenType.BYTE, -index))
+        return {piece: index for index in order if (piece := self._spell(index))}
+
+
+class Decoder:
+    """Gives the text of a stream of tokens, holding back the bytes of an unfinished character."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._printed = tokenizer._printed
+        self._pending = b""
+
+    def push(self, token_id: int) -> str:
+        piece = self._printed.get(token_id)
+        if piece is None:
+            # A model often has more rows than its tokenizer has tokens.
+            piece = b"" if _integer(token_id) >= len(self._tokenizer) else self._tokenizer.piece(token_id)
+        data = self._pending + piece
+        text, used = codecs.utf_8_decode(data, "replace", False)
+        self._pending = data[used:]
+        return text
+
+    def flush(self) -> str:
+        """Ends the stream. An unfinished character becomes U+FFFD."""
+        data, self._pending = self._pending, b""
+        return data.decode(errors="replace")
+
+
+def build_tokenizer(vocabulary: Vocabulary) -> Tokenizer:
+    """The tokenizer that `vocabulary` calls for. Its tables are built when it first encodes."""
+    from framework.text.algorithms import ALGORITHMS
+    from framework.text.pipeline import PipelineTokenizer
+
+    if vocabulary.model not in ALGORITHMS:
+        known = ", ".join(ALGORITHMS)
+        raise UnsupportedError(
+            f"the tokenizer model {vocabulary.model!r} is not implemented; these are: {known}"
+        )
+    return (
+        PipelineTokenizer(vocabulary) if vocabulary.definition else ALGORITHMS[vocabulary.model](vocabulary)
+    )
+
+
+def outside(matches: list[Match], spans: Sequence[Span]) -> list[Match]:
+    """The matches that overlap none of the sorted, non-empty `spans`."""
+    starts = [start for start, _ in spans]
+    reach = [0, *itertools.accumulate((end for _, end in spans), max)]
+    return [match for match in matches if reach[bisect.bisect_left(starts, match[1])] <= match[0]]
+
+
+def _around(text: str, matches: list[Match], encode: Callable[[str], list[int]]) -> list[int]:
+    ids: list[int] = []
+    done = 0
+    for start, end, token_id in matches:
+        if start > done:
+            ids += encode(text[done:start])
+        ids.append(token_id)
+        done = end
+    if done < len(text):
+        ids += encode(text[done:])
+    return ids
+
+
+def _check_text(text: str) -> None:
+    if not isinstance(text, str):
+        raise OptionError(f"expected text (str), got {type(text).__name__}")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise OptionError(
+            f"the text has a lone surrogate at index {error.start}; was it read with the wrong encoding?"
+        ) from None
+
+
+def _checked_spans(spans: Iterable[Span], length: int) -> list[Span]:
+    try:
+        pairs = sorted((operator.index(start), operator.index(end)) for start, end in spans)
+    except (TypeError, ValueError):
+        raise OptionError(f"plain_spans must be pairs of integers, not {reprlib.repr(spans)}") from None
+    for start, end in pairs:
+        if not 0 <= start <= end <= length:
+            raise OptionError(f"the plain span ({start}, {end}) is not inside a text of {length} characters")
+    return [(start, end) for start, end in pairs if start < end]
+
+
+def _integer(token_id: int) -> int:
+    try:
+        if not isinstance(token_id, bool):
+            return operator.index(token_id)
+    except TypeError:
+        pass
+    raise OptionError(f"token id {reprlib.repr(token_id)} is not an integer")
