@@ -1,0 +1,1 @@
+"""Speed and memory beside llama.cpp, as ratios within one run: `python -m benchmarks --help`."""
