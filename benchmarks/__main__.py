@@ -54,7 +54,11 @@ def select_engines(only: tuple[str, ...], peer_python: Path | None, benches: tup
             python = peer_python or install_peer(CACHE / "peer")
         except EngineError as error:
             raise click.ClickException(f"Cannot install llama-cpp-python: {error}") from error
-        engines += (PythonEngine(BASELINE, python, flash_attention) for flash_attention in (True, False))
+        engines += [
+            PythonEngine(BASELINE, python),
+            PythonEngine(BASELINE, python, flash_attention=False),
+            PythonEngine(BASELINE, python, repack=False),
+        ]
     return [engine for engine in (*engines, *further) if engine.name in (only or names)]
 
 

@@ -10,7 +10,8 @@ from typing import Protocol
 import attrs
 
 from . import worker
-from .worker import Job, Work
+from .rows import Row
+from .worker import Job
 
 OURS = "framework"
 BASELINE = "llama.cpp"
@@ -29,7 +30,7 @@ class Engine(Protocol):
     @property
     def name(self) -> str: ...
 
-    def measure(self, path: Path, work: Work, threads: int) -> Figures: ...
+    def measure(self, path: Path, row: Row, threads: int) -> Figures: ...
 
 
 def output_of(*command: str | Path) -> str:
@@ -44,15 +45,19 @@ def output_of(*command: str | Path) -> str:
 class PythonEngine:
     name: str
     python: Path
-    flash_attention: bool = False
+    flash_attention: bool = True
+    repack: bool = True
 
-    def measure(self, path: Path, work: Work, threads: int) -> Figures:
+    def measure(self, path: Path, row: Row, threads: int) -> Figures:
+        if not self.repack and "_K" not in row.quantization:
+            return {}  # Only K-quants have a kernel that can beat the repacked one.
         job = Job(
             engine=self.name,
             path=str(path),
             threads=threads,
             flash_attention=self.flash_attention,
-            work=work,
+            repack=self.repack,
+            work=row.work,
             launched=time.time(),
         )
         return dict(json.loads(output_of(self.python, worker.__file__, json.dumps(job))))
@@ -63,7 +68,8 @@ class LlamaBench:
     name: str
     command: tuple[str, ...]
 
-    def measure(self, path: Path, work: Work, threads: int) -> Figures:
+    def measure(self, path: Path, row: Row, threads: int) -> Figures:
+        work = row.work
         if work["kind"] != "speed":
             return {}
         command = (*self.command, "-m", str(path), "-t", str(threads), "-o", "json")

@@ -68,7 +68,7 @@ def run_row(row: Row, path: Path, engines: Sequence[Engine], threads: int, passe
         for engine in engines:
             read_into_page_cache(path)
             try:
-                figures = engine.measure(path, row.work, threads)
+                figures = engine.measure(path, row, threads)
             except EngineError as error:
                 result.errors[engine.name] = str(error)
                 continue

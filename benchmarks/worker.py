@@ -28,6 +28,7 @@ class Job(TypedDict):
     path: str
     threads: int
     flash_attention: bool
+    repack: bool
     work: Work
     launched: float
 
@@ -92,6 +93,7 @@ class LlamaCpp:
         api.llama_backend_init()
         options = api.llama_model_default_params()
         options.n_gpu_layers = 0
+        options.use_extra_bufts = job["repack"]
         model = api.llama_model_load_from_file(job["path"].encode(), options)
         options = api.llama_context_default_params()
         options.n_ctx = tokens_held(work) * work["sequences"]
