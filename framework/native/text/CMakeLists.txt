@@ -1,3 +1,4 @@
-nanobind_add_module(_pieces NB_DOMAIN framework NOMINSIZE bindings.cpp matcher.cpp merger.cpp)
-target_compile_features(_pieces PRIVATE cxx_std_17)
+# Apart from the runtime, so that a tokenizer loads no ggml.
+nanobind_add_module(_pieces NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN framework bindings.cpp matcher.cpp merger.cpp)
+framework_compile_options(_pieces)
 install(TARGETS _pieces LIBRARY DESTINATION framework/text)

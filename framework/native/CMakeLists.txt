@@ -1,0 +1,32 @@
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+add_library(framework_runtime SHARED ${runtime_sources} kernels/dispatch.cpp)
+add_library(framework::runtime ALIAS framework_runtime)
+framework_compile_options(framework_runtime)
+# No contraction: a value must not depend on which copy of a loop computed it.
+target_compile_options(framework_runtime PRIVATE -ffp-contract=off -fno-math-errno)
+target_include_directories(framework_runtime PUBLIC include PRIVATE .)
+find_package(Threads REQUIRED)
+target_link_libraries(framework_runtime PUBLIC ggml::ggml PRIVATE Threads::Threads)
+install(TARGETS framework_runtime LIBRARY DESTINATION framework/lib)
+
+function(add_kernels name)
+  add_library(kernels_${name} OBJECT kernels/isa.cpp)
+  framework_compile_options(kernels_${name})
+  target_compile_options(kernels_${name} PRIVATE -ffp-contract=off -fno-math-errno -mavx2 -mfma -mf16c ${ARGN})
+  target_compile_definitions(kernels_${name} PRIVATE KERNELS_TABLE=${name} KERNELS_NAME="${name}")
+  target_include_directories(kernels_${name} PRIVATE . include)
+  target_link_libraries(kernels_${name} PRIVATE ggml::ggml)
+  target_link_libraries(framework_runtime PRIVATE kernels_${name})
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(avx2)
+  add_kernels(avxvnni -DKERNELS_AVX_VNNI)
+  add_kernels(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
+endif()
+
+file(GLOB binding_sources CONFIGURE_DEPENDS python/*.cpp)
+framework_add_plugin(framework._native ${binding_sources})
+target_include_directories(_native PRIVATE .)
+
+add_subdirectory(text)

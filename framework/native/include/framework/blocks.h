@@ -1,0 +1,110 @@
+// The building blocks of a model. Fast kernels, adapters, caches and batching are all behind them.
+// Each checks its operands and throws Error where they do not fit.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <span>
+
+#include "framework/activation.h"
+#include "framework/graph.h"
+
+namespace framework {
+
+// The rows of `table` that `ids` name.
+FRAMEWORK_API Tensor embed(const Weights& table, Tensor ids);
+
+// activation(weight · x + bias). The bias is optional, here and in every block.
+FRAMEWORK_API Tensor linear(const Weights& layer, Tensor x, Activation activation = Activation::kNone);
+
+FRAMEWORK_API std::vector<Tensor> linear_each(std::span<const Weights> layers, Tensor x);
+
+// Several layers on one input, in one pass: auto [q, k, v] = linear({wq, wk, wv}, x).
+template <size_t N>
+std::array<Tensor, N> linear(const Weights (&layers)[N], Tensor x) {
+  std::array<Tensor, N> results;
+  std::ranges::copy(linear_each(layers, x), results.begin());
+  return results;
+}
+
+// ffn_down · activation(ffn_up · x), with the layers found under `block`.
+FRAMEWORK_API Tensor feed_forward(const Weights& block, Tensor x, Activation activation);
+
+// ffn_down · (activation(ffn_gate · x) * ffn_up · x).
+FRAMEWORK_API Tensor gated_feed_forward(const Weights& block, Tensor x, Activation activation);
+
+// The last step of a model: `output` (or `token_embd`, if there is none) on the tokens whose logits were
+// asked for. `hidden` is what embeddings are pooled from.
+FRAMEWORK_API Tensor logits(const Weights& model, Tensor hidden);
+
+// A weight narrower than x is shared by heads of that size, each normalised on its own.
+FRAMEWORK_API Tensor rms_norm(const Weights& norm, Tensor x, float epsilon);
+FRAMEWORK_API Tensor layer_norm(const Weights& norm, Tensor x, float epsilon);
+
+// Elementwise. `b` has the shape of `a`, or one that repeats to it.
+FRAMEWORK_API Tensor operator+(Tensor a, Tensor b);
+FRAMEWORK_API Tensor operator-(Tensor a, Tensor b);
+FRAMEWORK_API Tensor operator*(Tensor a, Tensor b);
+
+FRAMEWORK_API Tensor activate(Tensor x, Activation activation);
+
+// A view of `width` channels of every token.
+FRAMEWORK_API Tensor slice(Tensor x, int64_t first, int64_t width);
+
+// Queries, keys and values from a fused projection that holds them in that order.
+FRAMEWORK_API std::array<Tensor, 3> split_qkv(Tensor qkv, int n_head, int n_head_kv);
+
+// Rotary positions. Pair i turns by position * frequencies[i]; later channels stay as they are.
+struct Rope {
+  enum Pairing { kAdjacent, kHalves };  // (2i, 2i + 1) or (i, i + number of pairs)
+
+  Pairing pairing = kAdjacent;
+  std::vector<float> frequencies = {};
+  float magnitude = 1;
+
+  bool operator==(const Rope&) const = default;
+};
+
+// The rope that framework.plugin.rope_settings describes.
+FRAMEWORK_API Rope rope(Graph graph, Rope::Pairing pairing);
+
+struct Attention {
+  int n_head;
+  int n_head_kv;
+  Rope rope = {};
+  int window = 0;        // a token sees this many positions, its own included; 0 for all
+  float alibi_bias = 0;  // ALiBi's maximum bias; 0 for none
+  float scale = 0;       // 0 for 1 / sqrt(head size)
+};
+
+// Causal attention of each sequence over its cache, which takes in k and v. Every call has its own cache.
+// q: [head size * n_head, n_tokens]; k and v likewise with n_head_kv.
+FRAMEWORK_API Tensor attend(const Attention& attention, Tensor q, Tensor k, Tensor v);
+
+// The channels of one token of an F32 tensor, inside a kernel.
+inline float* row(const ggml_tensor* x, int64_t token) {
+  return reinterpret_cast<float*>(static_cast<char*>(x->data) + token * x->nb[1]);
+}
+
+// Plain C++ in place of a chain of ggml operations; it runs on the CPU, for many tokens at once.
+// `kernel` fills row(out, token) from out->src[i], which are the `inputs` (at most 9).
+using TokenKernel = std::function<void(const ggml_tensor* out, int64_t token)>;
+FRAMEWORK_API Tensor map_tokens(const std::vector<Tensor>& inputs, int64_t width, TokenKernel kernel);
+
+// The new tokens of one sequence, with its state.
+struct Run {
+  int part;             // which of the scan's independent parts to compute
+  int64_t first;        // the first token's row in the batch
+  int64_t count;        // at least 1
+  int64_t position;     // tokens that the sequence already holds
+  const float* before;  // the whole state, zeros at position 0
+  float* after;         // this part's share must be written; it counts only if the step completes
+};
+
+// A recurrence: like map_tokens, but a sequence at a time, with `state_size` floats that last between steps.
+using ScanKernel = std::function<void(const ggml_tensor* out, const Run& run)>;
+FRAMEWORK_API Tensor scan(const std::vector<Tensor>& inputs, int64_t width, int64_t state_size, int parts,
+                          ScanKernel kernel);
+
+}  // namespace framework

@@ -1,0 +1,129 @@
+// Attention over one segment of a paged cache. Keys and values are read once for all the queries of a tile.
+#pragma once
+
+#include "kernels/tile.h"
+
+namespace framework::kernels {
+namespace {
+
+constexpr float kMasked = -__builtin_inff();
+constexpr int kQ8Values = 32, kQ8Bytes = 34;
+
+// Q8_0 keys: [channel][position] quants, then [block][position] scales.
+void expand_keys(const std::byte* page, int size, float* out) {
+  const std::byte* scales = page + size * kPagePositions;
+  for (int channel = 0; channel < size; ++channel) {
+    UNROLL for (int at = 0; at < kPagePositions; at += kLanes) {
+      const Floats scale = Half::read(scales + 2 * (channel / kQ8Values * kPagePositions + at));
+      const int i = channel * kPagePositions + at;
+      store(out + i, load_bytes(page + i) * scale);
+    }
+  }
+}
+
+// Q8_0 values are ggml's own blocks.
+void expand_values(const std::byte* page, int count, float* out) {
+  for (const float* end = out + count; out < end; out += kQ8Values, page += kQ8Bytes) {
+    const float scale = _cvtsh_ss(load<uint16_t>(page));
+    UNROLL for (int i = 0; i < kQ8Values; i += kLanes) store(out + i, load_bytes(page + 2 + i) * scale);
+  }
+}
+
+// out[rows][columns] (+)= left · page. `next` is the page to prefetch.
+template <class Element>
+void multiply_page(const float* left, int64_t left_stride, int rows, const std::byte* page,
+                   const std::byte* next, int depth, int columns, float* out, int64_t out_stride, bool add) {
+  Tile tile = {left,
+               left_stride,
+               page,
+               size_t(columns) * Element::kBytes,
+               kLanes * Element::kBytes,
+               depth,
+               out,
+               out_stride,
+               add,
+               next - page};
+  for (; columns >= 2 * kLanes; columns -= 2 * kLanes) {
+    multiply_tile<Element, 2>(tile, rows);
+    tile.right += 2 * kLanes * Element::kBytes;
+    tile.out += 2 * kLanes;
+  }
+  if (columns > 0) multiply_tile<Element, 1>(tile, rows);
+}
+
+// Turns scores[begin, end), of which a query sees [first, last], into weights. `stats` gets the top and the
+// sum.
+INLINE void softmax(float* scores, int begin, int end, int first, int last, float slope, float* stats) {
+  Floats tops = splat(kMasked), sums = {};
+  for (int i = begin; i < end; i += kLanes) {
+    Floats score = load<Floats>(scores + i);
+    if (slope != 0 || i < first || i + kLanes - 1 > last) {
+      const Ints at = lane_numbers() + i;
+      score = (at >= first) & (at <= last) ? fma(to_floats(at - last), splat(slope), score) : splat(kMasked);
+      store(scores + i, score);
+    }
+    tops = max(tops, score);
+  }
+  const float top = stats[0] = max_of(tops);
+  for (int i = begin; i < end; i += kLanes) {
+    const Floats weight = exp(load<Floats>(scores + i) - (top == kMasked ? 0 : top));
+    store(scores + i, weight);
+    sums += weight;
+  }
+  stats[1] = sum_of(sums);
+}
+
+void attend(const QueryTile& tile, int segment, float* partials) {
+  alignas(64) float scores[kTileQueries * kSegmentPositions];
+  alignas(64) float expanded[kMaxHeadSize * kPagePositions];
+  // Positions below are counted from the segment's start.
+  const int origin = segment * kSegmentPositions, stride = tile.value_size + kPartialExtra;
+  const auto oldest = [&](int query) {
+    return tile.window ? tile.positions[query] - origin - tile.window + 1 : 0;
+  };
+  const int begin = most(oldest(0), 0) / kPagePositions * kPagePositions;
+  const int end = least(tile.positions[tile.count - 1] - origin + 1, kSegmentPositions);
+  const auto page = [&](int at) { return size_t(tile.pages[(origin + at) / kPagePositions]); };
+  const auto keys = [&](int at) { return tile.keys + page(at) * tile.key_page_bytes; };
+  const auto values = [&](int at) { return tile.values + page(at) * tile.value_page_bytes; };
+  const auto multiply = tile.type == GGML_TYPE_F16 ? multiply_page<Half> : multiply_page<Single>;
+  const auto* floats = reinterpret_cast<const std::byte*>(expanded);
+  const bool quantised = tile.type == GGML_TYPE_Q8_0;
+
+  for (int at = begin; at < end; at += kPagePositions) {
+    const std::byte* next = at + kPagePositions < end ? keys(at + kPagePositions) : values(begin);
+    if (quantised) expand_keys(keys(at), tile.key_size, expanded);
+    multiply(tile.queries, tile.key_size, tile.count, quantised ? floats : keys(at), next, tile.key_size,
+             kPagePositions, scores + at, kSegmentPositions, false);
+  }
+  for (int q = 0; q < tile.count; ++q) {
+    softmax(scores + q * kSegmentPositions, begin, end, oldest(q), tile.positions[q] - origin,
+            tile.slopes ? tile.slopes[q] : 0, partials + q * stride + tile.value_size);
+  }
+  const int last = tile.positions[tile.count - 1] - origin;
+  for (int at = begin; at < end; at += kPagePositions) {
+    const int following = at + kPagePositions, depth = least(kPagePositions, end - at);
+    const std::byte* next = following < end ? values(following) : keys(following <= last ? following : at);
+    if (quantised) expand_values(values(at), depth * tile.value_size, expanded);
+    multiply(scores + at, kSegmentPositions, tile.count, quantised ? floats : values(at), next, depth,
+             tile.value_size, partials, stride, at > begin);
+  }
+}
+
+void merge(const float* partials, int count, int value_size, float* totals) {
+  const int stride = value_size + kPartialExtra;
+  for (int q = 0; q < count; ++q, partials += stride, totals += stride) {
+    const float kept = totals[value_size], added = partials[value_size];
+    if (added == kMasked) continue;
+    const float top = kept > added ? kept : added;
+    const Floats keep = exp(splat(kept - top)), add = exp(splat(added - top));
+    for (int i = 0; i < value_size; i += kLanes) {
+      store(totals + i, fma(load<Floats>(partials + i), add, load<Floats>(totals + i) * keep));
+    }
+    totals[value_size] = top;
+    totals[value_size + 1] = totals[value_size + 1] * keep[0] + partials[value_size + 1] * add[0];
+  }
+}
+
+}  // namespace
+}  // namespace framework::kernels

@@ -1,0 +1,33 @@
+#include "kernels/dispatch.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace framework::kernels {
+
+#ifdef __x86_64__
+extern const Kernels avx2, avxvnni, avx512;
+
+// From CPUID, because older compilers' __builtin_cpu_supports does not know the name.
+static bool has_avx_vnni() {
+  unsigned eax, ebx, ecx, edx;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & 1 << 4);
+}
+#endif
+
+std::vector<const Kernels*> available() {
+  std::vector<const Kernels*> found;
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return found;
+  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq")) {
+    found.push_back(&avx512);
+  }
+  if (has_avx_vnni()) found.push_back(&avxvnni);
+  found.push_back(&avx2);
+#endif
+  return found;
+}
+
+}  // namespace framework::kernels

@@ -1,0 +1,91 @@
+// F32, F16 and BF16 weights. Inputs stay in F32, except where the CPU multiplies BF16 itself.
+#pragma once
+
+#include "kernels/packing.h"
+#include "kernels/tile.h"
+
+namespace framework::kernels {
+namespace {
+
+void copy_slices(const float* x, int64_t width, std::byte* out, size_t stride) {
+  for (; width >= kSlice; width -= kSlice, x += kSlice, out += stride)
+    std::memcpy(out, x, kSlice * sizeof(float));
+  if (width == 0) return;
+  std::memset(out, 0, kSlice * sizeof(float));
+  std::memcpy(out, x, width * sizeof(float));
+}
+
+// kDepth is the steps in a slice, each of which takes four bytes of input.
+struct F32 : BlockLayout<kSlice, 4 * kSlice> {
+  using Element = Single;
+  static constexpr int kDepth = kSlice;
+  static constexpr auto prepare = copy_slices;
+};
+
+struct F16 : BlockLayout<kSlice, 2 * kSlice, kSlice> {
+  using Element = Half;
+  static constexpr int kDepth = kSlice;
+  static constexpr auto prepare = copy_slices;
+};
+
+struct BF16 : F16 {
+  struct Element : Half {
+    static INLINE Floats read(const std::byte* from) {
+      return Floats(Words(INTRINSIC(cvtepu16_epi32)(load<RawHalves>(from))) << 16);
+    }
+  };
+};
+
+#ifdef __AVX512F__
+// Assembly, so that no other code here comes to need the BF16 extension.
+struct PairedBF16 : BlockLayout<kSlice, 2 * kSlice> {
+  struct Element : Single {
+    static INLINE Floats step(Floats row, Floats factor, Floats sum) {
+      asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(row), "v"(factor));
+      return sum;
+    }
+  };
+  static constexpr int kDepth = kSlice / 2;
+
+  static void prepare(const float* x, int64_t width, std::byte* out, size_t stride) {
+    for (; width > 0; width -= kSlice, x += kSlice, out += stride) {
+      const uint32_t present = width >= kSlice ? ~0u : (1u << width) - 1;
+      const Floats low = _mm512_maskz_loadu_ps(present, x),
+                   high = _mm512_maskz_loadu_ps(present >> 16, x + 16);
+      Floats rounded;
+      asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(rounded) : "v"(high), "v"(low));
+      store(out, rounded);
+    }
+  }
+};
+#endif
+
+template <class Format>
+void multiply_floats(const std::byte* panel, size_t gap, int n_blocks, const std::byte* input, int n_tokens,
+                     float* sums) {
+  using Element = Format::Element;
+  constexpr bool kVectorPerPanel = kLanes == kPanelRows;
+  const auto* x = reinterpret_cast<const float*>(input);
+  for (int b = 0; b < n_blocks; ++b, panel += Format::kPanelBytes, x += n_tokens * Format::kDepth) {
+    for (int first = 0; first < kGroupRows; first += 2 * kLanes) {
+      multiply_tile<Element, 2>({.left = x,
+                                 .left_stride = Format::kDepth,
+                                 .right = panel + first / kPanelRows * gap,
+                                 .right_stride = kPanelRows * Element::kBytes,
+                                 .vector_gap = kVectorPerPanel ? gap : kLanes * Element::kBytes,
+                                 .depth = Format::kDepth,
+                                 .out = sums + first,
+                                 .out_stride = kGroupRows,
+                                 .add = b > 0,
+                                 .ahead = kPrefetchBytes},
+                                n_tokens);
+    }
+  }
+}
+
+template <class Format>
+constexpr Product kFloatProduct = {kSlice,         Format::kBytes,  4 * Format::kDepth,     pack<Format>,
+                                   unpack<Format>, Format::prepare, multiply_floats<Format>};
+
+}  // namespace
+}  // namespace framework::kernels

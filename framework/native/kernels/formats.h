@@ -1,0 +1,190 @@
+// ggml's quantised formats. Each says only how to decode 32 of a block's weights, for a vector of rows.
+#pragma once
+
+#include "kernels/packing.h"
+
+namespace framework::kernels {
+namespace {
+
+// A weight is scale * (quant - kZero) + offset. A slice has kParts runs, each with its own scale and offset.
+struct Slice {
+  Words quants[8];  // four consecutive bytes of each row
+  Floats scales[2];
+  Floats offsets[2];
+};
+
+constexpr int kSignedBytes = -1;  // as kLargest: quants are int8
+constexpr int kHasOffsets = -1;   // as kZero
+
+template <int kLargestIn, int kZeroIn, int kPartsIn = 1>
+struct Quants {
+  static constexpr int kLargest = kLargestIn;
+  static constexpr int kZero = kZeroIn;
+  static constexpr int kParts = kPartsIn;
+};
+
+// `count` bits of every byte, moved from bit `from` to bit `to`.
+INLINE Words bits(Words x, int from, int count, int to = 0) {
+  return (from >= to ? x >> (from - to) : x << (to - from)) & (((1u << count) - 1) * 0x01010101u << to);
+}
+
+INLINE Ints field(Words x, int from, int count) { return Ints(x >> from & ((1u << count) - 1)); }
+
+// Sixteen bytes from word `first`: their low nibbles, then their high ones.
+template <class Block>
+INLINE void split_nibbles(Block block, int first, Slice& out) {
+  UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(first + j % 4), j / 4 * 4, 4);
+}
+
+INLINE void scale_and_offset(Words halves, Slice& out) {
+  out.scales[0] = low_half(halves);
+  out.offsets[0] = low_half(halves >> 16);
+}
+
+struct Q4_0 : BlockLayout<32, 18, 1>, Quants<15, 8> {
+  static INLINE void decode(Columns<Q4_0> block, int, Slice& out) {
+    split_nibbles(block, 0, out);
+    out.scales[0] = block.half(0);
+  }
+};
+
+struct Q4_1 : BlockLayout<32, 20>, Quants<15, kHasOffsets> {
+  static INLINE void decode(Columns<Q4_1> block, int, Slice& out) {
+    split_nibbles(block, 1, out);
+    scale_and_offset(block.word(0), out);
+  }
+};
+
+// The file has the fifth bit of weight i at bit i. Exchanging bits 0 and 3, then 1 and 4, of that index
+// moves it into the byte that the weight's other bits decode to.
+INLINE uint32_t spread_fifth_bits(uint32_t x) {
+  uint32_t moved = (x ^ x >> 7) & 0x00aa00aa;
+  x ^= moved ^ moved << 7;
+  moved = (x ^ x >> 14) & 0x0000cccc;
+  return x ^ moved ^ moved << 14;
+}
+
+template <class Block>
+INLINE void five_bit_quants(Block block, int first, Slice& out) {
+  split_nibbles(block, first + 1, out);
+  UNROLL for (int j = 0; j < 8; ++j) out.quants[j] |= bits(block.word(first), j % 2 * 4 + j / 2, 1, 4);
+}
+
+struct Q5_0 : BlockLayout<32, 22, 1>, Quants<31, 16> {
+  static uint32_t shuffle(int word, uint32_t x) { return word == 0 ? spread_fifth_bits(x) : x; }
+  static INLINE void decode(Columns<Q5_0> block, int, Slice& out) {
+    five_bit_quants(block, 0, out);
+    out.scales[0] = block.half(0);
+  }
+};
+
+struct Q5_1 : BlockLayout<32, 24>, Quants<31, kHasOffsets> {
+  static uint32_t shuffle(int word, uint32_t x) { return word == 1 ? spread_fifth_bits(x) : x; }
+  static INLINE void decode(Columns<Q5_1> block, int, Slice& out) {
+    five_bit_quants(block, 1, out);
+    scale_and_offset(block.word(0), out);
+  }
+};
+
+struct Q8_0 : BlockLayout<32, 34, 1>, Quants<kSignedBytes, 0> {
+  static INLINE void decode(Columns<Q8_0> block, int, Slice& out) {
+    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = block.word(j);
+    out.scales[0] = block.half(0);
+  }
+};
+
+// Words: 4 of 4-bit scales and minimums, 16 of quants, then the two block scales.
+struct Q2_K : BlockLayout<256, 84>, Quants<3, kHasOffsets, 2> {
+  static INLINE void decode(Columns<Q2_K> block, int s, Slice& out) {
+    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(4 + s / 4 * 8 + j), s % 4 * 2, 2);
+    UNROLL for (int part = 0; part < 2; ++part) {
+      const Words pair = block.word(s / 2) >> (s % 2 * 16 + part * 8);
+      out.scales[part] = low_half(block.word(20)) * to_floats(field(pair, 0, 4));
+      out.offsets[part] = low_half(block.word(20) >> 16) * to_floats(-field(pair, 4, 4));
+    }
+  }
+};
+
+// Words: 8 of third bits, 16 of low bits, 3 of 6-bit scales.
+struct Q3_K : BlockLayout<256, 110, 1, 108>, Quants<7, 4, 2> {
+  static INLINE void decode(Columns<Q3_K> block, int s, Slice& out) {
+    UNROLL for (int j = 0; j < 8; ++j) {
+      out.quants[j] = bits(block.word(8 + s / 4 * 8 + j), s % 4 * 2, 2) | bits(block.word(j), s, 1, 2);
+    }
+    UNROLL for (int part = 0; part < 2; ++part) {
+      const int i = 2 * s + part;
+      const Ints low = field(block.word(24 + i / 4 % 2), i % 4 * 8 + i / 8 * 4, 4);
+      const Ints high = field(block.word(26), i % 4 * 8 + i / 4 * 2, 2);
+      out.scales[part] = block.half(0) * to_floats((low | high << 4) - 32);
+    }
+  }
+};
+
+// Words of Q4_K and Q5_K: the two block scales, then 3 of 6-bit scales and minimums.
+template <class Block>
+INLINE void six_bit_scales(Block block, int s, Slice& out) {
+  const auto factor = [&](int which) {
+    const int byte = s % 4 * 8;
+    if (s < 4) return field(block.word(1 + which), byte, 6);
+    return field(block.word(3), byte + 4 * which, 4) | field(block.word(1 + which), byte + 6, 2) << 4;
+  };
+  scale_and_offset(block.word(0), out);
+  out.scales[0] *= to_floats(factor(0));
+  out.offsets[0] *= -to_floats(factor(1));
+}
+
+struct Q4_K : BlockLayout<256, 144>, Quants<15, kHasOffsets> {
+  static INLINE void decode(Columns<Q4_K> block, int s, Slice& out) {
+    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(4 + s / 2 * 8 + j), s % 2 * 4, 4);
+    six_bit_scales(block, s, out);
+  }
+};
+
+struct Q5_K : BlockLayout<256, 176>, Quants<31, kHasOffsets> {
+  static INLINE void decode(Columns<Q5_K> block, int s, Slice& out) {
+    UNROLL for (int j = 0; j < 8; ++j) {
+      out.quants[j] = bits(block.word(12 + s / 2 * 8 + j), s % 2 * 4, 4) | bits(block.word(4 + j), s, 1, 4);
+    }
+    six_bit_scales(block, s, out);
+  }
+};
+
+// Words: 32 of low nibbles, 16 of high bits, 4 of int8 scales.
+struct Q6_K : BlockLayout<256, 210, 1, 208>, Quants<63, 32, 2> {
+  static INLINE void decode(Columns<Q6_K> block, int s, Slice& out) {
+    UNROLL for (int j = 0; j < 8; ++j) {
+      out.quants[j] = bits(block.word(s / 4 * 16 + s % 2 * 8 + j), s % 4 / 2 * 4, 4) |
+                      bits(block.word(32 + s / 4 * 8 + j), s % 4 * 2, 2, 4);
+    }
+    UNROLL for (int part = 0; part < 2; ++part) {
+      const Ints scale = Ints(block.word(48 + s / 2) << (24 - s % 2 * 16 - part * 8)) >> 24;
+      out.scales[part] = block.half(0) * to_floats(scale);
+    }
+  }
+};
+
+template <class Block>
+INLINE void non_linear_quants(Block block, int first, Slice& out) {
+  constexpr int8_t kLevels[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+  split_nibbles(block, first, out);
+  UNROLL for (Words& quants : out.quants) quants = look_up(kLevels, quants);
+}
+
+struct IQ4_NL : BlockLayout<32, 18, 1>, Quants<kSignedBytes, 0> {
+  static INLINE void decode(Columns<IQ4_NL> block, int, Slice& out) {
+    non_linear_quants(block, 0, out);
+    out.scales[0] = block.half(0);
+  }
+};
+
+// Words: the block scale with the scales' high bits, their low nibbles, then quants.
+struct IQ4_XS : BlockLayout<256, 136>, Quants<kSignedBytes, 0> {
+  static INLINE void decode(Columns<IQ4_XS> block, int s, Slice& out) {
+    non_linear_quants(block, 2 + 4 * s, out);
+    const Ints scale = field(block.word(1), 4 * s, 4) | field(block.word(0), 16 + 2 * s, 2) << 4;
+    out.scales[0] = low_half(block.word(0)) * to_floats(scale - 32);
+  }
+};
+
+}  // namespace
+}  // namespace framework::kernels

@@ -1,0 +1,42 @@
+// Compiled once per instruction set, with KERNELS_TABLE and KERNELS_NAME naming the result.
+#include "kernels/attention.h"
+#include "kernels/float_product.h"
+#include "kernels/quantised_product.h"
+#include "kernels/rows.h"
+
+namespace framework::kernels {
+namespace {
+
+const Product* product(ggml_type type) {
+  switch (type) {
+      // clang-format off
+    case GGML_TYPE_Q4_0: return &kQuantisedProduct<Q4_0>;
+    case GGML_TYPE_Q4_1: return &kQuantisedProduct<Q4_1>;
+    case GGML_TYPE_Q5_0: return &kQuantisedProduct<Q5_0>;
+    case GGML_TYPE_Q5_1: return &kQuantisedProduct<Q5_1>;
+    case GGML_TYPE_Q8_0: return &kQuantisedProduct<Q8_0>;
+    case GGML_TYPE_Q2_K: return &kQuantisedProduct<Q2_K>;
+    case GGML_TYPE_Q3_K: return &kQuantisedProduct<Q3_K>;
+    case GGML_TYPE_Q4_K: return &kQuantisedProduct<Q4_K>;
+    case GGML_TYPE_Q5_K: return &kQuantisedProduct<Q5_K>;
+    case GGML_TYPE_Q6_K: return &kQuantisedProduct<Q6_K>;
+    case GGML_TYPE_IQ4_NL: return &kQuantisedProduct<IQ4_NL>;
+    case GGML_TYPE_IQ4_XS: return &kQuantisedProduct<IQ4_XS>;
+    case GGML_TYPE_F32: return &kFloatProduct<F32>;
+    case GGML_TYPE_F16: return &kFloatProduct<F16>;
+    // clang-format on
+    case GGML_TYPE_BF16:
+#ifdef __AVX512F__
+      if (__builtin_cpu_supports("avx512bf16")) return &kFloatProduct<PairedBF16>;
+#endif
+      return &kFloatProduct<BF16>;
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace
+
+extern const Kernels KERNELS_TABLE = {KERNELS_NAME, product, activate, normalise, attend, merge};
+
+}  // namespace framework::kernels

@@ -1,0 +1,78 @@
+// The CPU kernels, as a table of functions. isa.cpp is compiled once per instruction set to fill one.
+//
+// Each kernel adds up a result in one fixed order, so a token's values never depend on its batch.
+#pragma once
+
+#include <ggml.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "framework/activation.h"
+
+namespace framework::kernels {
+
+// A packed matrix is a run of panels. A panel holds the file's own blocks for 16 rows, interleaved word by
+// word, so that one vector load gives the same four bytes of many rows and no sum crosses lanes.
+inline constexpr int kPanelRows = 16;
+// A product works on two panels at once: two streams from memory, and two uses of each input.
+inline constexpr int kGroupRows = 2 * kPanelRows;
+// Inputs are prepared in slices of this many channels, laid out [slice][token].
+inline constexpr int kSlice = 32;
+// The most tokens in one product: their sums stay in the first-level cache.
+inline constexpr int kTileTokens = 96;
+
+struct Product {
+  int block_values;
+  int block_bytes;
+  int slice_bytes;
+  // Up to kPanelRows rows in the file's layout become a panel, whose other bytes must be zero.
+  void (*pack)(const std::byte* rows, size_t row_bytes, int n_rows, std::byte* panel);
+  void (*unpack)(const std::byte* panel, int row, size_t row_bytes, std::byte* out);
+  // One token's slices, `stride` bytes apart. Formats with the same function can share the result.
+  void (*prepare)(const float* x, int64_t width, std::byte* out, size_t stride);
+  // sums: [n_tokens][kGroupRows], for `panel` and the one `gap` bytes after it.
+  void (*multiply)(const std::byte* panel, size_t gap, int n_blocks, const std::byte* x, int n_tokens,
+                   float* sums);
+};
+
+// The cache is cut into pages. Within one, a head's keys are [channel][position] and its values
+// [position][channel]: both products of attention then run along vectors.
+inline constexpr int kPagePositions = 32;
+// Softmax is taken per segment and merged in order, whether one thread walks the segments or many do.
+inline constexpr int kSegmentPositions = 8 * kPagePositions;
+inline constexpr int kTileQueries = 24;
+inline constexpr int kMaxHeadSize = 512;
+// A partial result is a row of values, then this many floats that start with the top score and the sum.
+inline constexpr int kPartialExtra = 16;
+
+// Queries of one sequence that share a key/value head.
+struct QueryTile {
+  int count;
+  const float* queries;  // [count][key_size], rotated and scaled
+  const int* positions;  // rising
+  const float* slopes;   // ALiBi, or null
+  int window;
+  ggml_type type;
+  int key_size;
+  int value_size;  // a multiple of 16
+  const int* pages;
+  const std::byte* keys;  // the head's part of page 0
+  const std::byte* values;
+  size_t key_page_bytes;
+  size_t value_page_bytes;
+};
+
+struct Kernels {
+  const char* name;
+  const Product* (*product)(ggml_type type);  // null for a type that is left to ggml
+  // x = activation(x), times `factor` unless that is null. `count` is a multiple of 16.
+  void (*activate)(Activation activation, float* x, const float* factor, int64_t count);
+  // Layer norm if `centre`, else RMS norm. `bias` may be null.
+  void (*normalise)(const float* x, const float* weight, const float* bias, bool centre, float epsilon,
+                    int64_t width, float* out);
+  void (*attend)(const QueryTile& tile, int segment, float* partials);
+  void (*merge)(const float* partials, int count, int value_size, float* totals);
+};
+
+}  // namespace framework::kernels

@@ -1,0 +1,180 @@
+// Quantised weights times 8-bit inputs, for any format and any number of tokens.
+//
+// A slice of weights is decoded into registers once and then meets every token, so decoding costs next to
+// nothing for a prompt, and the same loop streams weights from memory for a single token.
+#pragma once
+
+#include "kernels/formats.h"
+
+namespace framework::kernels {
+namespace {
+
+#if defined(__AVX512VNNI__) || defined(KERNELS_AVX_VNNI)
+constexpr bool kHasVnni = true;
+#else
+constexpr bool kHasVnni = false;
+#endif
+
+// 32 channels of one token.
+struct QuantisedInput {
+  int8_t quants[kSlice];
+  float scale;
+  union {                   // per part:
+    int32_t starts[2];      // -zero * the sum of the quants, where a format has a zero point
+    float channel_sums[2];  // where it has offsets
+  };
+};
+
+// VNNI multiplies unsigned weights, so signed ones are moved up by 128.
+template <class Format>
+constexpr int kZeroPoint = Format::kLargest == kSignedBytes && kHasVnni ? 128 : Format::kZero;
+
+template <int kZero, int kParts>
+void quantise(const float* x, int64_t width, std::byte* out, size_t stride) {
+  constexpr int kVectors = kSlice / kLanes;
+  using Bytes = int8_t __attribute__((vector_size(kLanes)));
+  for (const float* end = x + width; x < end; x += kSlice, out += stride) {
+    auto& input = *reinterpret_cast<QuantisedInput*>(out);
+    Floats largest = {};
+    UNROLL for (int v = 0; v < kVectors; ++v) {
+      largest = max(largest, Floats(load<Words>(x + v * kLanes) & 0x7fffffff));
+    }
+    const float scale = input.scale = max_of(largest) * (1.f / 127);
+    const float inverse = scale > 1e-36f ? 1 / scale : 0;
+    Ints sums[kParts] = {};
+    UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Ints quants = Ints(INTRINSIC(cvtps_epi32)(load<Floats>(x + v * kLanes) * inverse));
+      store(input.quants + v * kLanes, __builtin_convertvector(quants, Bytes));
+      sums[v * kParts / kVectors] += quants;
+    }
+    UNROLL for (int part = 0; part < kParts; ++part) {
+      if constexpr (kZero == kHasOffsets) {
+        input.channel_sums[part] = sum_of(sums[part]) * scale;
+      } else {
+        input.starts[part] = -kZero * sum_of(Words(sums[part]));
+      }
+    }
+  }
+}
+
+// A running sum of products of four weights and four inputs per lane.
+template <class Format>
+struct Dot {
+  static constexpr int kSteps = 8 / Format::kParts;
+  Words total;
+  Raw narrow = {};
+
+  INLINE void add(Words weights, Words inputs, [[maybe_unused]] int step) {
+    // Assembly, because GCC surrounds the intrinsic with copies.
+#if defined(__AVX512VNNI__)
+    asm("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(weights), "v"(inputs));
+#elif defined(KERNELS_AVX_VNNI)
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(total) : "x"(weights), "x"(inputs));
+#else
+    // As many steps as cannot overflow are summed in 16 bits.
+    constexpr bool kSigned = Format::kLargest == kSignedBytes;
+    constexpr int kRun = kSigned ? 1 : 32767 / (2 * 127 * Format::kLargest);
+    const Raw pairs = kSigned ? _mm256_maddubs_epi16(_mm256_abs_epi8(Raw(weights)),
+                                                     _mm256_sign_epi8(Raw(inputs), Raw(weights)))
+                              : _mm256_maddubs_epi16(Raw(weights), Raw(inputs));
+    narrow = step % kRun == 0 ? pairs : _mm256_add_epi16(narrow, pairs);
+    if ((step + 1) % kRun == 0 || step + 1 == kSteps) {
+      total += Words(_mm256_madd_epi16(narrow, _mm256_set1_epi16(1)));
+      asm("" : "+x"(total));  // keeps the compiler from regrouping the sums, which spills registers
+    } else {
+      asm("" : "+x"(narrow));
+    }
+#endif
+  }
+};
+
+// Vectors of rows whose decoded slices fit in registers together.
+constexpr int kSideBySide = kRegisters / 16;
+
+template <class Format, int kTokens>
+INLINE void accumulate(const Slice (&weights)[kSideBySide], const QuantisedInput* x, float* sums) {
+  constexpr int kSteps = Dot<Format>::kSteps;
+  UNROLL for (int part = 0; part < Format::kParts; ++part) {
+    Dot<Format> dots[kTokens][kSideBySide];
+    UNROLL for (int t = 0; t < kTokens; ++t) {
+      UNROLL for (auto& dot : dots[t]) {
+        dot.total = kZeroPoint<Format> > 0 ? splat_word(&x[t].starts[part]) : Words{};
+      }
+    }
+    UNROLL for (int step = 0; step < kSteps; ++step) {
+      const int j = part * kSteps + step;
+      UNROLL for (int t = 0; t < kTokens; ++t) {
+        const Words inputs = splat_word(x[t].quants + 4 * j);
+        UNROLL for (int v = 0; v < kSideBySide; ++v) dots[t][v].add(weights[v].quants[j], inputs, step);
+      }
+    }
+    UNROLL for (int t = 0; t < kTokens; ++t) {
+      UNROLL for (int v = 0; v < kSideBySide; ++v) {
+        float* at = sums + t * kGroupRows + v * kLanes;
+        Floats sum = load<Floats>(at);
+        if constexpr (Format::kZero == kHasOffsets) {
+          sum = fma(weights[v].offsets[part], splat(x[t].channel_sums[part]), sum);
+        }
+        store(at, fma(to_floats(Ints(dots[t][v].total)), weights[v].scales[part] * x[t].scale, sum));
+      }
+    }
+  }
+}
+
+template <class Format>
+INLINE void multiply_slice(const std::byte* block, size_t gap, int slice, const QuantisedInput* x,
+                           int n_tokens, float* sums) {
+  constexpr int kSliceBytes = Format::kPanelBytes * kSlice / Format::kValues;
+  // A block's slices are not read in order, so the distance counts from its end.
+  const std::byte* ahead = block + Format::kPanelBytes + kPrefetchBytes + slice * kSliceBytes;
+  prefetch<kSliceBytes>(ahead);
+  prefetch<kSliceBytes>(ahead + gap);
+  UNROLL for (int first = 0; first < kGroupRows; first += kSideBySide * kLanes) {
+    Slice weights[kSideBySide];
+    UNROLL for (int v = 0; v < kSideBySide; ++v) {
+      const int row = first + v * kLanes;
+      Format::decode({block + row / kPanelRows * gap, row % kPanelRows}, slice, weights[v]);
+      if constexpr (kZeroPoint<Format> == 128) {
+        UNROLL for (Words& quants : weights[v].quants) quants ^= 0x80808080;
+      }
+    }
+    int t = 0;
+    for (; t + 4 <= n_tokens; t += 4) accumulate<Format, 4>(weights, x + t, sums + t * kGroupRows + first);
+    for (; t < n_tokens; ++t) accumulate<Format, 1>(weights, x + t, sums + t * kGroupRows + first);
+  }
+}
+
+template <class Format>
+void multiply_quantised(const std::byte* panel, size_t gap, int n_blocks, const std::byte* input,
+                        int n_tokens, float* sums) {
+  constexpr int kSlices = Format::kValues / kSlice;
+  const auto* x = reinterpret_cast<const QuantisedInput*>(input);
+  const std::byte* end = panel + size_t(n_blocks) * Format::kPanelBytes;
+  if (n_tokens == 1) {
+    // The same steps, with the sums in registers and every shift known to the compiler.
+    float local[kGroupRows] = {};
+    for (; panel < end; panel += Format::kPanelBytes) {
+      UNROLL for (int s = 0; s < kSlices; ++s) multiply_slice<Format>(panel, gap, s, x++, 1, local);
+    }
+    std::memcpy(sums, local, sizeof local);
+    return;
+  }
+  std::memset(sums, 0, n_tokens * kGroupRows * sizeof(float));
+  for (; panel < end; panel += Format::kPanelBytes) {
+    _Pragma("GCC unroll 1") for (int s = 0; s < kSlices; ++s, x += n_tokens) {
+      multiply_slice<Format>(panel, gap, s, x, n_tokens, sums);
+    }
+  }
+}
+
+template <class Format>
+constexpr Product kQuantisedProduct = {Format::kValues,
+                                       Format::kBytes,
+                                       sizeof(QuantisedInput),
+                                       pack<Format>,
+                                       unpack<Format>,
+                                       quantise<kZeroPoint<Format>, Format::kParts>,
+                                       multiply_quantised<Format>};
+
+}  // namespace
+}  // namespace framework::kernels

@@ -1,0 +1,139 @@
+// The vector types of the instruction set being compiled, and the few operations that need intrinsics.
+//
+// This header and those built on it keep everything in an unnamed namespace: the linker must never pick one
+// instruction set's copy of a function for another's caller.
+#pragma once
+
+// GCC 12 warns about the deliberately undefined operands inside its own AVX-512 intrinsics.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+#include <cstring>
+#include <initializer_list>
+
+#include "kernels/kernels.h"
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 32")
+
+#ifdef __AVX512F__
+#define INTRINSIC(name) _mm512_##name
+#else
+#define INTRINSIC(name) _mm256_##name
+#endif
+
+namespace framework::kernels {
+namespace {
+
+#ifdef __AVX512F__
+constexpr int kLanes = 16;
+constexpr int kRegisters = 32;
+using Raw = __m512i;
+using RawHalves = __m256i;
+#else
+constexpr int kLanes = 8;
+constexpr int kRegisters = 16;
+using Raw = __m256i;
+using RawHalves = __m128i;
+#endif
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+
+template <class T>
+INLINE T load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class T>
+INLINE void store(void* to, T value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
+
+INLINE Floats splat(float value) { return INTRINSIC(set1_ps)(value); }
+INLINE Words splat_word(const void* from) { return Words(INTRINSIC(set1_epi32)(load<int32_t>(from))); }
+INLINE Floats fma(Floats a, Floats b, Floats c) { return INTRINSIC(fmadd_ps)(a, b, c); }
+// Gives `b` if either is NaN.
+INLINE Floats max(Floats a, Floats b) { return INTRINSIC(max_ps)(a, b); }
+INLINE Floats min(Floats a, Floats b) { return INTRINSIC(min_ps)(a, b); }
+INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
+INLINE Floats to_floats(Halves x) { return INTRINSIC(cvtph_ps)(RawHalves(x)); }
+INLINE Floats low_half(Words x) { return to_floats(__builtin_convertvector(x, Halves)); }
+INLINE Floats load_bytes(const void* from) {
+  __m128i bytes = {};
+  std::memcpy(&bytes, from, kLanes);
+  return to_floats(Ints(INTRINSIC(cvtepi8_epi32)(bytes)));
+}
+
+// Each byte, from 0 to 15, is replaced by that entry of `table`.
+INLINE Words look_up(const int8_t (&table)[16], Words indices) {
+  Words entries;
+  UNROLL for (int i = 0; i < kLanes; ++i) entries[i] = load<uint32_t>(table + i % 4 * 4);
+  return Words(INTRINSIC(shuffle_epi8)(Raw(entries), Raw(indices)));
+}
+
+INLINE Ints lane_numbers() {
+  Ints numbers;
+  UNROLL for (int i = 0; i < kLanes; ++i) numbers[i] = i;
+  return numbers;
+}
+
+INLINE Raw swap_lanes(Raw x, int distance) {
+#ifdef __AVX512F__
+  return _mm512_permutexvar_epi32(Raw(lane_numbers() ^ distance), x);
+#else
+  return _mm256_permutevar8x32_epi32(x, Raw(lane_numbers() ^ distance));
+#endif
+}
+
+template <class Vector, class Combine>
+INLINE auto reduce(Vector x, Combine combine) {
+  if constexpr (kLanes == 16) x = combine(x, Vector(swap_lanes(Raw(x), 8)));
+  x = combine(x, Vector(swap_lanes(Raw(x), 4)));
+  x = combine(x, Vector(INTRINSIC(permute_ps)(Floats(x), 0x4e)));
+  return combine(x, Vector(INTRINSIC(permute_ps)(Floats(x), 0xb1)))[0];
+}
+
+template <class Vector>
+INLINE auto sum_of(Vector x) {
+  return reduce(x, [](Vector a, Vector b) { return a + b; });
+}
+
+INLINE float max_of(Floats x) {
+  return reduce(x, [](Floats a, Floats b) { return max(a, b); });
+}
+
+// e^x to about 2e-7. Exactly 1 at 0 and exactly 0 far below it, which masks and merges rely on.
+INLINE Floats exp(Floats x) {
+  constexpr float kRounder = 12582912.f + 127;  // 1.5 * 2^23 leaves n + 127 in the low bits
+  x = max(splat(-88.f), min(splat(88.f), x));
+  const Floats shifted = fma(x, splat(1.44269504f), splat(kRounder));
+  const Floats n = shifted - kRounder;
+  const Floats r = fma(n, splat(2.12194440e-4f), fma(n, splat(-0.693359375f), x));
+  Floats series = splat(1.f / 720);
+  UNROLL for (float term : {1.f / 120, 1.f / 24, 1.f / 6, .5f, 1.f, 1.f}) series =
+      fma(series, r, splat(term));
+  // Results near the denormal range become 0: arithmetic on them is slow on many CPUs.
+  return x < -80.f ? Floats{} : series * Floats(Words(shifted) << 23);
+}
+
+// Asks for `kBytes` that a stream will reach soon. The hardware's own prefetcher stops at page ends.
+template <int kBytes>
+INLINE void prefetch(const std::byte* from) {
+  UNROLL for (int line = 0; line < kBytes; line += 64) __builtin_prefetch(from + line);
+}
+
+}  // namespace
+}  // namespace framework::kernels

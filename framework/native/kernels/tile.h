@@ -1,0 +1,83 @@
+// A small floating-point matrix product held in registers. Float weights and attention both use it.
+#pragma once
+
+#include "kernels/simd.h"
+
+namespace framework::kernels {
+namespace {
+
+// An element type of the right-hand matrix: `step` adds one row of it, times `factor`, to a sum.
+struct Single {
+  static constexpr int kBytes = 4;
+  static INLINE Floats read(const std::byte* from) { return load<Floats>(from); }
+  static INLINE Floats step(Floats row, Floats factor, Floats sum) { return fma(row, factor, sum); }
+};
+
+struct Half : Single {
+  static constexpr int kBytes = 2;
+  static INLINE Floats read(const std::byte* from) { return to_floats(load<Halves>(from)); }
+};
+
+// out[r][column] (+)= sum over k of left[r][k] * right[k][column], for one or two vectors of columns.
+struct Tile {
+  const float* left;
+  int64_t left_stride;
+  const std::byte* right;
+  size_t right_stride;  // bytes from row to row
+  size_t vector_gap;    // bytes from the first vector of a row to the second
+  int depth;
+  float* out;
+  int64_t out_stride;
+  bool add;
+  ptrdiff_t ahead;  // prefetches this far from each read of `right`
+};
+
+constexpr int kTileRows = kRegisters * 3 / 8;
+
+template <class Element, int kVectors, int kRows>
+INLINE void multiply_rows(const Tile& tile, int first) {
+  const float* left = tile.left + first * tile.left_stride;
+  float* out = tile.out + first * tile.out_stride;
+  Floats sums[kRows][kVectors];
+  UNROLL for (int r = 0; r < kRows; ++r) {
+    UNROLL for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = tile.add ? load<Floats>(out + r * tile.out_stride + v * kLanes) : Floats{};
+    }
+  }
+  const std::byte* right = tile.right;
+  _Pragma("GCC unroll 2") for (int k = 0; k < tile.depth; ++k, right += tile.right_stride) {
+    Floats row[kVectors];
+    UNROLL for (int v = 0; v < kVectors; ++v) {
+      __builtin_prefetch(right + v * tile.vector_gap + tile.ahead);
+      row[v] = Element::read(right + v * tile.vector_gap);
+    }
+    UNROLL for (int r = 0; r < kRows; ++r) {
+      const Floats factor = Floats(splat_word(left + r * tile.left_stride + k));
+      UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Element::step(row[v], factor, sums[r][v]);
+    }
+  }
+  UNROLL for (int r = 0; r < kRows; ++r) {
+    UNROLL for (int v = 0; v < kVectors; ++v) store(out + r * tile.out_stride + v * kLanes, sums[r][v]);
+  }
+}
+
+template <class Element, int kVectors>
+INLINE void multiply_tile(const Tile& tile, int n_rows) {
+  int r = 0;
+  for (; r + kTileRows <= n_rows; r += kTileRows) multiply_rows<Element, kVectors, kTileRows>(tile, r);
+  const auto finish = [&]<int kRows>() __attribute__((always_inline)) {
+    if constexpr (kRows < kTileRows) {
+      if (r + kRows > n_rows) return;
+      multiply_rows<Element, kVectors, kRows>(tile, r);
+      r += kRows;
+    }
+  };
+  finish.template operator()<8>();
+  finish.template operator()<4>();
+  finish.template operator()<3>();
+  finish.template operator()<2>();
+  finish.template operator()<1>();
+}
+
+}  // namespace
+}  // namespace framework::kernels

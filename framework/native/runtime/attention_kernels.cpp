@@ -1,0 +1,198 @@
+// Attention on our kernels, as one node: rope, the cache write, and each sequence against its own pages.
+#include <bit>
+
+#include "runtime/attention.h"
+#include "runtime/rope.h"
+
+namespace framework {
+namespace {
+
+using kernels::kMaxHeadSize, kernels::kPartialExtra, kernels::kSegmentPositions, kernels::kTileQueries;
+
+std::vector<float> alibi_slopes(int n_head, float bias) {
+  std::vector<float> slopes;
+  const int power = std::bit_floor(unsigned(n_head));
+  for (int h = 0; bias > 0 && h < n_head; ++h) {
+    slopes.push_back(std::exp2(-bias * (h < power ? h + 1 : h - power + .5f) / power));
+  }
+  return slopes;
+}
+
+// Some queries of one sequence and key/value head, numbered token * group + head within the group, against
+// some segments of the cache.
+struct Task {
+  const Sequence* sequence;
+  int head_kv;
+  int64_t first_query;
+  int count;
+  int first_segment, end_segment;
+};
+
+class AttentionOperation {
+ public:
+  AttentionOperation(Resources& resources, const Attention& attention, const CacheLayer& layer)
+      : resources_(&resources),
+        attention_(attention),
+        layer_(&layer),
+        slopes_(alibi_slopes(attention.n_head, attention.alibi_bias)),
+        group_(attention.n_head / attention.n_head_kv),
+        stride_(layer.values.padded_size() + kPartialExtra) {}
+
+  void operator()(const ggml_tensor* out, int64_t first) const {
+    remember(out);
+    Workers& workers = *resources_->workers;
+    const std::vector<Task> tiles = list_tiles(first);
+    const bool is_short =
+        std::ranges::all_of(tiles, [](auto& t) { return t.end_segment - t.first_segment == 1; });
+    if (is_short || int64_t(tiles.size()) >= 8 * workers.count()) {
+      return workers.run(tiles.size(), [&](int64_t i) { attend_whole(out, tiles[i]); });
+    }
+    attend_split(out, tiles);
+  }
+
+ private:
+  using Partials = float[kTileQueries * (kMaxHeadSize + kPartialExtra)];
+
+  static const float* angles(const ggml_tensor* out, int64_t token) {
+    return out->src[3] ? row(out->src[3], token) : nullptr;
+  }
+
+  void remember(const ggml_tensor* out) const {
+    const auto& [rope, keys, values] = *layer_;
+    const int64_t n_tokens = out->ne[1];
+    resources_->workers->run_chunked(0, keys.n_heads() * n_tokens, 8 * keys.head_size(), [&](int64_t i) {
+      const int64_t head = i / n_tokens, token = i % n_tokens, cell = resources_->batch.cells[token];
+      alignas(64) float key[kMaxHeadSize];
+      rotate(rope, angles(out, token), row(out->src[1], token) + head * keys.head_size(), keys.head_size(), 1,
+             key);
+      keys.put(cell, head, key);
+      values.put(cell, head, row(out->src[2], token) + head * values.head_size());
+    });
+  }
+
+  std::vector<Task> list_tiles(int64_t first_token) const {
+    const Batch& batch = resources_->batch;
+    std::vector<Task> tiles;
+    for (int head = 0; head < attention_.n_head_kv; ++head) {
+      for (const auto& [sequence, first, count] : batch.spans) {
+        const int64_t end = (first + count) * group_;
+        for (int64_t query = std::max(first, first_token) * group_; query < end; query += kTileQueries) {
+          const int n = std::min<int64_t>(kTileQueries, end - query);
+          const int oldest = attention_.window ? batch.positions[query / group_] - attention_.window + 1 : 0;
+          const int newest = batch.positions[(query + n - 1) / group_];
+          tiles.push_back({sequence, head, query, n, std::max(oldest, 0) / kSegmentPositions,
+                           newest / kSegmentPositions + 1});
+        }
+      }
+    }
+    return tiles;
+  }
+
+  int head_of(const Task& task, int q) const {
+    return task.head_kv * group_ + (task.first_query + q) % group_;
+  }
+  int64_t token_of(const Task& task, int q) const { return (task.first_query + q) / group_; }
+
+  // totals: the task's segments merged, [count][stride_].
+  void attend(const ggml_tensor* out, const Task& task, float* totals) const {
+    const auto& [rope, keys, values] = *layer_;
+    const int size = keys.head_size();
+    alignas(64) float queries[kTileQueries * kMaxHeadSize], slopes[kTileQueries];
+    int positions[kTileQueries];
+    for (int q = 0; q < task.count; ++q) {
+      const int64_t token = token_of(task, q), head = head_of(task, q);
+      rotate(rope, angles(out, token), row(out->src[0], token) + head * size, size, attention_.scale,
+             queries + q * size);
+      positions[q] = resources_->batch.positions[token];
+      if (!slopes_.empty()) slopes[q] = slopes_[head];
+    }
+    const kernels::QueryTile tile = {.count = task.count,
+                                     .queries = queries,
+                                     .positions = positions,
+                                     .slopes = slopes_.empty() ? nullptr : slopes,
+                                     .window = attention_.window,
+                                     .type = resources_->cache.type(),
+                                     .key_size = size,
+                                     .value_size = values.padded_size(),
+                                     .pages = task.sequence->pages.data(),
+                                     .keys = keys.head(task.head_kv),
+                                     .values = values.head(task.head_kv),
+                                     .key_page_bytes = keys.page_bytes(),
+                                     .value_page_bytes = values.page_bytes()};
+    resources_->kernels->attend(tile, task.first_segment, totals);
+    for (int segment = task.first_segment + 1; segment < task.end_segment; ++segment) {
+      alignas(64) Partials partials;
+      resources_->kernels->attend(tile, segment, partials);
+      resources_->kernels->merge(partials, task.count, tile.value_size, totals);
+    }
+  }
+
+  void finish(const ggml_tensor* out, const Task& task, const float* totals) const {
+    const int size = layer_->values.head_size();
+    for (int q = 0; q < task.count; ++q, totals += stride_) {
+      const float scale = 1 / totals[layer_->values.padded_size() + 1];
+      std::transform(totals, totals + size, row(out, token_of(task, q)) + head_of(task, q) * size,
+                     [scale](float value) { return value * scale; });
+    }
+  }
+
+  void attend_whole(const ggml_tensor* out, const Task& tile) const {
+    alignas(64) Partials totals;
+    attend(out, tile, totals);
+    finish(out, tile, totals);
+  }
+
+  // Too few tiles to go round, as for one new token: every segment becomes a task.
+  void attend_split(const ggml_tensor* out, const std::vector<Task>& tiles) const {
+    std::vector<Task> pieces;
+    std::vector<size_t> first_piece;
+    int most_queries = 0;
+    for (Task piece : tiles) {
+      first_piece.push_back(pieces.size());
+      most_queries = std::max(most_queries, piece.count);
+      for (const int end = piece.end_segment; piece.first_segment < end; ++piece.first_segment) {
+        piece.end_segment = piece.first_segment + 1;
+        pieces.push_back(piece);
+      }
+    }
+    const size_t floats = most_queries * stride_;
+    auto* partials = reinterpret_cast<float*>(resources_->scratch(pieces.size() * floats * sizeof(float)));
+    resources_->workers->run(pieces.size(),
+                             [&](int64_t i) { attend(out, pieces[i], partials + i * floats); });
+    resources_->workers->run(tiles.size(), [&](int64_t i) {
+      const Task& tile = tiles[i];
+      float* totals = partials + first_piece[i] * floats;
+      for (int later = 1; later < tile.end_segment - tile.first_segment; ++later) {
+        resources_->kernels->merge(totals + later * floats, tile.count, layer_->values.padded_size(), totals);
+      }
+      finish(out, tile, totals);
+    });
+  }
+
+  Resources* resources_;
+  Attention attention_;
+  const CacheLayer* layer_;
+  std::vector<float> slopes_;
+  int group_;   // query heads to a key/value head
+  int stride_;  // floats in a query's partial result
+};
+
+}  // namespace
+
+Tensor attend_with_kernels(const Attention& attention, const CacheLayer& layer, Tensor q, Tensor k,
+                           Tensor v) {
+  Builder& builder = q.builder();
+  std::vector<Tensor> inputs = {q, k, v};
+  if (const Rope& rope = attention.rope; !rope.frequencies.empty()) {
+    inputs.push_back(builder.shared(key_of(rope), [&] {
+      return map_tokens(
+          {builder.positions()}, 2 * rope.frequencies.size(), [rope](const ggml_tensor* out, int64_t t) {
+            fill_angles(rope, static_cast<const int32_t*>(out->src[0]->data)[t], rope.magnitude, row(out, t));
+          });
+    }));
+  }
+  return builder.custom(inputs, int64_t(layer.values.head_size()) * attention.n_head, q->ne[1],
+                        Reach::kEarlierTokens, AttentionOperation(builder.resources, attention, layer));
+}
+
+}  // namespace framework

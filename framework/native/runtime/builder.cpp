@@ -1,0 +1,103 @@
+#include "runtime/builder.h"
+
+#include <cstring>
+
+namespace framework {
+namespace {
+
+Builder::Fill copy_of(const std::vector<int32_t>& values) {
+  return [&values](void* data) { std::memcpy(data, values.data(), values.size() * sizeof(int32_t)); };
+}
+
+}  // namespace
+
+Builder::Builder(Resources& resources, Forward forward, Shape shape, size_t capacity, bool dry_run)
+    : resources(resources), shape(shape), dry_run(dry_run), context_(new_context(capacity)) {
+  graph_ = ggml_new_graph_custom(context(), capacity, false);
+  tokens_ = input(GGML_TYPE_I32, shape.n_tokens, 1, copy_of(resources.batch.tokens));
+  positions_ = input(GGML_TYPE_I32, shape.n_tokens, 1, copy_of(resources.batch.positions));
+  const Tensor logits = forward(Graph(*this));
+  if (!hidden_ || !logits || logits->ne[1] != shape.n_outputs) throw Error("a model must end with logits()");
+  result_ = as_rows(shape.wants_hidden ? wrap(hidden_) : logits, "the result");
+  if (result_->view_src) result_ = ggml_cont(context(), result_);
+  ggml_set_output(result_);
+  ggml_build_forward_expand(graph_, hidden_);
+  if (shape.n_outputs < shape.n_tokens) skip_unwanted_rows();
+  ggml_build_forward_expand(graph_, result_);
+}
+
+// After the last attention no token looks at another, so a prompt's rows before the first wanted one can be
+// left out: most of a layer's work.
+void Builder::skip_unwanted_rows() {
+  for (int i = ggml_graph_n_nodes(graph_) - 2; i >= 0; --i) {
+    const ggml_tensor* node = ggml_graph_node(graph_, i);
+    if (node->ne[1] != shape.n_tokens) return;
+    if (node->op == GGML_OP_VIEW) continue;
+    auto* operation = static_cast<Operation*>(node->op == GGML_OP_CUSTOM ? node->extra : nullptr);
+    if (!operation || operation->reach == Reach::kWhole) return;
+    operation->from_first_output = true;
+    if (operation->reach != Reach::kSameToken) return;
+  }
+}
+
+Tensor Builder::input(ggml_type type, int64_t width, int64_t height, Fill fill) {
+  ggml_tensor* tensor = ggml_new_tensor_2d(context(), type, width, height);
+  ggml_set_input(tensor);
+  inputs_.push_back({tensor, std::move(fill)});
+  return wrap(tensor);
+}
+
+Tensor Builder::custom(const std::vector<Tensor>& inputs, int64_t width, int64_t n_rows, Reach reach,
+                       Compute compute) {
+  if (inputs.size() >= GGML_MAX_SRC || width <= 0) {
+    throw Error("a kernel takes at most " + std::to_string(GGML_MAX_SRC - 1) +
+                " inputs and a positive width");
+  }
+  std::vector<ggml_tensor*> sources(inputs.begin(), inputs.end());
+  Operation& operation = operations_.emplace_back(Operation{this, reach, std::move(compute)});
+  ggml_tensor* node = ggml_custom_4d(context(), GGML_TYPE_F32, width, n_rows, 1, 1, sources.data(),
+                                     sources.size(), run_operation, 1, &operation);
+  node->extra = &operation;
+  return wrap(node);
+}
+
+void Builder::run_operation(ggml_tensor* out, int thread, int, void* data) {
+  const auto& operation = *static_cast<Operation*>(data);
+  Builder& builder = *operation.builder;
+  if (thread != 0 || builder.failure) return;
+  try {
+    operation.compute(out, operation.from_first_output ? builder.resources.batch.outputs.front() : 0);
+  } catch (...) {
+    builder.failure = std::current_exception();
+  }
+}
+
+Tensor Builder::select_outputs(Tensor hidden) {
+  if (hidden_ || hidden->ne[1] != shape.n_tokens) throw Error("logits() takes every token's state, once");
+  if (shape.n_outputs < shape.n_tokens) {
+    hidden = hidden.apply(ggml_get_rows,
+                          input(GGML_TYPE_I32, shape.n_outputs, 1, copy_of(resources.batch.outputs)));
+  }
+  hidden_ = hidden;
+  return hidden;
+}
+
+Tensor Builder::shared(const std::string& key, const std::function<Tensor()>& make) {
+  const auto found = shared_.find(key);
+  return found != shared_.end() ? found->second : shared_[key] = make();
+}
+
+std::string describe(const ggml_tensor* tensor) {
+  std::string text;
+  for (int i = 0; i < ggml_n_dims(tensor); ++i) text += (i ? ", " : "[") + std::to_string(tensor->ne[i]);
+  return text + "]";
+}
+
+Tensor as_rows(Tensor x, const std::string& user) {
+  if (x->type != GGML_TYPE_F32 || !ggml_is_matrix(x)) {
+    throw Error(user + " takes F32 [width, n_tokens], not " + ggml_type_name(x->type) + " " + describe(x));
+  }
+  return x->nb[0] == sizeof(float) ? x : x.apply(ggml_cont);
+}
+
+}  // namespace framework

@@ -1,0 +1,108 @@
+#include "runtime/executor.h"
+
+namespace framework {
+namespace {
+
+constexpr std::chrono::milliseconds kPollInterval(25);
+
+bool is_large(const ggml_tensor* node) {
+  switch (node->op) {
+    case GGML_OP_VIEW:
+    case GGML_OP_RESHAPE:
+    case GGML_OP_PERMUTE:
+    case GGML_OP_TRANSPOSE:
+    case GGML_OP_GET_ROWS:
+      return false;
+    case GGML_OP_MUL_MAT:
+    case GGML_OP_MUL_MAT_ID:
+      return ggml_nelements(node) * node->src[0]->ne[0] >= 1 << 19;
+    case GGML_OP_FLASH_ATTN_EXT:
+      return true;
+    default:
+      return ggml_nelements(node) >= 1 << 17;
+  }
+}
+
+}  // namespace
+
+Executor::Executor(size_t capacity) : cpu_(ggml_backend_cpu_init()) {
+  ggml_backend_t backends[] = {cpu_.get()};
+  scheduler_.reset(ggml_backend_sched_new(backends, nullptr, 1, capacity, false, false));
+  ggml_backend_cpu_set_abort_callback(
+      cpu_.get(), [](void* self) { return static_cast<Executor*>(self)->must_abort(); }, this);
+}
+
+void Executor::check(const Builder& program) const {
+  for (int i = 0; i < ggml_graph_n_nodes(program.graph()); ++i) {
+    const ggml_tensor* node = ggml_graph_node(program.graph(), i);
+    if (!ggml_backend_supports_op(cpu_.get(), node)) {
+      throw Error(std::string("ggml cannot compute ") + ggml_op_desc(node) + " of " + describe(node));
+    }
+  }
+}
+
+void Executor::load(Builder& program) {
+  program_ = &program;
+  stretches_.clear();
+  for (int i = 0; i < ggml_graph_n_nodes(program.graph()); ++i) {
+    const ggml_tensor* node = ggml_graph_node(program.graph(), i);
+    const bool ours = node->op == GGML_OP_CUSTOM && node->extra;
+    const bool before = !stretches_.empty() && stretches_.back().on_ggml_threads;
+    const bool wide = !ours && (before || is_large(node));
+    if (stretches_.empty() || wide != before) stretches_.push_back({wide, node});
+    stretches_.back().last = node;
+  }
+  ggml_backend_sched_reset(scheduler_.get());
+  // The scheduler asks about each node before computing it, and ends a stretch where the answer is yes.
+  const auto ends_stretch = [](ggml_tensor* node, bool asking, void* data) {
+    auto& self = *static_cast<Executor*>(data);
+    if (asking) return node == self.stretches_[self.stretch_].last;
+    if (++self.stretch_ < self.stretches_.size())
+      self.use_ggml_threads(self.stretches_[self.stretch_].on_ggml_threads);
+    return true;
+  };
+  ggml_backend_sched_set_eval_callback(scheduler_.get(), stretches_.size() > 1 ? +ends_stretch : nullptr,
+                                       this);
+  if (!ggml_backend_sched_alloc_graph(scheduler_.get(), program.graph())) throw std::bad_alloc();
+}
+
+void Executor::use_ggml_threads(bool wanted) {
+  wanted = wanted && workers_->count() > 1;
+  ggml_backend_cpu_set_threadpool(cpu_.get(), wanted ? workers_->ggml_threads() : nullptr);
+  ggml_backend_cpu_set_n_threads(cpu_.get(), wanted ? workers_->count() : 1);
+}
+
+bool Executor::must_abort() {
+  if (program_->failure) return true;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_poll_) return false;
+  next_poll_ = now + kPollInterval;
+  try {
+    return (*should_stop_)();
+  } catch (...) {
+    program_->failure = std::current_exception();
+    return true;
+  }
+}
+
+bool Executor::run(Workers& workers, const ShouldStop& should_stop) {
+  for (const auto& [tensor, fill] : program_->inputs()) {
+    if (!tensor->buffer) continue;  // the model does not use it
+    staging_.resize(ggml_nbytes(tensor));
+    fill(staging_.data());
+    ggml_backend_tensor_set(tensor, staging_.data(), 0, staging_.size());
+  }
+  workers_ = &workers;
+  should_stop_ = &should_stop;
+  next_poll_ = std::chrono::steady_clock::now() + kPollInterval;
+  use_ggml_threads(stretches_[stretch_ = 0].on_ggml_threads);
+  const ggml_status status = ggml_backend_sched_graph_compute(scheduler_.get(), program_->graph());
+  use_ggml_threads(false);  // the next user of these threads may be another model
+
+  if (program_->failure) std::rethrow_exception(std::exchange(program_->failure, nullptr));
+  if (status == GGML_STATUS_ALLOC_FAILED) throw std::bad_alloc();
+  if (status == GGML_STATUS_FAILED) throw Error("ggml failed to compute the graph");
+  return status == GGML_STATUS_SUCCESS;
+}
+
+}  // namespace framework

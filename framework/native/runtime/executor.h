@@ -1,0 +1,49 @@
+// Allocates a graph and computes it.
+#pragma once
+
+#include <chrono>
+#include <unordered_map>
+
+#include "runtime/builder.h"
+
+namespace framework {
+
+// Asked now and then, on the calling thread, whether to give up.
+using ShouldStop = std::function<bool()>;
+
+class Executor {
+ public:
+  explicit Executor(size_t capacity);
+
+  // Throws if the graph has an operation that ggml would abort on.
+  void check(const Builder& program) const;
+  // Replaces the graph loaded before.
+  void load(Builder& program);
+  // False if it was stopped.
+  bool run(Workers& workers, const ShouldStop& should_stop);
+
+ private:
+  // Nodes that ggml computes in one go. Ours bring their own threads, so ggml runs them on one; it gets its
+  // own threads for stretches of large stock nodes.
+  struct Stretch {
+    bool on_ggml_threads;
+    const ggml_tensor* last;
+  };
+
+  void use_ggml_threads(bool wanted);
+  bool must_abort();
+
+  ggml_backend_ptr cpu_;
+  ggml_backend_sched_ptr scheduler_;
+  Builder* program_ = nullptr;
+  std::vector<Stretch> stretches_;
+  std::vector<std::byte> staging_;
+
+  // While running.
+  size_t stretch_ = 0;
+  Workers* workers_ = nullptr;
+  const ShouldStop* should_stop_ = nullptr;
+  std::chrono::steady_clock::time_point next_poll_;
+};
+
+}  // namespace framework

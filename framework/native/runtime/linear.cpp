@@ -1,0 +1,148 @@
+// Embeddings, linear layers and feed-forward blocks.
+//
+// An adapter stays apart from its base, so a quantised base is never rounded again. The loader joins all
+// adapters of a layer into one pair, lora_a [in, rank] and lora_b [rank, out], with the strengths folded in.
+// An embedding has lora_rows [rank, n_vocab] in place of lora_a.
+#include "runtime/product.h"
+
+namespace framework {
+namespace {
+
+const Weight& matrix_of(const Weights& layer, std::string_view child, Use use) {
+  const std::string name = (layer / child).name();
+  const Weight& weight = layer.builder().resources.weights.use(name, use);
+  if (!ggml_is_matrix(weight.tensor))
+    throw Error(name + " is " + describe(weight.tensor) + ", expected a matrix");
+  return weight;
+}
+
+Projection project(const Weights& layer, Tensor x, std::string_view child = "weight") {
+  const Weight& matrix = matrix_of(layer, child, kMatrix);
+  if (matrix.width() != x.width()) {
+    throw Error((layer / child).name() + " is " + describe(matrix.tensor) + ", but its input has " +
+                std::to_string(x.width()) + " channels");
+  }
+  if (child != "weight" || !layer.has("bias")) return {&matrix, nullptr};
+  const Weight& bias = layer.builder().resources.weights.use((layer / "bias").name(), kFloats);
+  if (bias.width() != matrix.rows() || bias.rows() != 1) {
+    throw Error(layer.name() + ".bias is " + describe(bias.tensor) + ", expected [" +
+                std::to_string(matrix.rows()) + "]");
+  }
+  return {&matrix, &bias};
+}
+
+Tensor ggml_activation(Tensor x, Activation activation) {
+  switch (activation) {
+      // clang-format off
+    case Activation::kSilu: return x.apply(ggml_silu);
+    case Activation::kGeluTanh: return x.apply(ggml_gelu);
+    case Activation::kGeluErf: return x.apply(ggml_gelu_erf);
+    case Activation::kRelu: return x.apply(ggml_relu);
+    case Activation::kReluSquared: return x.apply(ggml_relu).apply(ggml_sqr);
+    case Activation::kTanh: return x.apply(ggml_tanh);
+    case Activation::kSigmoid: return x.apply(ggml_sigmoid);
+    default: return x;
+      // clang-format on
+  }
+}
+
+Tensor multiply(Projection projection, Tensor x, Activation activation = Activation::kNone) {
+  if (!x.builder().uses_ggml_form()) return product({projection}, x, activation, Combine::kSideBySide);
+  Tensor y = x.builder().wrap(projection.matrix->tensor).apply(ggml_mul_mat, x);
+  return ggml_activation(projection.bias ? y.apply(ggml_add, projection.bias->tensor) : y, activation);
+}
+
+Tensor add_adapter(const Weights& layer, Tensor y, Tensor reduced) {
+  return y + multiply(project(layer, reduced, "lora_b"), reduced);
+}
+
+Tensor adapted(const Weights& layer, Tensor x, Tensor y) {
+  return layer.has("lora_a") ? add_adapter(layer, y, multiply(project(layer, x, "lora_a"), x)) : y;
+}
+
+bool can_fuse(std::span<const Weights> layers) {
+  return !layers.empty() && !layers[0].builder().uses_ggml_form() &&
+         std::ranges::none_of(layers, [](const Weights& layer) { return layer.has("lora_a"); });
+}
+
+Tensor gather(const Weight& table, Tensor ids) {
+  Builder& builder = ids.builder();
+  Resources& resources = builder.resources;
+  if (ids->type != GGML_TYPE_I32 || !ggml_is_vector(ids)) throw Error("embed() takes a vector of I32 ids");
+  if (ids == builder.tokens()) resources.token_limit = std::min(resources.token_limit, table.rows());
+  if (ids == builder.positions()) resources.position_limit = std::min(resources.position_limit, table.rows());
+  if (builder.uses_ggml_form()) return builder.wrap(table.tensor).apply(ggml_get_rows, ids);
+  return map_tokens({ids}, table.width(), [&table](const ggml_tensor* out, int64_t token) {
+    const int32_t id = static_cast<const int32_t*>(out->src[0]->data)[token];
+    if (id < 0 || id >= table.rows())
+      throw Error("row " + std::to_string(id) + " is outside an embedding table");
+    table.read_row(id, row(out, token));
+  });
+}
+
+}  // namespace
+
+Tensor embed(const Weights& table, Tensor ids) {
+  const Tensor x = gather(matrix_of(table, "weight", kTable), ids);
+  return table.has("lora_rows") ? add_adapter(table, x, gather(matrix_of(table, "lora_rows", kTable), ids))
+                                : x;
+}
+
+Tensor linear(const Weights& layer, Tensor x, Activation activation) {
+  x = as_rows(x, layer.name());
+  if (!layer.has("lora_a")) return multiply(project(layer, x), x, activation);
+  return activate(adapted(layer, x, multiply(project(layer, x), x)), activation);
+}
+
+std::vector<Tensor> linear_each(std::span<const Weights> layers, Tensor x) {
+  x = as_rows(x, "linear()");
+  std::vector<Tensor> results;
+  if (!can_fuse(layers)) {
+    for (const Weights& layer : layers) results.push_back(linear(layer, x));
+    return results;
+  }
+  std::vector<Projection> projections;
+  for (const Weights& layer : layers) projections.push_back(project(layer, x));
+  const Tensor all = product(projections, x, Activation::kNone, Combine::kSideBySide);
+  for (int64_t first = 0; const Projection& projection : projections) {
+    results.push_back(slice(all, first, projection.matrix->rows()));
+    first += projection.matrix->rows();
+  }
+  return results;
+}
+
+Tensor activate(Tensor x, Activation activation) {
+  const kernels::Kernels* kernels = x.builder().resources.kernels;
+  x = as_rows(x, "activate()");
+  if (activation == Activation::kNone) return x;
+  if (!kernels || x.width() % 16 != 0) return ggml_activation(x, activation);
+  return map_tokens({x}, x.width(), [=](const ggml_tensor* out, int64_t token) {
+    std::copy_n(row(out->src[0], token), out->ne[0], row(out, token));
+    kernels->activate(activation, row(out, token), nullptr, out->ne[0]);
+  });
+}
+
+Tensor feed_forward(const Weights& block, Tensor x, Activation activation) {
+  return linear(block / "ffn_down", linear(block / "ffn_up", x, activation));
+}
+
+Tensor gated_feed_forward(const Weights& block, Tensor x, Activation activation) {
+  x = as_rows(x, block.name());
+  const Weights layers[] = {block / "ffn_gate", block / "ffn_up"};
+  const Projection gate = project(layers[0], x), up = project(layers[1], x);
+  if (gate.matrix->rows() != up.matrix->rows())
+    throw Error(block.name() + ": ffn_gate and ffn_up differ in shape");
+  return linear(block / "ffn_down", can_fuse(layers)
+                                        ? product({gate, up}, x, activation, Combine::kGated)
+                                        : linear(layers[0], x, activation) * linear(layers[1], x));
+}
+
+Tensor logits(const Weights& model, Tensor hidden) {
+  const Tensor x = hidden.builder().select_outputs(as_rows(hidden, "logits()"));
+  const Weights output = model / "output";
+  if (output.has()) return linear(output, x);
+  const Tensor y = adapted(output, x, multiply(project(model / "token_embd", x), x));
+  return output.has("bias") ? y + output.floats("bias") : y;
+}
+
+}  // namespace framework

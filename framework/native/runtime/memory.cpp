@@ -1,0 +1,30 @@
+#include "runtime/memory.h"
+
+#include <sys/mman.h>
+
+namespace framework {
+
+Memory::Memory(size_t size, [[maybe_unused]] bool huge_pages) {
+  if (size == 0) return;
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  pages_ = {static_cast<std::byte*>(pages), Unmap{size}};
+#ifdef MADV_HUGEPAGE
+  madvise(pages, size, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+#endif
+}
+
+void Memory::Unmap::operator()(std::byte* pages) const { munmap(pages, size); }
+
+ggml_backend_buffer_ptr place(ggml_tensor* tensor, void* data) {
+  ggml_backend_buffer_ptr buffer(ggml_backend_cpu_buffer_from_ptr(data, ggml_nbytes(tensor)));
+  ggml_backend_tensor_alloc(buffer.get(), tensor, data);
+  return buffer;
+}
+
+ggml_context_ptr new_context(size_t n_tensors) {
+  const size_t size = n_tensors * ggml_tensor_overhead() + ggml_graph_overhead_custom(n_tensors, false);
+  return ggml_context_ptr(ggml_init({.mem_size = size, .mem_buffer = nullptr, .no_alloc = true}));
+}
+
+}  // namespace framework

@@ -1,0 +1,168 @@
+#include "runtime/weights.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+namespace framework {
+namespace {
+
+constexpr size_t kAlignment = 64;
+
+// The buffer type in which ggml would reorder this matrix for its own kernels, if there is one.
+ggml_backend_buffer_type_t find_ggml_repack(const ggml_tensor* matrix) {
+  ggml_backend_reg_t registry = ggml_backend_cpu_reg();
+  ggml_backend_dev_t device = ggml_backend_reg_dev_get(registry, 0);
+  const auto list = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
+      ggml_backend_reg_get_proc_address(registry, "ggml_backend_dev_get_extra_bufts"));
+  for (auto* type = list ? list(device) : nullptr; type && *type; ++type) {
+    const ggml_context_ptr context = new_context(3);
+    const ggml_backend_buffer_ptr empty(ggml_backend_buft_alloc_buffer(*type, 0));
+    ggml_tensor* probe = ggml_dup_tensor(context.get(), matrix);
+    probe->buffer = empty.get();
+    ggml_tensor* x = ggml_new_tensor_2d(context.get(), GGML_TYPE_F32, matrix->ne[0], 512);
+    if (ggml_backend_dev_supports_op(device, ggml_mul_mat(context.get(), probe, x))) return *type;
+  }
+  return nullptr;
+}
+
+bool is_computable(ggml_type type) {
+  return type >= 0 && type < GGML_TYPE_COUNT && ggml_get_type_traits_cpu(type)->vec_dot &&
+         (type == GGML_TYPE_F32 || ggml_get_type_traits(type)->to_float);
+}
+
+int64_t row_step(const Weight& weight) {
+  return weight.product ? kernels::kPanelRows : weight.ggml_repack ? weight.rows() : 1;
+}
+
+}  // namespace
+
+void dequantise(ggml_type type, const void* data, int64_t count, float* out) {
+  if (!is_computable(type)) throw Error("this ggml cannot read tensor type " + std::to_string(type));
+  switch (type) {
+    case GGML_TYPE_F32:
+      return void(std::memcpy(out, data, count * sizeof(float)));
+    case GGML_TYPE_F16:
+      return ggml_cpu_fp16_to_fp32(static_cast<const ggml_fp16_t*>(data), out, count);
+    default:
+      return ggml_get_type_traits(type)->to_float(data, out, count);
+  }
+}
+
+void Weight::read_row(int64_t row, float* out) const {
+  if (!product) return dequantise(tensor->type, data + row * row_bytes(), width(), out);
+  std::vector<std::byte> blocks(row_bytes());
+  const std::byte* panel = data + row / kernels::kPanelRows * panel_bytes();
+  product->unpack(panel, row % kernels::kPanelRows, row_bytes(), blocks.data());
+  dequantise(tensor->type, blocks.data(), width(), out);
+}
+
+WeightStore::WeightStore(const std::vector<Declaration>& declarations)
+    : context_(new_context(2 * declarations.size() + 1)) {
+  for (const auto& [name, type, shape] : declarations) {
+    if (!is_computable(type))
+      throw Error(name + " has type " + std::to_string(type) + ", which this ggml lacks");
+    const bool positive = std::ranges::all_of(shape, [](int64_t size) { return size > 0; });
+    if (shape.empty() || shape.size() > GGML_MAX_DIMS || !positive || shape[0] % ggml_blck_size(type) != 0) {
+      throw Error(name + " has an impossible shape");
+    }
+    weights_.emplace(name, Weight{ggml_new_tensor(context_.get(), type, shape.size(), shape.data())});
+  }
+}
+
+Weight& WeightStore::find(const std::string& name) {
+  const auto found = weights_.find(name);
+  if (found == weights_.end()) throw Error("the tensor " + name + " is missing");
+  return found->second;
+}
+
+const Weight& WeightStore::use(const std::string& name, Use use) {
+  Weight& weight = find(name);
+  if (planned_ && !(weight.uses & use))
+    throw Error("the model did not use " + name + " this way when loading");
+  if (use == kFloats && weight.tensor->type != GGML_TYPE_F32) {
+    weight.tensor = ggml_new_tensor(context_.get(), GGML_TYPE_F32, GGML_MAX_DIMS, weight.tensor->ne);
+  }
+  weight.uses |= use;
+  return weight;
+}
+
+std::vector<Demand> WeightStore::plan(const kernels::Kernels* kernels) {
+  planned_ = true;
+  std::vector<Demand> demands;
+  for (auto& [name, weight] : weights_) {
+    if (!weight.uses) continue;
+    if (kernels && (weight.uses & ~kTable) == kMatrix) weight.product = kernels->product(weight.tensor->type);
+    if (!kernels && weight.uses == kMatrix) weight.ggml_repack = find_ggml_repack(weight.tensor);
+    demands.push_back({name, weight.tensor->type, row_step(weight), !weight.product && !weight.ggml_repack});
+  }
+  return demands;
+}
+
+void WeightStore::borrow(const std::string& name, std::span<const std::byte> data) {
+  Weight& weight = find(name);
+  if (weight.product || weight.ggml_repack || weight.data || data.size() != weight.bytes() ||
+      reinterpret_cast<uintptr_t>(data.data()) % 32 != 0) {
+    throw Error(name + " cannot be used in place");
+  }
+  weight.data = const_cast<std::byte*>(data.data());
+  weight.buffer = place(weight.tensor, weight.data);
+}
+
+void WeightStore::allocate() {
+  std::vector<Weight*> ours;
+  size_t total = 0;
+  for (auto& [name, weight] : weights_) {
+    if (!weight.uses || weight.data) continue;
+    if (!weight.ggml_repack) {
+      ours.push_back(&weight);
+      total += round_up(weight.bytes(), kAlignment);
+      continue;
+    }
+    const size_t size = ggml_backend_buft_get_alloc_size(weight.ggml_repack, weight.tensor);
+    weight.buffer.reset(ggml_backend_buft_alloc_buffer(weight.ggml_repack, size));
+    if (!weight.buffer) throw std::bad_alloc();
+    weight.data = static_cast<std::byte*>(ggml_backend_buffer_get_base(weight.buffer.get()));
+    ggml_backend_tensor_alloc(weight.buffer.get(), weight.tensor, weight.data);
+  }
+  if (ours.empty()) return;
+  if (arena_.data()) throw Error("the weights are already allocated");
+  arena_ = Memory(total, /*huge_pages=*/true);
+  std::byte* next = arena_.data();
+  for (Weight* weight : ours) {
+    weight->data = next;
+    if (!weight->product) weight->buffer = place(weight->tensor, next);
+    next += round_up(weight->bytes(), kAlignment);
+  }
+}
+
+void WeightStore::write(const std::string& name, int64_t first_row, std::span<const std::byte> data,
+                        Workers& workers) {
+  const Weight& weight = find(name);
+  const size_t row_bytes = weight.row_bytes();
+  const int64_t n_rows = data.size() / row_bytes, step = row_step(weight);
+  if (!weight.data || data.size() % row_bytes != 0 || first_row < 0 || first_row % step != 0 ||
+      first_row + n_rows > weight.rows() || (n_rows % step != 0 && first_row + n_rows != weight.rows())) {
+    throw Error("these rows do not fit " + name);
+  }
+  if (!weight.product)
+    return ggml_backend_tensor_set(weight.tensor, data.data(), first_row * row_bytes, data.size());
+  workers.run(ceil_div(n_rows, step), [&](int64_t panel) {
+    weight.product->pack(data.data() + panel * step * row_bytes, row_bytes,
+                         std::min(step, n_rows - panel * step),
+                         weight.data + (first_row / step + panel) * weight.panel_bytes());
+  });
+}
+
+void WeightStore::lock_in_memory() const {
+  for (const auto& [name, weight] : weights_) {
+    if (weight.data && mlock(weight.data, weight.bytes()) != 0) {
+      throw Error(std::string("cannot lock the weights in memory (") + std::strerror(errno) +
+                  "); raise the limit with `ulimit -l`, or load without mlock");
+    }
+  }
+}
+
+}  // namespace framework

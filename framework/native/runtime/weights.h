@@ -1,0 +1,75 @@
+// A model's weights. They are declared first; a dry run of the model then shows how each is used, which
+// decides the form that it is loaded in.
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "kernels/kernels.h"
+#include "runtime/memory.h"
+#include "runtime/workers.h"
+
+namespace framework {
+
+struct Declaration {
+  std::string name;
+  ggml_type type;
+  std::vector<int64_t> shape;  // fastest dimension first
+};
+
+enum Use { kMatrix = 1, kTable = 2, kStored = 4, kFloats = 8 };
+
+struct Weight {
+  ggml_tensor* tensor;
+  int uses = 0;
+  const kernels::Product* product = nullptr;  // set where `data` holds panels, and `tensor` only the shape
+  ggml_backend_buffer_type_t ggml_repack = nullptr;
+  std::byte* data = nullptr;
+  ggml_backend_buffer_ptr buffer = nullptr;
+
+  int64_t width() const { return tensor->ne[0]; }
+  int64_t rows() const { return ggml_nrows(tensor); }
+  size_t row_bytes() const { return tensor->nb[1]; }
+  int64_t groups() const { return ceil_div(rows(), kernels::kGroupRows); }
+  int blocks() const { return ceil_div(width(), product->block_values); }
+  size_t panel_bytes() const { return size_t(blocks()) * product->block_bytes * kernels::kPanelRows; }
+  size_t bytes() const { return product ? 2 * groups() * panel_bytes() : ggml_nbytes(tensor); }
+  void read_row(int64_t row, float* out) const;
+};
+
+// What the loader has to supply for one weight.
+struct Demand {
+  std::string name;
+  ggml_type type;
+  int64_t row_step;  // a write starts at a multiple of this
+  bool can_borrow;   // it is used as the file has it
+};
+
+class FRAMEWORK_API WeightStore {
+ public:
+  explicit WeightStore(const std::vector<Declaration>& declarations);
+
+  size_t count() const { return weights_.size(); }
+  bool has(const std::string& name) const { return weights_.contains(name); }
+  const Weight& use(const std::string& name, Use use);
+
+  // In this order: plan, borrow what the caller keeps mapped, allocate, write the rest.
+  std::vector<Demand> plan(const kernels::Kernels* kernels);
+  void borrow(const std::string& name, std::span<const std::byte> data);
+  void allocate();
+  void write(const std::string& name, int64_t first_row, std::span<const std::byte> data, Workers& workers);
+  void lock_in_memory() const;
+
+ private:
+  Weight& find(const std::string& name);
+
+  ggml_context_ptr context_;
+  Memory arena_;
+  std::map<std::string, Weight> weights_;
+  bool planned_ = false;
+};
+
+// F32 values from any type that ggml can multiply.
+FRAMEWORK_API void dequantise(ggml_type type, const void* data, int64_t count, float* out);
+
+}  // namespace framework
