@@ -1,0 +1,79 @@
+"""Run GGUF files, older ggml files and Hugging Face checkpoints: `framework.load(path)`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from framework.errors import (
+    CancelledError,
+    ContextOverflowError,
+    EngineError,
+    Error,
+    FormatError,
+    NotFoundError,
+    OptionError,
+    PluginError,
+    UnsupportedError,
+    VersionMismatchError,
+)
+
+if TYPE_CHECKING:
+    from framework.generation.results import Chunk, Completion, Timings
+    from framework.generation.stream import Stream
+    from framework.info import ModelInfo
+    from framework.loader import load, load_tokenizer, sniff
+    from framework.model import Model
+    from framework.registry import Registry, architectures
+    from framework.text.tokenizer import Tokenizer
+
+# Imported on first use, so that `import framework` costs nothing.
+_LAZY = {
+    "Chunk": "generation.results",
+    "Completion": "generation.results",
+    "Model": "model",
+    "ModelInfo": "info",
+    "Registry": "registry",
+    "Stream": "generation.stream",
+    "Timings": "generation.results",
+    "Tokenizer": "text.tokenizer",
+    "architectures": "registry",
+    "load": "loader",
+    "load_tokenizer": "loader",
+    "sniff": "loader",
+}
+
+__all__ = [
+    "CancelledError",
+    "Chunk",
+    "Completion",
+    "ContextOverflowError",
+    "EngineError",
+    "Error",
+    "FormatError",
+    "Model",
+    "ModelInfo",
+    "NotFoundError",
+    "OptionError",
+    "PluginError",
+    "Registry",
+    "Stream",
+    "Timings",
+    "Tokenizer",
+    "UnsupportedError",
+    "VersionMismatchError",
+    "architectures",
+    "load",
+    "load_tokenizer",
+    "sniff",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("ggml-framework")
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

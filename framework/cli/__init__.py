@@ -1,0 +1,74 @@
+"""The `framework` command. Results go to stdout, and everything else to stderr."""
+
+import importlib
+import logging
+import os
+import sys
+
+import click
+
+from framework.cli.terminal import NoteHandler, note
+from framework.errors import Error
+
+# Each is the `command` of its module, imported only when it is used.
+_COMMANDS = ("run", "inspect", "tokenize", "bench", "plugins")
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if not wanted:
+        return
+    import framework
+
+    click.echo(f"framework {framework.__version__}")
+    from framework.runtime.cpu import available_cores
+    from framework.runtime.loading import kernel_sets
+    from framework.runtime.native import native
+
+    click.echo(f"ggml {native.ggml_version()} with {' '.join(native.ggml_features())}")
+    click.echo(f"CPU: {available_cores()} cores; kernels, fastest first: {' '.join(kernel_sets())}")
+    context.exit()
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and the CPU's features.",
+)
+def cli() -> None:
+    """Run GGUF files, older ggml files and Hugging Face checkpoints.
+
+    MODEL is a file, a checkpoint's folder, or a hub name: owner/repo, or owner/repo:Q4_K_M for a GGUF.
+    """
+
+
+def main() -> None:
+    logging.getLogger("framework").addHandler(NoteHandler())
+    try:
+        sys.exit(cli.main(prog_name="framework", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except Error as error:
+        note(f"error: {error}")
+        sys.exit(1)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(130)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)

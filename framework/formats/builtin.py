@@ -1,0 +1,19 @@
+"""The containers that the core opens, through the same hook as anyone else's."""
+
+from framework.formats import gguf
+from framework.formats.container import Container, Source
+from framework.formats.huggingface import HuggingFaceFolder
+from framework.formats.safetensors import is_safetensors
+from framework.hooks import hookimpl
+
+
+@hookimpl
+def open_container(source: Source) -> Container | None:
+    if source.path.is_dir():
+        return HuggingFaceFolder(source, source.path)
+    head = source.head()
+    if head.startswith(gguf.MAGIC):
+        return gguf.Gguf(source)
+    if is_safetensors(head):
+        return HuggingFaceFolder(source, source.path.parent)
+    return None

@@ -1,0 +1,48 @@
+"""What a model's files are, before any plugin has said what they mean."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import attrs
+
+from framework.formats.file import File
+
+if TYPE_CHECKING:
+    from framework.text.vocabulary import Vocabulary
+
+
+@attrs.frozen
+class Source:
+    """A folder, a file, or the parts of a split model in order."""
+
+    paths: tuple[Path, ...]
+    mmap: bool = True
+
+    @property
+    def path(self) -> Path:
+        return self.paths[0]
+
+    def open(self, path: Path | None = None) -> File:
+        return File(path or self.path, self.mmap)
+
+    def head(self, size: int = 512) -> bytes:
+        """The first bytes of the first file, where a magic number is. Empty for a folder."""
+        return b"" if self.path.is_dir() else self.open().read(0, size)
+
+
+class Container:
+    """The result of the `open_container` hook, which `read_model` hooks tell apart by its class."""
+
+    name: str  # "gguf"
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    @property
+    def stated_architecture(self) -> str | None:
+        """The architecture that the file names, if it names one."""
+        return None
+
+    def own_vocabulary(self, default_pre: str) -> "Vocabulary | None":
+        """The vocabulary, if it can be read without knowing the architecture."""
+        return None

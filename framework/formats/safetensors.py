@@ -1,0 +1,67 @@
+"""safetensors files. The library's reader would copy each tensor whole, and has no BF16 without torch."""
+
+import json
+import reprlib
+from typing import Any
+
+from framework.errors import FormatError, UnsupportedError
+from framework.formats.file import Cursor, File
+from framework.formats.foreign import explain
+from framework.formats.tensor import Tensor
+from framework.formats.types import TensorType
+
+_LONGEST_JSON = 100_000_000  # the format's own limit
+
+
+def parse_json(data: bytes, what: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{what} is not valid JSON ({error}); download it again") from None
+    if not isinstance(parsed, dict):
+        raise FormatError(f"{what} is not a JSON object")
+    return parsed
+
+
+def read_json(file: File) -> dict[str, Any]:
+    return parse_json(file.read(0, _LONGEST_JSON), file.path.name)
+
+
+def is_safetensors(head: bytes) -> bool:
+    return head[8:9] == b"{" and int.from_bytes(head[:8], "little") <= _LONGEST_JSON
+
+
+class Entry:
+    """A tensor's record. Checkpoints hold buffers of types that we never read, so types are checked late."""
+
+    def __init__(self, file: File, start: int, name: str, record: Any) -> None:
+        self._file, self._name = file, name
+        match record:
+            case {"dtype": str(dtype), "shape": [*shape], "data_offsets": [int(first), int(end)]} if (
+                0 <= first <= end and all(isinstance(size, int) for size in shape)
+            ):
+                self._dtype, self._shape = dtype, tuple(shape[::-1]) or (1,)
+                self._offset, self._size = start + first, end - first
+            case _:
+                raise FormatError(
+                    f"{file.path.name} describes {name} as {reprlib.repr(record)}: it is damaged"
+                )
+
+    def tensor(self) -> Tensor:
+        if self._dtype not in ("F16", "BF16", "F32", "F64"):
+            raise UnsupportedError(
+                f"{self._name} has the type {self._dtype}; F16, BF16, F32 and F64 are read"
+            )
+        tensor = Tensor.in_file(self._file, self._offset, TensorType[self._dtype], self._shape, self._name)
+        if tensor.nbytes != self._size:
+            raise FormatError(f"{self._name} takes {self._size} bytes, but its shape needs {tensor.nbytes}")
+        return tensor
+
+
+def read_entries(file: File) -> dict[str, Entry]:
+    if not is_safetensors(head := file.read(0, 512)):
+        raise FormatError(f"{file.path.name} is not a safetensors file: {explain(head)}")
+    cursor = Cursor(file)
+    header = parse_json(cursor.take(*cursor.unpack("Q")), f"the header of {file.path.name}")
+    header.pop("__metadata__", None)
+    return {name: Entry(file, cursor.offset, name, record) for name, record in header.items()}

@@ -1,0 +1,119 @@
+"""A tensor that is read, and transformed, only when its rows are asked for."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from framework.errors import FormatError
+from framework.formats.conversion import Floats, from_floats, to_floats
+from framework.formats.file import Bytes, File
+from framework.formats.types import TensorType
+
+Shape = tuple[int, ...]
+Order = NDArray[np.intp]
+
+_CHUNK_VALUES = 1 << 22
+
+
+def squeezed(shape: Shape) -> Shape:
+    """Without trailing ones, which writers keep or drop as they like."""
+    return squeezed(shape[:-1]) if len(shape) > 1 and shape[-1] == 1 else tuple(shape)
+
+
+@attrs.frozen
+class Tensor:
+    type: TensorType
+    shape: Shape = attrs.field(converter=squeezed)  # fastest dimension first, as in ggml: [inputs, outputs]
+    read: Callable[[int, int], Bytes] = attrs.field(repr=False)  # rows [start, stop) as [rows, row_bytes]
+    is_mapped: bool = False  # `read` gives the file's own pages
+
+    def __attrs_post_init__(self) -> None:
+        if not 1 <= len(self.shape) <= 4 or min(self.shape) < 1 or self.width % self.type.block_values:
+            raise FormatError(f"{list(self.shape)} is not a possible shape for a {self.type} tensor")
+
+    @classmethod
+    def in_file(cls, file: File, offset: int, kind: TensorType, shape: Shape, name: str) -> "Tensor":
+        def read(start: int, stop: int) -> Bytes:
+            return file.view(offset + start * row_bytes, (stop - start) * row_bytes).reshape(-1, row_bytes)
+
+        try:
+            tensor = cls(kind, shape, read, file.mapped)
+        except FormatError as error:
+            raise FormatError(f"{name}: {error}") from None
+        row_bytes = tensor.row_bytes
+        file.require(offset + tensor.nbytes, f"the tensor {name}")
+        return tensor
+
+    @classmethod
+    def of_floats(cls, values: NDArray[Any]) -> "Tensor":
+        """An F32 tensor. `values` is in numpy's order, slowest dimension first."""
+        rows = np.ascontiguousarray(values, np.float32).reshape(-1, values.shape[-1]).view(np.uint8)
+        return cls(TensorType.F32, values.shape[::-1], lambda start, stop: rows[start:stop])
+
+    @property
+    def width(self) -> int:
+        return self.shape[0]
+
+    @property
+    def n_rows(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.type.row_bytes(self.width)
+
+    @property
+    def nbytes(self) -> int:
+        return self.n_rows * self.row_bytes
+
+    def chunks(self, multiple: int = 1) -> Iterator[tuple[int, int]]:
+        """Row ranges small enough to hold in memory, each starting at a multiple of `multiple`."""
+        step = max(1, _CHUNK_VALUES // self.width // multiple) * multiple
+        return ((start, min(start + step, self.n_rows)) for start in range(0, self.n_rows, step))
+
+    def floats(self, start: int = 0, stop: int | None = None) -> Floats:
+        """Those rows as F32 [rows, width]."""
+        return to_floats(self.type, self.read(start, self.n_rows if stop is None else stop))
+
+    def converted(self, kind: TensorType) -> "Tensor":
+        if kind == self.type:
+            return self
+        return Tensor(kind, self.shape, lambda start, stop: from_floats(kind, self.floats(start, stop)))
+
+    def transposed(self) -> "Tensor":
+        if len(self.shape) > 2 or self.type.block_values > 1:
+            raise FormatError(f"cannot transpose a {self.type} tensor of shape {list(self.shape)}")
+
+        def read(start: int, stop: int) -> Bytes:
+            columns = self.read(0, self.n_rows).view(f"u{self.type.block_bytes}")[:, start:stop]
+            # A band of rows at a time stays in the cache, which is several times faster.
+            rows = np.empty(columns.shape[::-1], columns.dtype)
+            for band in range(0, self.n_rows, 64):
+                rows[:, band : band + 64] = columns[band : band + 64].T
+            return rows.view(np.uint8)
+
+        return Tensor(self.type, (self.n_rows, self.width), read)
+
+    def reordered(self, make_order: Callable[[int], Order]) -> "Tensor":
+        """Output i is this tensor's output `make_order(n_outputs)[i]`: a row, or an element of a bias."""
+        if len(self.shape) == 1:
+            order = make_order(self.width)
+            values = functools.partial(np.take, indices=order, axis=1)
+            return Tensor(TensorType.F32, (len(order),), lambda *_: values(self.floats()).view(np.uint8))
+        order = make_order(self.n_rows)
+
+        def read(start: int, stop: int) -> Bytes:
+            wanted = order[start:stop]
+            first = int(wanted.min())
+            return self.read(first, int(wanted.max()) + 1)[wanted - first]
+
+        return Tensor(self.type, (self.width, len(order)), read)

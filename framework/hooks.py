@@ -1,0 +1,40 @@
+"""The hooks that a plugin may implement. An implementation takes only the arguments that it wants."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from framework.formats.container import Container, Source
+    from framework.plugin.architecture import Architecture, Reading
+    from framework.text.tokenizer import Tokenizer
+    from framework.text.vocabulary import Vocabulary
+
+PROJECT = "framework"
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+@hookspec
+def architectures() -> "Iterable[Architecture]":
+    """The architectures that this plugin adds."""
+    raise NotImplementedError
+
+
+@hookspec
+def open_container(source: "Source") -> "Container | None":
+    """The container, if `source.head()` has a magic number that this plugin knows."""
+    raise NotImplementedError
+
+
+@hookspec
+def read_model(container: "Container") -> "Iterable[Reading]":
+    """The ways in which this plugin might read the container, best first; none if it is someone else's."""
+    raise NotImplementedError
+
+
+@hookspec
+def build_tokenizer(vocabulary: "Vocabulary") -> "Tokenizer | None":
+    """A tokenizer, if this plugin implements the vocabulary's kind. It goes before the core's own."""
+    raise NotImplementedError

@@ -1,0 +1,43 @@
+"""What a model is, as `sniff` and `model.info` report it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+
+@attrs.frozen
+class DroppedReading:
+    architecture: str
+    format: str
+    reason: str
+
+
+@attrs.frozen
+class Assumption:
+    """A setting that the file does not state. `overrides={key: ...}` replaces it."""
+
+    key: str
+    value: Any
+    grounds: str
+
+
+@attrs.frozen(kw_only=True)
+class ModelInfo:
+    path: Path
+    name: str
+    architecture: str
+    plugin: str
+    container: str
+    format: str
+    n_parameters: int
+    n_vocab: int
+    n_layer: int
+    width: int
+    context_length: int  # what it was trained for
+    weight_bytes: int
+    tensor_types: Mapping[str, int]  # how many tensors have each type
+    assumptions: tuple[Assumption, ...]
+    dropped: tuple[DroppedReading, ...]
+    metadata: Mapping[str, Any] = attrs.field(repr=False, eq=False)  # by GGUF's keys

@@ -1,0 +1,37 @@
+"""All that a plugin's Python module needs. The bundled plugins use nothing else."""
+
+from framework.formats.container import Container, Source
+from framework.formats.metadata import Metadata
+from framework.formats.tensor import Order, Shape, Tensor
+from framework.formats.types import TensorType
+from framework.hooks import hookimpl
+from framework.plugin.architecture import Architecture, Blueprint, Checkpoint, Reading
+from framework.plugin.naming import Naming, group_fused_heads, pair_rotary_halves
+from framework.plugin.rope import huggingface_rope, rope_settings
+from framework.plugin.standard import HuggingFace, standard_readings
+from framework.plugin.transformer import Activation, Transformer, refuse_unless
+
+__all__ = [
+    "Activation",
+    "Architecture",
+    "Blueprint",
+    "Checkpoint",
+    "Container",
+    "HuggingFace",
+    "Metadata",
+    "Naming",
+    "Order",
+    "Reading",
+    "Shape",
+    "Source",
+    "Tensor",
+    "TensorType",
+    "Transformer",
+    "group_fused_heads",
+    "hookimpl",
+    "huggingface_rope",
+    "pair_rotary_halves",
+    "refuse_unless",
+    "rope_settings",
+    "standard_readings",
+]

@@ -1,0 +1,92 @@
+"""What a plugin hands to the core: an architecture, its readings of a file, and what they hold."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from framework.errors import UnsupportedError, VersionMismatchError
+from framework.formats.metadata import Metadata
+from framework.formats.tensor import Shape, Tensor, squeezed
+
+if TYPE_CHECKING:
+    from framework.plugin.standard import HuggingFace
+    from framework.text.vocabulary import Vocabulary
+
+
+@attrs.frozen
+class Checkpoint:
+    """A model as a current GGUF file would hold it, whatever it was read from. Nothing is loaded yet."""
+
+    values: Mapping[str, Any]  # GGUF's keys, `general.architecture` among them
+    tensors: Mapping[str, Tensor]  # GGUF's names, shapes and row order
+    # Given `values`, with any overrides. None if the model comes without a vocabulary.
+    read_vocabulary: "Callable[[Mapping[str, Any]], Vocabulary | None]" = lambda _: None
+    assumed: Mapping[str, str] = attrs.Factory(dict)  # keys that the file does not state, with the grounds
+
+    @property
+    def settings(self) -> Metadata:
+        """The architecture's own keys, without its name before them."""
+        metadata = Metadata(self.values)
+        return metadata.under(metadata.text("general.architecture"))
+
+    def shape(self, name: str) -> Shape:
+        if name not in self.tensors:
+            raise VersionMismatchError(f"the tensor {name} is missing")
+        return self.tensors[name].shape
+
+
+@attrs.frozen(kw_only=True)
+class Blueprint:
+    """What a checkpoint must hold, and what the C++ model needs to know."""
+
+    settings: Mapping[str, float | Sequence[float]]  # for `Graph::integer`, `number`, `numbers` and `flag`
+    required: Mapping[str, Shape]
+    optional: Mapping[str, Shape] = attrs.Factory(dict)
+    n_vocab: int
+    n_layer: int
+    width: int
+    context_length: int  # what it was trained for
+    fixed_context: bool = False  # positions are a learned table, so there can be no more
+    precise: str = r"position_embd"  # a pattern for matrices that are never quantised
+
+    def matrices(self, tensors: Mapping[str, Tensor]) -> set[str]:
+        """The tensors that quantising applies to."""
+        return {
+            name
+            for name, each in tensors.items()
+            if len(each.shape) == 2 and not re.search(self.precise, name)
+        }
+
+    def check(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, shape in {**self.optional, **self.required}.items():
+            if name not in tensors:
+                if name in self.required:
+                    raise VersionMismatchError(f"the tensor {name} is missing")
+            elif tensors[name].shape != squeezed(shape):
+                raise VersionMismatchError(f"{name} is {list(tensors[name].shape)}, expected {list(shape)}")
+        if unknown := sorted(tensors.keys() - self.required.keys() - self.optional.keys()):
+            others = f" (and {len(unknown) - 1} more)" if unknown[1:] else ""
+            raise UnsupportedError(
+                f"the tensor {unknown[0]}{others} belongs to a feature that is not implemented"
+            )
+
+
+@attrs.frozen(kw_only=True)
+class Architecture:
+    name: str
+    extension: str  # the module that holds the C++ model, imported only to run one
+    describe: Callable[[Checkpoint], Blueprint] = attrs.field(repr=False)
+    gguf_names: tuple[str, ...] = ()  # values of `general.architecture`
+    huggingface: "tuple[HuggingFace, ...]" = attrs.field(default=(), repr=False)
+    default_pre: str = "default"  # the pre-tokenizer for files that name none
+
+
+@attrs.frozen
+class Reading:
+    """One way to understand a file. If `read` raises `VersionMismatchError`, the next one is tried."""
+
+    architecture: Architecture
+    format: str  # "gguf-v3"
+    read: Callable[[], Checkpoint]

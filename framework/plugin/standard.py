@@ -1,0 +1,74 @@
+"""Readings of GGUF files and Hugging Face checkpoints, which a plugin only has to describe."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from framework.errors import FormatError, VersionMismatchError
+from framework.formats.container import Container
+from framework.formats.gguf import Gguf, vocabulary_of
+from framework.formats.huggingface import HuggingFaceFolder
+from framework.formats.metadata import Metadata
+from framework.formats.tensor import Tensor
+from framework.plugin.architecture import Architecture, Checkpoint, Reading
+from framework.plugin.naming import Naming
+
+
+@attrs.frozen(kw_only=True)
+class HuggingFace:
+    """How an architecture's Hugging Face checkpoints translate to GGUF's terms."""
+
+    model_types: tuple[str, ...]
+    # From config.json to GGUF's keys, without the architecture's name. None leaves a key out, and a
+    # `Tensor` value is a tensor that a converter would have computed.
+    settings: Callable[[Metadata], Mapping[str, Any]]
+    naming: Naming
+    tied: bool = False  # the default of tie_word_embeddings
+
+
+def standard_readings(architecture: Architecture, container: Container) -> Iterator[Reading]:
+    if isinstance(container, Gguf) and container.stated_architecture in architecture.gguf_names:
+        read = functools.partial(_read_gguf, architecture, container)
+        yield Reading(architecture, f"gguf-v{container.version}", read)
+    if isinstance(container, HuggingFaceFolder):
+        for translation in architecture.huggingface:
+            if container.stated_architecture in translation.model_types:
+                read = functools.partial(_read_folder, architecture, translation, container)
+                yield Reading(architecture, "safetensors", read)
+
+
+def _read_gguf(architecture: Architecture, file: Gguf) -> Checkpoint:
+    if file.values.get("general.type") == "adapter":
+        raise FormatError("this is an adapter, not a model; load the model that it was trained on")
+    if not file.tensors:
+        raise FormatError("the file has no tensors; if it is a vocabulary, load_tokenizer reads it")
+    return Checkpoint(
+        file.values, file.tensors, lambda values: vocabulary_of(values, architecture.default_pre)
+    )
+
+
+def _read_folder(
+    architecture: Architecture, translation: HuggingFace, folder: HuggingFaceFolder
+) -> Checkpoint:
+    name = (*architecture.gguf_names, architecture.name)[0]
+    translated = translation.settings(folder.config)
+    computed = {key: value for key, value in translated.items() if isinstance(value, Tensor)}
+    values = {"general.architecture": name} | {
+        f"{name}.{key}": value
+        for key, value in translated.items()
+        if value is not None and key not in computed
+    }
+    naming = translation.naming
+    stored = {key: entry.tensor() for key, entry in folder.entries.items() if not naming.is_ignored(key)}
+    tensors = naming.apply(stored, Metadata(values).under(name)) | computed
+    if folder.config.flag("tie_word_embeddings", translation.tied):
+        # safetensors keeps one of two tied names, and not always the same one.
+        if "output.weight" in tensors and "token_embd.weight" not in tensors:
+            tensors["token_embd.weight"] = tensors.pop("output.weight")
+    elif "output.weight" not in tensors:
+        raise VersionMismatchError(
+            "the output layer is missing, and config.json does not tie it to the embeddings"
+        )
+    return Checkpoint(values, tensors, lambda _: folder.own_vocabulary(architecture.default_pre))

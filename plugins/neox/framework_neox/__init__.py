@@ -1,0 +1,91 @@
+"""GPT-NeoX: Pythia, Dolly 2, RedPajama and StableLM-alpha."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from framework.plugin import (
+    Activation,
+    Architecture,
+    Blueprint,
+    Checkpoint,
+    Container,
+    HuggingFace,
+    Metadata,
+    Naming,
+    Reading,
+    Transformer,
+    group_fused_heads,
+    hookimpl,
+    huggingface_rope,
+    rope_settings,
+    standard_readings,
+)
+
+LAYERS = ("attn_norm", "attn_qkv", "attn_output", "ffn_norm", "ffn_up", "ffn_down")
+
+
+def describe(checkpoint: Checkpoint) -> Blueprint:
+    model, stated = Transformer.of(checkpoint), checkpoint.settings
+    settings = {
+        "epsilon": stated.number("attention.layer_norm_epsilon"),
+        "activation": Activation.of(stated, "gelu"),
+        "parallel_residual": stated.flag("use_parallel_residual"),
+        **rope_settings(checkpoint, model.key_size),
+    }
+    # attention_bias=False leaves attention without any.
+    return model.blueprint(LAYERS, settings, biases="blk.0.attn_qkv.bias" in checkpoint.tensors)
+
+
+def settings_from_config(config: Metadata) -> dict[str, Any]:
+    width, n_head = config.integer("hidden_size"), config.integer("num_attention_heads")
+    return {
+        "context_length": config.integer("max_position_embeddings", 2048),
+        "embedding_length": width,
+        "block_count": config.integer("num_hidden_layers"),
+        "feed_forward_length": config.integer("intermediate_size"),
+        "use_parallel_residual": config.flag("use_parallel_residual", True),
+        "attention.head_count": n_head,
+        "attention.layer_norm_epsilon": config.number("layer_norm_eps", 1e-5),
+        "hidden_activation": config.text("hidden_act", "gelu"),
+        **huggingface_rope(config, width // n_head, share=0.25),
+    }
+
+
+HUGGING_FACE_NAMES = Naming(
+    {
+        "embed_in": "token_embd",
+        "layers.{}.input_layernorm": "blk.{}.attn_norm",
+        "layers.{}.attention.query_key_value": "blk.{}.attn_qkv",
+        "layers.{}.attention.dense": "blk.{}.attn_output",
+        "layers.{}.post_attention_layernorm": "blk.{}.ffn_norm",
+        "layers.{}.mlp.dense_h_to_4h": "blk.{}.ffn_up",
+        "layers.{}.mlp.dense_4h_to_h": "blk.{}.ffn_down",
+        "final_layer_norm": "output_norm",
+        "embed_out": "output",
+        "lm_head": "output",
+    },
+    prefixes=("gpt_neox.",),
+    ignored=r"\.attention\.(masked_)?bias$|\.inv_freq$",
+    row_orders={"attn_qkv": group_fused_heads},
+)
+
+NEOX = Architecture(
+    name="neox",
+    extension=f"{__name__}._neox",
+    describe=describe,
+    gguf_names=("gptneox",),
+    huggingface=(
+        HuggingFace(model_types=("gpt_neox",), settings=settings_from_config, naming=HUGGING_FACE_NAMES),
+    ),
+    default_pre="olmo",
+)
+
+
+@hookimpl
+def architectures() -> Iterable[Architecture]:
+    return [NEOX]
+
+
+@hookimpl
+def read_model(container: Container) -> Iterable[Reading]:
+    return standard_readings(NEOX, container)

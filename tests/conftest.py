@@ -1,0 +1,24 @@
+import pytest
+from support.models import SMOLLM2, TINY_LLAMA, random_checkpoint
+
+import framework
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    """A random LLaMA checkpoint whose tokens are bytes."""
+    folder = tmp_path_factory.mktemp("tiny")
+    random_checkpoint(folder, TINY_LLAMA)
+    return folder
+
+
+@pytest.fixture
+def tiny(tiny_folder):
+    with framework.load(tiny_folder) as model:
+        yield model
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    with framework.load(SMOLLM2) as model:
+        yield model

@@ -1,0 +1,25 @@
+"""Tiny models written by the original tools of each era, with their expected results."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+CORPUS = Path(__file__).parents[3] / "shared/corpus"
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"the corpus is not at {CORPUS}")
+
+
+def cases(wanted=lambda case: True):
+    """pytest parameters: each case, with `folder` added. One that is skipped if there is no corpus."""
+    found = [
+        {**case, "folder": listing.parent}
+        for listing in sorted(CORPUS.glob("*/cases.json"))
+        for case in json.loads(listing.read_text())
+    ]
+    chosen = [pytest.param(case, id=case["logits"].removesuffix(".npy")) for case in found if wanted(case)]
+    return chosen if found else [pytest.param(None, marks=needs_corpus)]
+
+
+def relative_error(found, expected):
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from support.corpus import cases, relative_error
+
+import framework
+from framework.runtime.loading import kernel_sets
+
+
+def is_implemented(case):
+    return (
+        case["container"] == "gguf"
+        and case["architecture"] in framework.architectures()
+        and not case.get("lora")
+    )
+
+
+@pytest.mark.parametrize("kernels", kernel_sets())
+@pytest.mark.parametrize("case", cases(is_implemented))
+def test_case(case, kernels):
+    folder = case["folder"]
+    adapter = {"lora": folder / case["lora"]} if case.get("lora") else {}
+    with framework.load(folder / case["file"], kernels=kernels, **adapter) as model:
+        assert (model.info.architecture, model.info.container) == (case["architecture"], case["container"])
+        assert (
+            relative_error(model.logits(case["tokens"]), np.load(folder / case["logits"]))
+            <= case["tolerance"]
+        )
+        if case["prompt"] is not None:
+            assert model.tokenize(case["prompt"]) == case["tokens"]
+        done = model.generate(case["tokens"], max_tokens=len(case["continuation_tokens"]), temperature=0)
+        assert done.tokens == case["continuation_tokens"]
+        if case["continuation"] is not None:
+            assert done.text == case["continuation"]
+        if case.get("tokens_before_eos"):
+            whole = model.generate(case["tokens"], max_tokens=100, temperature=0)
+            assert (len(whole.tokens), whole.finish_reason) == (case["tokens_before_eos"], "stop")
