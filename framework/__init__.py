@@ -17,6 +17,8 @@ from framework.errors import (
 )
 
 if TYPE_CHECKING:
+    from framework.adapters import Adapter
+    from framework.conversion import convert
     from framework.generation.results import Chunk, Completion, Timings
     from framework.generation.stream import Stream
     from framework.info import ModelInfo
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `import framework` costs nothing.
 _LAZY = {
+    "Adapter": "adapters",
     "Chunk": "generation.results",
     "Completion": "generation.results",
     "Model": "model",
@@ -36,12 +39,14 @@ _LAZY = {
     "Timings": "generation.results",
     "Tokenizer": "text.tokenizer",
     "architectures": "registry",
+    "convert": "conversion",
     "load": "loader",
     "load_tokenizer": "loader",
     "sniff": "loader",
 }
 
 __all__ = [
+    "Adapter",
     "CancelledError",
     "Chunk",
     "Completion",
@@ -61,6 +66,7 @@ __all__ = [
     "UnsupportedError",
     "VersionMismatchError",
     "architectures",
+    "convert",
     "load",
     "load_tokenizer",
     "sniff",

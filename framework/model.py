@@ -118,6 +118,24 @@ class Model:
         """`generate`, a chunk at a time."""
         return Stream(self._scheduler, self._generation(prompt, parse_options(GenerationOptions, options)))
 
+    def chat(self, messages: Any, **options: Any) -> Any:
+        """The reply to a conversation. The options are those of `generate` and of `framework.chat.chat`."""
+        from framework.chat import chat
+
+        return chat(self, messages, **options)
+
+    def stream_chat(self, messages: Any, **options: Any) -> Any:
+        """`chat`, a chunk at a time."""
+        from framework.chat import stream_chat
+
+        return stream_chat(self, messages, **options)
+
+    def infill(self, prefix: str, suffix: str, **options: Any) -> Any:
+        """The text that belongs between `prefix` and `suffix`."""
+        from framework.chat import infill
+
+        return infill(self, prefix, suffix, **options)
+
     def _generation(self, prompt: Prompt, options: GenerationOptions) -> Generation:
         tokens = self._prompt_ids(prompt)
         tokenizer = self.tokenizer if options.stop else self._tokenizer
