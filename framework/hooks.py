@@ -1,11 +1,13 @@
 """The hooks that a plugin may implement. An implementation takes only the arguments that it wants."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import pluggy
 
 if TYPE_CHECKING:
+    import click
+
     from framework.formats.container import Container, Source
     from framework.plugin.architecture import Architecture, Reading
     from framework.text.tokenizer import Tokenizer
@@ -37,4 +39,16 @@ def read_model(container: "Container") -> "Iterable[Reading]":
 @hookspec
 def build_tokenizer(vocabulary: "Vocabulary") -> "Tokenizer | None":
     """A tokenizer, if this plugin implements the vocabulary's kind. It goes before the core's own."""
+    raise NotImplementedError
+
+
+@hookspec
+def chat_templates() -> "Mapping[str, str]":
+    """Jinja chat templates, by the names that `template=` takes. They go before the core's own."""
+    raise NotImplementedError
+
+
+@hookspec
+def commands() -> "Iterable[click.Command]":
+    """Subcommands for `framework`. The built-in ones cannot be replaced."""
     raise NotImplementedError

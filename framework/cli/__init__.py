@@ -1,6 +1,7 @@
 """The `framework` command. Results go to stdout, and everything else to stderr."""
 
 import importlib
+import importlib.util
 import logging
 import os
 import sys
@@ -11,15 +12,46 @@ from framework.cli.terminal import NoteHandler, note
 from framework.errors import Error
 
 # Each is the `command` of its module, imported only when it is used.
-_COMMANDS = ("run", "inspect", "tokenize", "bench", "plugins")
+_COMMANDS = (
+    "run",
+    "chat",
+    "serve",
+    "inspect",
+    "convert",
+    "perplexity",
+    "embed",
+    "tokenize",
+    "bench",
+    "plugins",
+)
+
+
+def _plugin_commands() -> dict[str, click.Command]:
+    from framework.registry import default_registry
+
+    registry = default_registry()
+    commands: dict[str, click.Command] = {}
+    for plugin, offered in registry.ask("commands"):
+        if isinstance(offered, list | tuple) and all(isinstance(each, click.Command) for each in offered):
+            commands |= {_dashed(str(each.name)): each for each in offered}
+        else:
+            registry.report(plugin, "commands", TypeError("expected a list of click commands"))
+    return {name: command for name, command in commands.items() if name not in _COMMANDS}
+
+
+def _dashed(name: str) -> str:
+    """Makes --top_k the same flag as --top-k."""
+    return name.replace("_", "-")
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return [*_COMMANDS, *sorted(_plugin_commands())]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
+            return _plugin_commands().get(cmd_name)
+        if importlib.util.find_spec(f"{__name__}.{cmd_name}") is None:
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
@@ -40,7 +72,14 @@ def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> 
     context.exit()
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=Commands,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 110,
+        "token_normalize_func": _dashed,
+    },
+)
 @click.option(
     "--version",
     is_flag=True,

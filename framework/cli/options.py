@@ -48,6 +48,10 @@ def option(*names: str, **settings: Any) -> Decorator:
 
 
 read_options = together(
+    option("--architecture", metavar="NAME", help="Read the file only as this architecture."),
+    option("--format", metavar="NAME", help="Read the file only in this format, as `inspect` names it."),
+    option("--plugin", metavar="NAME", help="Let only this plugin read the file."),
+    option("--tokenizer", metavar="PATH", help="Take the tokenizer from here, in place of the model's own."),
     click.option(
         "--override",
         "overrides",
@@ -56,6 +60,18 @@ read_options = together(
         callback=_overrides,
         help="Replace a setting of the file, such as rope.freq_base=1e6.",
     ),
+)
+
+lora_options = together(
+    click.option("--lora", multiple=True, metavar="PATH", help="Apply a LoRA adapter. Repeatable."),
+    click.option(
+        "--lora-scaled",
+        multiple=True,
+        type=(str, float),
+        metavar="PATH STRENGTH",
+        help="The same, at another strength than 1.",
+    ),
+    option("--lora-reorder", is_flag=True, help="The adapters' Q and K rows are in Hugging Face's order."),
 )
 
 load_options = together(
@@ -68,6 +84,7 @@ load_options = together(
     option("--mlock", is_flag=True, help="Keep the weights from being swapped out."),
     option("--check-tensors", is_flag=True, help="Refuse weights that hold NaN."),
     option("--kernels", metavar="NAME", help="One of those that --version lists.  [default: the fastest]"),
+    lora_options,
     read_options,
 )
 
@@ -98,11 +115,21 @@ def pick(kind: type[attrs.AttrsInstance], given: dict[str, Any]) -> dict[str, An
     return {name: given[name] for name in attrs.fields_dict(kind) if given.get(name) is not None}
 
 
+def adapters(given: dict[str, Any]) -> "list[framework.Adapter] | None":
+    """What `lora_options` ask for, as the option `lora`."""
+    chosen = [*((path, 1.0) for path in given.get("lora", ())), *given.get("lora_scaled", ())]
+    reorder = bool(given.get("lora_reorder"))
+    if reorder and not chosen:
+        raise click.UsageError("--lora-reorder needs an adapter: give --lora PATH")
+    return [framework.Adapter(path, strength=strength, reorder=reorder) for path, strength in chosen] or None
+
+
 def load_model(location: str, given: dict[str, Any]) -> "Model":
     from framework.options import LoadOptions
 
+    loading = pick(LoadOptions, {**given, "lora": adapters(given)})
     with progress_bar("Loading") as progress:
-        return framework.load(location, progress=progress, **pick(LoadOptions, given))
+        return framework.load(location, progress=progress, **loading)
 
 
 def read_prompt(prompt: str | None, file: Path | None) -> str:
