@@ -1,6 +1,6 @@
 """The containers that the core opens, through the same hook as anyone else's."""
 
-from framework.formats import gguf
+from framework.formats import gguf, legacy
 from framework.formats.container import Container, Source
 from framework.formats.huggingface import HuggingFaceFolder
 from framework.formats.safetensors import is_safetensors
@@ -14,6 +14,8 @@ def open_container(source: Source) -> Container | None:
     head = source.head()
     if head.startswith(gguf.MAGIC):
         return gguf.Gguf(source)
+    if head[:4] in legacy.MAGICS:
+        return legacy.Legacy(source)
     if is_safetensors(head):
         return HuggingFaceFolder(source, source.path.parent)
     return None

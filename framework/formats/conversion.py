@@ -1,4 +1,4 @@
-"""Rows to and from F32."""
+"""Rows to and from F32, and from old blocks to today's."""
 
 import functools
 
@@ -58,6 +58,24 @@ def from_floats(kind: TensorType, values: Floats) -> Bytes:
     rows = np.empty((len(values), kind.row_bytes(values.shape[1])), np.uint8)
     native.quantise(kind.id, values.shape[1], values, rows, _threads())
     return rows
+
+
+def renew_blocks(kind: TensorType, width: int, rows: Bytes, adjacent: bool, planar: bool) -> Bytes:
+    """Rows of `kind` from before its scales became f16, and maybe before its nibbles were split."""
+    from framework.runtime.native import native
+
+    renewed = np.empty((len(rows), kind.row_bytes(width)), np.uint8)
+    native.renew_blocks(kind.id, width, rows, renewed, adjacent, planar, _threads())
+    return renewed
+
+
+def expand_blocks(name: str, width: int, rows: Bytes) -> Floats:
+    """Rows of a type that ggml no longer has."""
+    from framework.runtime.native import native
+
+    values = np.empty((len(rows), width), np.float32)
+    native.expand_blocks(name, rows, values, _threads())
+    return values
 
 
 def require_finite(values: Floats) -> None:

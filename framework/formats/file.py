@@ -73,12 +73,11 @@ class File:
 class Cursor:
     """Reads little-endian fields in order. `what` names the part being read, for errors."""
 
-    _BUFFER = 1 << 18
-
-    def __init__(self, file: File, offset: int = 0, what: str = "the header") -> None:
+    def __init__(self, file: File, offset: int = 0, what: str = "the header", buffer: int = 1 << 18) -> None:
         self.file = file
         self.offset = offset
         self.what = what
+        self._buffer_size = buffer
         self._start = 0
         self._buffer = b""
 
@@ -97,28 +96,30 @@ class Cursor:
         if not 0 <= at <= at + size <= len(self._buffer):
             self.file.require(self.offset + size, self.what)
             self._start, at = self.offset, 0
-            self._buffer = self.file.read(self.offset, max(size, self._BUFFER))
+            self._buffer = self.file.read(self.offset, max(size, self._buffer_size))
         self.skip(size)
         return self._buffer[at : at + size]
 
     def unpack(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(f"<{layout}", self.take(struct.calcsize(f"<{layout}")))
 
-    def strings(self, count: int, length_layout: str, longest: int) -> list[bytes]:
-        """`count` byte strings, each after its length. A vocabulary has 100,000s, so this loop is tight."""
+    def strings(self, count: int, length_layout: str, longest: int, trailer: int = 0) -> list[bytes]:
+        """`count` byte strings, each after its length and with the `trailer` bytes that follow it.
+
+        A vocabulary has 100,000s, so this loop is tight.
+        """
         length = struct.Struct(f"<{length_layout}")
-        self.file.require(self.offset + count * length.size, self.what)
-        read_length, width = length.unpack_from, length.size
+        read_length, width, around = length.unpack_from, length.size, length.size + trailer
         found: list[bytes] = []
         while len(found) < count:
             (size,) = self.unpack(length_layout)
             if size > longest:
                 raise FormatError(f"{self.what} has a string of {size:,} bytes: the file is damaged")
-            found.append(self.take(size))
+            found.append(self.take(size + trailer))
             buffer, at = self._buffer, self.offset - self._start
             last = len(buffer) - width
             for _ in range(count - len(found)):
-                if at > last or (end := at + width + read_length(buffer, at)[0]) > last:
+                if at > last or (end := at + around + read_length(buffer, at)[0]) > last:
                     break
                 found.append(buffer[at + width : end])
                 at = end

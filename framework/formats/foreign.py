@@ -6,7 +6,7 @@ _PICKLE = "loading one can run code, so use the model's safetensors or GGUF file
 _KINDS = {
     rb"\Z": "it is empty; download it again",
     rb"\0+\Z": "it starts with zeros, as an unfinished download does; download it again",
-    rb"G(G|GU)?\Z": "it is cut short; download it again",
+    rb"(G|GG|GGU|[lf](mg?)?|t(jg?)?|a(lg?)?)\Z": "it is cut short; download it again",
     rb"version https://git-lfs": "it is a Git LFS pointer; fetch the real file with `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml|!--)": (
         "it is an HTML page; download the file itself (on Hugging Face, /resolve/ in place of /blob/)"

@@ -1,7 +1,9 @@
 """All that a plugin's Python module needs. The bundled plugins use nothing else."""
 
 from framework.formats.container import Container, Source
+from framework.formats.legacy import Legacy, LegacyReader
 from framework.formats.metadata import Metadata
+from framework.formats.old_blocks import GGML_TYPE_IDS, Era
 from framework.formats.tensor import Order, Shape, Tensor
 from framework.formats.types import TensorType
 from framework.hooks import hookimpl
@@ -12,12 +14,16 @@ from framework.plugin.standard import HuggingFace, standard_readings
 from framework.plugin.transformer import Activation, Transformer, refuse_unless
 
 __all__ = [
+    "GGML_TYPE_IDS",
     "Activation",
     "Architecture",
     "Blueprint",
     "Checkpoint",
     "Container",
+    "Era",
     "HuggingFace",
+    "Legacy",
+    "LegacyReader",
     "Metadata",
     "Naming",
     "Order",

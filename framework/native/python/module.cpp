@@ -70,6 +70,7 @@ NB_MODULE(_native, module) {
     return names;
   });
   bind_engine(module);
+  bind_old_blocks(module);
   bind_quantisation(module);
   bind_sampling(module);
 }
