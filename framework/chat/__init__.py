@@ -1,0 +1,96 @@
+"""Conversations, tool calls and filling in the middle, for a model or a session."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import attrs
+
+from framework.chat.calls import MARKS, CallReader, ToolCall
+from framework.chat.controls import controls_of
+from framework.chat.middle import middle_prompt
+from framework.chat.prompt import ChatOptions, ChatPrompt, build_prompt
+from framework.chat.reply import ChatChunk, ChatCompletion, ChatStream
+from framework.chat.sandbox import TemplateError
+from framework.errors import OptionError
+from framework.generation.options import GenerationOptions
+from framework.generation.results import Completion
+from framework.generation.stream import Stream
+from framework.info import ModelInfo
+from framework.registry import default_registry
+from framework.text.tokenizer import Tokenizer
+from framework.validation import parse_options
+
+__all__ = [
+    "ChatChunk",
+    "ChatCompletion",
+    "ChatOptions",
+    "ChatPrompt",
+    "ChatStream",
+    "TemplateError",
+    "ToolCall",
+    "chat",
+    "infill",
+    "render",
+    "stream_chat",
+]
+
+Messages = Sequence[Mapping[str, Any]]
+
+_CONSTRAINTS = ("json_schema", "regex", "grammar")
+
+
+class Target(Protocol):
+    """A model or a session."""
+
+    @property
+    def tokenizer(self) -> Tokenizer: ...
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+    def stream(self, prompt: Sequence[int], **options: Any) -> Stream: ...
+
+
+def render(target: Target | Tokenizer, messages: Messages, **options: Any) -> ChatPrompt:
+    """The prompt that `chat` would give the model. The options are the fields of `ChatOptions`."""
+    tokenizer = target if isinstance(target, Tokenizer) else target.tokenizer
+    registry = getattr(target, "registry", None) or default_registry()
+    return build_prompt(tokenizer, registry, messages, parse_options(ChatOptions, options))
+
+
+def chat(target: Target, messages: Messages, **options: Any) -> ChatCompletion:
+    """The assistant's reply. The options are those of `render` and of `generate`."""
+    with stream_chat(target, messages, **options) as stream:
+        return stream.result()
+
+
+def stream_chat(target: Target, messages: Messages, **options: Any) -> ChatStream:
+    """`chat`, a chunk at a time."""
+    own = {name: options.pop(name) for name in attrs.fields_dict(ChatOptions) if name in options}
+    prompt = render(target, messages, **own)
+    constraints = [name for name in _CONSTRAINTS if options.get(name) is not None]
+    if prompt.schema and constraints:
+        raise OptionError(f"{constraints[0]} cannot be combined with a tool_choice that requires a call")
+    controls = controls_of(target.tokenizer).ids
+    is_free = not prompt.schema and not constraints
+    if prompt.schema:
+        options["json_schema"] = prompt.schema
+    elif is_free:  # a constraint ends the reply itself, and may well allow a stop string
+        asked = GenerationOptions(stop=options.get("stop")).stop
+        options["stop"] = (*asked, *(end for end in prompt.ends if end not in controls))
+    ends = () if options.get("ignore_eos") else prompt.ends
+    return ChatStream(
+        target.stream(prompt.ids, **options),
+        end_ids={controls[end] for end in ends if end in controls},
+        calls=CallReader(prompt.tools) if prompt.tools else None,
+        marks={controls[mark]: mark for mark in MARKS if mark in controls},
+        # After "ASSISTANT:" or "[/INST]", the first space belongs to the template.
+        drop_space=is_free and not prompt.text[-1:].isspace(),
+    )
+
+
+def infill(target: Target, prefix: str, suffix: str, **options: Any) -> Completion:
+    """The text that belongs between the two. The options are those of `generate`."""
+    ids, end_ids = middle_prompt(target.tokenizer, target.info.metadata, prefix, suffix)
+    with ChatStream(target.stream(ids, **options), () if options.get("ignore_eos") else end_ids) as stream:
+        return stream.result()

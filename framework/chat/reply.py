@@ -1,0 +1,117 @@
+"""A reply: a generation that ends where its template says, with its tool calls taken out of the text."""
+
+import collections
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Literal
+
+import attrs
+
+from framework.chat.calls import CallReader, ToolCall
+from framework.generation.results import Chunk, Completion, FinishReason
+from framework.generation.stream import Stream
+
+ChatFinishReason = FinishReason | Literal["tool_calls"]
+
+
+@attrs.frozen(kw_only=True)
+class ChatChunk(Chunk):
+    finish_reason: ChatFinishReason | None = None  # type: ignore[assignment]
+    tool_calls: tuple[ToolCall, ...] = ()  # whole, in the last chunk
+
+
+@attrs.frozen(kw_only=True)
+class ChatCompletion(Completion):
+    finish_reason: ChatFinishReason  # type: ignore[assignment]
+    tool_calls: tuple[ToolCall, ...] = ()
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply in OpenAI's form, to add to the conversation."""
+        if not self.tool_calls:
+            return {"role": "assistant", "content": self.text}
+        calls = [call.to_dict() for call in self.tool_calls]
+        return {"role": "assistant", "content": self.text or None, "tool_calls": calls}
+
+
+class ChatStream(Iterator[ChatChunk]):
+    """As `Stream`: read it with `for` or `async for`. Dropping or closing it stops the work."""
+
+    def __init__(
+        self,
+        stream: Stream,
+        end_ids: Collection[int],
+        calls: CallReader | None = None,
+        marks: Mapping[int, str] | None = None,
+        drop_space: bool = False,
+    ) -> None:
+        """`marks` spells the control tokens that `calls` has to see."""
+        self._stream = stream
+        self._end_ids = end_ids
+        self._calls = calls
+        self._marks = marks or {}
+        self._drop_space = drop_space
+        self._texts: list[str] = []
+        self._n_tokens = 0
+        self._last: ChatChunk | None = None
+
+    def __next__(self) -> ChatChunk:
+        if self._last:
+            raise StopIteration
+        return self._read(next(self._stream))
+
+    def __aiter__(self) -> "ChatStream":
+        return self
+
+    async def __anext__(self) -> ChatChunk:
+        if self._last:
+            raise StopAsyncIteration
+        return self._read(await anext(self._stream))
+
+    @property
+    def text(self) -> str:
+        """The text that has been read so far. Any thread may ask for it."""
+        return "".join(self._texts)
+
+    def result(self) -> ChatCompletion:
+        """Generates whatever is left, and returns the whole."""
+        collections.deque(self, maxlen=0)
+        fields = attrs.asdict(self._stream.result(), recurse=False)
+        assert self._last
+        for name in "tokens", "logprobs":
+            fields |= {name: fields[name][: self._n_tokens]} if fields.get(name) else {}
+        fields.update(text=self.text, finish_reason=self._last.finish_reason)
+        return ChatCompletion(**fields, tool_calls=self._last.tool_calls)
+
+    def cancel(self) -> None:
+        """Ends the reply where it is, within a fraction of a second. Any thread may call it."""
+        self._stream.cancel()
+
+    close = cancel
+
+    def __enter__(self) -> "ChatStream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+    def _read(self, chunk: Chunk) -> ChatChunk:
+        if any(token in self._end_ids for token in chunk.tokens):
+            self.cancel()
+            chunk = Chunk("", [], "stop")
+        fields = attrs.asdict(chunk, recurse=False)
+        text = chunk.text
+        if self._drop_space and text:
+            text, self._drop_space = text.removeprefix(" "), False
+        if self._calls:
+            text = self._calls.push(text + "".join(self._marks.get(token, "") for token in chunk.tokens))
+            if chunk.finish_reason:
+                held, calls = self._calls.finish()
+                text, fields["tool_calls"] = text + held, tuple(calls)
+                if calls and chunk.finish_reason == "stop":
+                    fields["finish_reason"] = "tool_calls"
+        read = ChatChunk(**{**fields, "text": text})
+        self._texts.append(text)
+        self._n_tokens += len(chunk.tokens)
+        if read.finish_reason:
+            self._last = read
+        return read
