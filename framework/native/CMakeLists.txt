@@ -22,7 +22,7 @@ endfunction()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(avx2)
   add_kernels(avxvnni -DKERNELS_AVX_VNNI)
-  add_kernels(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
+  add_kernels(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni -mavx512bf16)
 endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS python/*.cpp)

@@ -37,12 +37,11 @@ struct BF16 : F16 {
 };
 
 #ifdef __AVX512F__
-// Assembly, so that no other code here comes to need the BF16 extension.
+// Chosen only where the CPU has AVX-512 BF16, which compilers use for nothing but these intrinsics.
 struct PairedBF16 : BlockLayout<kSlice, 2 * kSlice> {
   struct Element : Single {
     static INLINE Floats step(Floats row, Floats factor, Floats sum) {
-      asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(row), "v"(factor));
-      return sum;
+      return _mm512_dpbf16_ps(sum, __m512bh(row), __m512bh(factor));
     }
   };
   static constexpr int kDepth = kSlice / 2;
@@ -52,9 +51,7 @@ struct PairedBF16 : BlockLayout<kSlice, 2 * kSlice> {
       const uint32_t present = width >= kSlice ? ~0u : (1u << width) - 1;
       const Floats low = _mm512_maskz_loadu_ps(present, x),
                    high = _mm512_maskz_loadu_ps(present >> 16, x + 16);
-      Floats rounded;
-      asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(rounded) : "v"(high), "v"(low));
-      store(out, rounded);
+      store(out, _mm512_cvtne2ps_pbh(high, low));
     }
   }
 };

@@ -36,9 +36,10 @@ INLINE void split_nibbles(Block block, int first, Slice& out) {
   UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(first + j % 4), j / 4 * 4, 4);
 }
 
-INLINE void scale_and_offset(Words halves, Slice& out) {
-  out.scales[0] = low_half(halves);
-  out.offsets[0] = low_half(halves >> 16);
+template <class Block>
+INLINE void scale_and_offset(Block block, Slice& out) {
+  out.scales[0] = block.half(0);
+  out.offsets[0] = block.half(1);
 }
 
 struct Q4_0 : BlockLayout<32, 18, 1>, Quants<15, 8> {
@@ -48,10 +49,10 @@ struct Q4_0 : BlockLayout<32, 18, 1>, Quants<15, 8> {
   }
 };
 
-struct Q4_1 : BlockLayout<32, 20>, Quants<15, kHasOffsets> {
+struct Q4_1 : BlockLayout<32, 20, 2>, Quants<15, kHasOffsets> {
   static INLINE void decode(Columns<Q4_1> block, int, Slice& out) {
-    split_nibbles(block, 1, out);
-    scale_and_offset(block.word(0), out);
+    split_nibbles(block, 0, out);
+    scale_and_offset(block, out);
   }
 };
 
@@ -65,24 +66,24 @@ INLINE uint32_t spread_fifth_bits(uint32_t x) {
 }
 
 template <class Block>
-INLINE void five_bit_quants(Block block, int first, Slice& out) {
-  split_nibbles(block, first + 1, out);
-  UNROLL for (int j = 0; j < 8; ++j) out.quants[j] |= bits(block.word(first), j % 2 * 4 + j / 2, 1, 4);
+INLINE void five_bit_quants(Block block, Slice& out) {
+  split_nibbles(block, 1, out);
+  UNROLL for (int j = 0; j < 8; ++j) out.quants[j] |= bits(block.word(0), j % 2 * 4 + j / 2, 1, 4);
 }
 
 struct Q5_0 : BlockLayout<32, 22, 1>, Quants<31, 16> {
   static uint32_t shuffle(int word, uint32_t x) { return word == 0 ? spread_fifth_bits(x) : x; }
   static INLINE void decode(Columns<Q5_0> block, int, Slice& out) {
-    five_bit_quants(block, 0, out);
+    five_bit_quants(block, out);
     out.scales[0] = block.half(0);
   }
 };
 
-struct Q5_1 : BlockLayout<32, 24>, Quants<31, kHasOffsets> {
-  static uint32_t shuffle(int word, uint32_t x) { return word == 1 ? spread_fifth_bits(x) : x; }
+struct Q5_1 : BlockLayout<32, 24, 2>, Quants<31, kHasOffsets> {
+  static uint32_t shuffle(int word, uint32_t x) { return word == 0 ? spread_fifth_bits(x) : x; }
   static INLINE void decode(Columns<Q5_1> block, int, Slice& out) {
-    five_bit_quants(block, 1, out);
-    scale_and_offset(block.word(0), out);
+    five_bit_quants(block, out);
+    scale_and_offset(block, out);
   }
 };
 
@@ -93,14 +94,14 @@ struct Q8_0 : BlockLayout<32, 34, 1>, Quants<kSignedBytes, 0> {
   }
 };
 
-// Words: 4 of 4-bit scales and minimums, 16 of quants, then the two block scales.
-struct Q2_K : BlockLayout<256, 84>, Quants<3, kHasOffsets, 2> {
+// Words: 4 of 4-bit scales and minimums, then 16 of quants.
+struct Q2_K : BlockLayout<256, 84, 2, 80>, Quants<3, kHasOffsets, 2> {
   static INLINE void decode(Columns<Q2_K> block, int s, Slice& out) {
     UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(4 + s / 4 * 8 + j), s % 4 * 2, 2);
     UNROLL for (int part = 0; part < 2; ++part) {
       const Words pair = block.word(s / 2) >> (s % 2 * 16 + part * 8);
-      out.scales[part] = low_half(block.word(20)) * to_floats(field(pair, 0, 4));
-      out.offsets[part] = low_half(block.word(20) >> 16) * to_floats(-field(pair, 4, 4));
+      out.scales[part] = block.half(0) * to_floats(field(pair, 0, 4));
+      out.offsets[part] = block.half(1) * to_floats(-field(pair, 4, 4));
     }
   }
 };
@@ -120,30 +121,30 @@ struct Q3_K : BlockLayout<256, 110, 1, 108>, Quants<7, 4, 2> {
   }
 };
 
-// Words of Q4_K and Q5_K: the two block scales, then 3 of 6-bit scales and minimums.
+// The words of Q4_K and Q5_K start with 3 of 6-bit scales and minimums.
 template <class Block>
 INLINE void six_bit_scales(Block block, int s, Slice& out) {
   const auto factor = [&](int which) {
     const int byte = s % 4 * 8;
-    if (s < 4) return field(block.word(1 + which), byte, 6);
-    return field(block.word(3), byte + 4 * which, 4) | field(block.word(1 + which), byte + 6, 2) << 4;
+    if (s < 4) return field(block.word(which), byte, 6);
+    return field(block.word(2), byte + 4 * which, 4) | field(block.word(which), byte + 6, 2) << 4;
   };
-  scale_and_offset(block.word(0), out);
+  scale_and_offset(block, out);
   out.scales[0] *= to_floats(factor(0));
   out.offsets[0] *= -to_floats(factor(1));
 }
 
-struct Q4_K : BlockLayout<256, 144>, Quants<15, kHasOffsets> {
+struct Q4_K : BlockLayout<256, 144, 2>, Quants<15, kHasOffsets> {
   static INLINE void decode(Columns<Q4_K> block, int s, Slice& out) {
-    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(4 + s / 2 * 8 + j), s % 2 * 4, 4);
+    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(3 + s / 2 * 8 + j), s % 2 * 4, 4);
     six_bit_scales(block, s, out);
   }
 };
 
-struct Q5_K : BlockLayout<256, 176>, Quants<31, kHasOffsets> {
+struct Q5_K : BlockLayout<256, 176, 2>, Quants<31, kHasOffsets> {
   static INLINE void decode(Columns<Q5_K> block, int s, Slice& out) {
     UNROLL for (int j = 0; j < 8; ++j) {
-      out.quants[j] = bits(block.word(12 + s / 2 * 8 + j), s % 2 * 4, 4) | bits(block.word(4 + j), s, 1, 4);
+      out.quants[j] = bits(block.word(11 + s / 2 * 8 + j), s % 2 * 4, 4) | bits(block.word(3 + j), s, 1, 4);
     }
     six_bit_scales(block, s, out);
   }

@@ -81,7 +81,7 @@ struct Columns {
 };
 
 // How far ahead of its reads a product asks for weights.
-constexpr int kPrefetchBytes = 2048;
+constexpr int kPrefetchBytes = 4096;
 
 }  // namespace
 }  // namespace framework::kernels

@@ -67,9 +67,9 @@ struct Dot {
   INLINE void add(Words weights, Words inputs, [[maybe_unused]] int step) {
     // Assembly, because GCC surrounds the intrinsic with copies.
 #if defined(__AVX512VNNI__)
-    asm("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(weights), "v"(inputs));
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(weights), "v"(inputs));
 #elif defined(KERNELS_AVX_VNNI)
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(total) : "x"(weights), "x"(inputs));
+    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(total) : "x"(weights), "x"(inputs));
 #else
     // As many steps as cannot overflow are summed in 16 bits.
     constexpr bool kSigned = Format::kLargest == kSignedBytes;
@@ -80,9 +80,9 @@ struct Dot {
     narrow = step % kRun == 0 ? pairs : _mm256_add_epi16(narrow, pairs);
     if ((step + 1) % kRun == 0 || step + 1 == kSteps) {
       total += Words(_mm256_madd_epi16(narrow, _mm256_set1_epi16(1)));
-      asm("" : "+x"(total));  // keeps the compiler from regrouping the sums, which spills registers
+      asm volatile("" : "+x"(total));  // keeps the compiler from regrouping the sums, which spills registers
     } else {
-      asm("" : "+x"(narrow));
+      asm volatile("" : "+x"(narrow));
     }
 #endif
   }
@@ -92,7 +92,8 @@ struct Dot {
 constexpr int kSideBySide = kRegisters / 16;
 
 template <class Format, int kTokens>
-INLINE void accumulate(const Slice (&weights)[kSideBySide], const QuantisedInput* x, float* sums) {
+INLINE void accumulate(const Slice (&weights)[kSideBySide], const QuantisedInput* x, float* sums,
+                       auto before_step) {
   constexpr int kSteps = Dot<Format>::kSteps;
   UNROLL for (int part = 0; part < Format::kParts; ++part) {
     Dot<Format> dots[kTokens][kSideBySide];
@@ -103,6 +104,7 @@ INLINE void accumulate(const Slice (&weights)[kSideBySide], const QuantisedInput
     }
     UNROLL for (int step = 0; step < kSteps; ++step) {
       const int j = part * kSteps + step;
+      before_step(j);
       UNROLL for (int t = 0; t < kTokens; ++t) {
         const Words inputs = splat_word(x[t].quants + 4 * j);
         UNROLL for (int v = 0; v < kSideBySide; ++v) dots[t][v].add(weights[v].quants[j], inputs, step);
@@ -121,15 +123,15 @@ INLINE void accumulate(const Slice (&weights)[kSideBySide], const QuantisedInput
   }
 }
 
-template <class Format>
+template <class Format, bool kOneToken>
 INLINE void multiply_slice(const std::byte* block, size_t gap, int slice, const QuantisedInput* x,
                            int n_tokens, float* sums) {
   constexpr int kSliceBytes = Format::kPanelBytes * kSlice / Format::kValues;
+  constexpr int kLines = (kSliceBytes + 63) / 64, kRowsAtOnce = kSideBySide * kLanes;
   // A block's slices are not read in order, so the distance counts from its end.
   const std::byte* ahead = block + Format::kPanelBytes + kPrefetchBytes + slice * kSliceBytes;
-  prefetch<kSliceBytes>(ahead);
-  prefetch<kSliceBytes>(ahead + gap);
-  UNROLL for (int first = 0; first < kGroupRows; first += kSideBySide * kLanes) {
+  if (!kOneToken) prefetch<kSliceBytes>(ahead), prefetch<kSliceBytes>(ahead + gap);
+  UNROLL for (int first = 0; first < kGroupRows; first += kRowsAtOnce) {
     Slice weights[kSideBySide];
     UNROLL for (int v = 0; v < kSideBySide; ++v) {
       const int row = first + v * kLanes;
@@ -138,32 +140,47 @@ INLINE void multiply_slice(const std::byte* block, size_t gap, int slice, const 
         UNROLL for (Words& quants : weights[v].quants) quants ^= 0x80808080;
       }
     }
-    int t = 0;
-    for (; t + 4 <= n_tokens; t += 4) accumulate<Format, 4>(weights, x + t, sums + t * kGroupRows + first);
-    for (; t < n_tokens; ++t) accumulate<Format, 1>(weights, x + t, sums + t * kGroupRows + first);
+    if constexpr (kOneToken) {
+      // Memory is the limit, so requests are spread evenly among the arithmetic.
+      accumulate<Format, 1>(weights, x, sums + first, [&](int step) __attribute__((always_inline)) {
+        constexpr int kTurns = 8 * kGroupRows / kRowsAtOnce;
+        const int turn = first / kRowsAtOnce * 8 + step;
+        UNROLL for (int i = 2 * kLines * turn / kTurns; i < 2 * kLines * (turn + 1) / kTurns; ++i) {
+          prefetch<64>(ahead + i % 2 * gap + i / 2 * 64);
+        }
+      });
+    } else {
+      const auto nothing = [](int) {};
+      int t = 0;
+      for (; t + 4 <= n_tokens; t += 4)
+        accumulate<Format, 4>(weights, x + t, sums + t * kGroupRows + first, nothing);
+      for (; t < n_tokens; ++t) accumulate<Format, 1>(weights, x + t, sums + t * kGroupRows + first, nothing);
+    }
+  }
+}
+
+template <class Format, bool kOneToken>
+INLINE void multiply_blocks(const std::byte* panel, size_t gap, int n_blocks, const QuantisedInput* x,
+                            int n_tokens, float* sums) {
+  for (int b = 0; b < n_blocks; ++b, panel += Format::kPanelBytes) {
+    // Unrolled, a large block is faster from the cache but much slower from memory.
+    _Pragma("GCC unroll 1") for (int s = 0; s < Format::kValues / kSlice; ++s, x += n_tokens) {
+      multiply_slice<Format, kOneToken>(panel, gap, s, x, n_tokens, sums);
+    }
   }
 }
 
 template <class Format>
 void multiply_quantised(const std::byte* panel, size_t gap, int n_blocks, const std::byte* input,
                         int n_tokens, float* sums) {
-  constexpr int kSlices = Format::kValues / kSlice;
   const auto* x = reinterpret_cast<const QuantisedInput*>(input);
-  const std::byte* end = panel + size_t(n_blocks) * Format::kPanelBytes;
   if (n_tokens == 1) {
-    // The same steps, with the sums in registers and every shift known to the compiler.
-    float local[kGroupRows] = {};
-    for (; panel < end; panel += Format::kPanelBytes) {
-      UNROLL for (int s = 0; s < kSlices; ++s) multiply_slice<Format>(panel, gap, s, x++, 1, local);
-    }
-    std::memcpy(sums, local, sizeof local);
-    return;
-  }
-  std::memset(sums, 0, n_tokens * kGroupRows * sizeof(float));
-  for (; panel < end; panel += Format::kPanelBytes) {
-    _Pragma("GCC unroll 1") for (int s = 0; s < kSlices; ++s, x += n_tokens) {
-      multiply_slice<Format>(panel, gap, s, x, n_tokens, sums);
-    }
+    float in_registers[kGroupRows] = {};
+    multiply_blocks<Format, true>(panel, gap, n_blocks, x, 1, in_registers);
+    std::memcpy(sums, in_registers, sizeof in_registers);
+  } else {
+    std::memset(sums, 0, n_tokens * kGroupRows * sizeof(float));
+    multiply_blocks<Format, false>(panel, gap, n_blocks, x, n_tokens, sums);
   }
 }
 

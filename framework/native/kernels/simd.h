@@ -132,7 +132,10 @@ INLINE Floats exp(Floats x) {
 // Asks for `kBytes` that a stream will reach soon. The hardware's own prefetcher stops at page ends.
 template <int kBytes>
 INLINE void prefetch(const std::byte* from) {
-  UNROLL for (int line = 0; line < kBytes; line += 64) __builtin_prefetch(from + line);
+  UNROLL for (int line = 0; line < kBytes; line += 64) {
+    // Volatile, or the compiler gathers a loop's prefetches into one burst, and memory idles after it.
+    asm volatile("prefetcht0 %a0" : : "p"(from + line));
+  }
 }
 
 }  // namespace

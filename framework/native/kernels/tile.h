@@ -45,7 +45,7 @@ INLINE void multiply_rows(const Tile& tile, int first) {
     }
   }
   const std::byte* right = tile.right;
-  _Pragma("GCC unroll 2") for (int k = 0; k < tile.depth; ++k, right += tile.right_stride) {
+  _Pragma("GCC unroll 1") for (int k = 0; k < tile.depth; ++k, right += tile.right_stride) {
     Floats row[kVectors];
     UNROLL for (int v = 0; v < kVectors; ++v) {
       __builtin_prefetch(right + v * tile.vector_gap + tile.ahead);

@@ -24,6 +24,21 @@ Builder::Builder(Resources& resources, Forward forward, Shape shape, size_t capa
   ggml_build_forward_expand(graph_, hidden_);
   if (shape.n_outputs < shape.n_tokens) skip_unwanted_rows();
   ggml_build_forward_expand(graph_, result_);
+  link_streams();
+}
+
+Builder::Operation* Builder::operation_of(const ggml_tensor* node) {
+  return static_cast<Operation*>(node->op == GGML_OP_CUSTOM ? node->extra : nullptr);
+}
+
+// In a ring, because the next token starts at the first layer again.
+void Builder::link_streams() {
+  std::vector<Operation*> ring;
+  for (int i = 0; i < ggml_graph_n_nodes(graph_); ++i) {
+    Operation* operation = operation_of(ggml_graph_node(graph_, i));
+    if (operation && !operation->starts.empty()) ring.push_back(operation);
+  }
+  for (size_t i = 0; i < ring.size(); ++i) ring[i]->next_to_stream = ring[(i + 1) % ring.size()];
 }
 
 // After the last attention no token looks at another, so a prompt's rows before the first wanted one can be
@@ -33,7 +48,7 @@ void Builder::skip_unwanted_rows() {
     const ggml_tensor* node = ggml_graph_node(graph_, i);
     if (node->ne[1] != shape.n_tokens) return;
     if (node->op == GGML_OP_VIEW) continue;
-    auto* operation = static_cast<Operation*>(node->op == GGML_OP_CUSTOM ? node->extra : nullptr);
+    Operation* operation = operation_of(node);
     if (!operation || operation->reach == Reach::kWhole) return;
     operation->from_first_output = true;
     if (operation->reach != Reach::kSameToken) return;
@@ -48,13 +63,14 @@ Tensor Builder::input(ggml_type type, int64_t width, int64_t height, Fill fill) 
 }
 
 Tensor Builder::custom(const std::vector<Tensor>& inputs, int64_t width, int64_t n_rows, Reach reach,
-                       Compute compute) {
+                       Compute compute, std::vector<Lookahead> starts) {
   if (inputs.size() >= GGML_MAX_SRC || width <= 0) {
     throw Error("a kernel takes at most " + std::to_string(GGML_MAX_SRC - 1) +
                 " inputs and a positive width");
   }
   std::vector<ggml_tensor*> sources(inputs.begin(), inputs.end());
-  Operation& operation = operations_.emplace_back(Operation{this, reach, std::move(compute)});
+  Operation& operation =
+      operations_.emplace_back(Operation{this, reach, std::move(compute), std::move(starts)});
   ggml_tensor* node = ggml_custom_4d(context(), GGML_TYPE_F32, width, n_rows, 1, 1, sources.data(),
                                      sources.size(), run_operation, 1, &operation);
   node->extra = &operation;
@@ -65,6 +81,7 @@ void Builder::run_operation(ggml_tensor* out, int thread, int, void* data) {
   const auto& operation = *static_cast<Operation*>(data);
   Builder& builder = *operation.builder;
   if (thread != 0 || builder.failure) return;
+  if (operation.next_to_stream) builder.resources.workers->look_ahead(operation.next_to_stream->starts);
   try {
     operation.compute(out, operation.from_first_output ? builder.resources.batch.outputs.front() : 0);
   } catch (...) {

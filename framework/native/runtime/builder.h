@@ -31,6 +31,7 @@ struct Resources {
   const kernels::Kernels* kernels;  // null: every block takes its stock ggml form
   WeightStore weights;
   Cache cache;
+  int n_threads;
   int64_t token_limit = INT32_MAX, position_limit = INT32_MAX;  // the rows of the tables that they index
 
   Batch batch = {};
@@ -90,9 +91,10 @@ class Builder {
   Tensor input(ggml_type type, int64_t width, int64_t height, Fill fill);
   Tensor tokens() { return tokens_; }
   Tensor positions() { return positions_; }
-  // An F32 [width, n_rows] node that runs our code.
+  // An F32 [width, n_rows] node that runs our code. If it streams weights, `starts` says where each thread
+  // begins.
   Tensor custom(const std::vector<Tensor>& inputs, int64_t width, int64_t n_rows, Reach reach,
-                Compute compute);
+                Compute compute, std::vector<Lookahead> starts = {});
   // The rows of `hidden` that the batch wants results for.
   Tensor select_outputs(Tensor hidden);
   // The node that `make` builds, made once per graph for each key.
@@ -109,11 +111,15 @@ class Builder {
     Builder* builder;
     Reach reach;
     Compute compute;
+    std::vector<Lookahead> starts;
+    const Operation* next_to_stream = nullptr;
     bool from_first_output = false;
   };
 
   static void run_operation(ggml_tensor* out, int thread, int n_threads, void* operation);
+  static Operation* operation_of(const ggml_tensor* node);
   void skip_unwanted_rows();
+  void link_streams();
 
   ggml_context_ptr context_;
   ggml_cgraph* graph_;

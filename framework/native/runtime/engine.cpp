@@ -8,8 +8,7 @@ namespace framework {
 Engine::Engine(Forward forward, Settings settings, const std::vector<Declaration>& tensors,
                const kernels::Kernels* kernels, ggml_type cache_type, int n_threads)
     : forward_(forward),
-      n_threads_(n_threads),
-      resources_{std::move(settings), kernels, WeightStore(tensors), Cache(cache_type, kernels)} {
+      resources_{std::move(settings), kernels, WeightStore(tensors), Cache(cache_type, kernels), n_threads} {
   const Builder dry_run(resources_, forward, {.n_tokens = 2, .n_outputs = 1, .wants_hidden = false},
                         4096 + 64 * tensors.size(), true);
   n_vocab_ = dry_run.result()->ne[0];
@@ -73,7 +72,7 @@ bool Engine::step(const std::vector<Feed>& feeds, bool hidden, std::span<float> 
     program_ = std::move(program);
   }
 
-  Workers workers(n_threads_);
+  Workers workers(n_threads());
   resources_.workers = &workers;
   if (!executor_->run(workers, should_stop)) return false;
   if (!results.empty()) ggml_backend_tensor_get(program_->result(), results.data(), 0, results.size_bytes());

@@ -20,7 +20,7 @@ class FRAMEWORK_API Engine {
   const std::vector<Demand>& demands() const { return demands_; }
   WeightStore& weights() { return resources_.weights; }
   Cache& cache() { return resources_.cache; }
-  int n_threads() const { return n_threads_; }
+  int n_threads() const { return resources_.n_threads; }
   int64_t result_width(bool hidden) const { return hidden ? hidden_width_ : n_vocab_; }
 
   // One forward pass. `results` takes a row of logits, or of hidden states, for each output in order.
@@ -32,7 +32,6 @@ class FRAMEWORK_API Engine {
   void gather_batch(const std::vector<Feed>& feeds);
 
   Forward forward_;
-  int n_threads_;
   Resources resources_;
   std::vector<Demand> demands_;
   int64_t n_vocab_, hidden_width_;

@@ -7,6 +7,8 @@ namespace {
 
 using kernels::kGroupRows, kernels::kPanelRows, kernels::kSlice, kernels::kTileTokens;
 
+constexpr size_t kLookaheadBytes = 384 << 10;  // fits any second-level cache, with room for the rest
+
 // Group g is panel g and the panel half a matrix later, so a run of groups reads two long streams.
 int64_t first_row(const Weight& matrix, int64_t group, int panel) {
   return (group + panel * matrix.groups()) * kPanelRows;
@@ -120,9 +122,18 @@ class ProductOperation {
     });
     resources_->workers->run(n_tiles * groups_, [&](int64_t task) {
       const int64_t tile = task / groups_, n = count(tile);
-      int64_t group = task % groups_, column = 0;
-      const Step* step = steps_.data();
-      for (; group >= step->groups; ++step) group -= step->groups, column += step->matrix->rows();
+      const auto [step, group, column] = locate(task % groups_);
+      const auto each_result = [&](auto visit) {
+        for (int panel = 0; panel < 2; ++panel) {
+          const int64_t start = first_row(*step->matrix, group, panel);
+          const int rows = rows_in_panel(*step->matrix, start);
+          for (int64_t t = 0; t < n && rows > 0; ++t) {
+            visit(row(out, first + tile * tile_size + t) + column + start,
+                  t * kGroupRows + panel * kPanelRows, rows);
+          }
+        }
+      };
+      each_result([](float* to, int, int) { __builtin_prefetch(to, 1, 2); });
 
       alignas(64) float sums[kTileTokens * kGroupRows], factors[kTileTokens * kGroupRows];
       step->multiply(group, input(step->operand, tile), n, sums);
@@ -130,21 +141,48 @@ class ProductOperation {
       if (gated_ || activation_ != Activation::kNone) {
         resources_->kernels->activate(activation_, sums, gated_ ? factors : nullptr, n * kGroupRows);
       }
-      for (int panel = 0; panel < 2; ++panel) {
-        const int64_t start = first_row(*step->matrix, group, panel);
-        const int rows = rows_in_panel(*step->matrix, start);
-        for (int64_t t = 0; t < n && rows > 0; ++t) {
-          float* to = row(out, first + tile * tile_size + t) + column + start;
-          const float* from = sums + t * kGroupRows + panel * kPanelRows;
-          // A constant size is copied inline.
-          rows == kPanelRows ? std::memcpy(to, from, kPanelRows * sizeof(float))
-                             : std::memcpy(to, from, rows * sizeof(float));
-        }
-      }
+      each_result([&](float* to, int at, int rows) {
+        // A constant size is copied inline.
+        rows == kPanelRows ? std::memcpy(to, sums + at, kPanelRows * sizeof(float))
+                           : std::memcpy(to, sums + at, rows * sizeof(float));
+      });
     });
   }
 
+  // The weights that each thread reads first, when there is one tile of tokens.
+  std::vector<Lookahead> starts() const {
+    const int64_t n_threads = std::min<int64_t>(resources_->n_threads, groups_);
+    std::vector<Lookahead> found;
+    for (int64_t thread = 0; thread < n_threads; ++thread) {
+      const auto [first, group, column] = locate(groups_ * thread / n_threads);
+      Lookahead& ahead = found.emplace_back();
+      for (int i = 0; i <= gated_ && first[i].matrix->product && first[i].matrix->data; ++i) {
+        const Weight& matrix = *first[i].matrix;
+        ahead.streams[2 * i] = matrix.data + group * matrix.panel_bytes();
+        ahead.streams[2 * i + 1] = matrix.data + (group + matrix.groups()) * matrix.panel_bytes();
+        const size_t share = std::min(groups_ / n_threads, matrix.groups() - group) * matrix.panel_bytes();
+        ahead.bytes = std::min(share, kLookaheadBytes / (gated_ ? 4 : 2));
+      }
+    }
+    return found;
+  }
+
  private:
+  struct Place {
+    const Step* step;
+    int64_t group;
+    int64_t column;  // where the step's results start
+  };
+
+  Place locate(int64_t group) const {
+    Place place = {steps_.data(), group, 0};
+    for (; place.group >= place.step->groups; ++place.step) {
+      place.group -= place.step->groups;
+      place.column += place.step->matrix->rows();
+    }
+    return place;
+  }
+
   Resources* resources_;
   Activation activation_;
   bool gated_;
@@ -159,7 +197,8 @@ class ProductOperation {
 Tensor product(std::vector<Projection> projections, Tensor x, Activation activation, Combine combine) {
   Builder& builder = x.builder();
   const ProductOperation operation(builder.resources, projections, activation, combine);
-  return builder.custom({x}, operation.width(), x->ne[1], Reach::kSameToken, operation);
+  return builder.custom({x}, operation.width(), x->ne[1], Reach::kSameToken, operation,
+                        x->ne[1] <= kTileTokens ? operation.starts() : std::vector<Lookahead>());
 }
 
 }  // namespace framework

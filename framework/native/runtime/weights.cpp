@@ -69,6 +69,7 @@ WeightStore::WeightStore(const std::vector<Declaration>& declarations)
       throw Error(name + " has an impossible shape");
     }
     weights_.emplace(name, Weight{ggml_new_tensor(context_.get(), type, shape.size(), shape.data())});
+    order_.push_back(name);
   }
 }
 
@@ -92,7 +93,8 @@ const Weight& WeightStore::use(const std::string& name, Use use) {
 std::vector<Demand> WeightStore::plan(const kernels::Kernels* kernels) {
   planned_ = true;
   std::vector<Demand> demands;
-  for (auto& [name, weight] : weights_) {
+  for (const std::string& name : order_) {
+    Weight& weight = find(name);
     if (!weight.uses) continue;
     if (kernels && (weight.uses & ~kTable) == kMatrix) weight.product = kernels->product(weight.tensor->type);
     if (!kernels && weight.uses == kMatrix) weight.ggml_repack = find_ggml_repack(weight.tensor);
@@ -114,7 +116,8 @@ void WeightStore::borrow(const std::string& name, std::span<const std::byte> dat
 void WeightStore::allocate() {
   std::vector<Weight*> ours;
   size_t total = 0;
-  for (auto& [name, weight] : weights_) {
+  for (const std::string& name : order_) {
+    Weight& weight = find(name);
     if (!weight.uses || weight.data) continue;
     if (!weight.ggml_repack) {
       ours.push_back(&weight);
@@ -138,6 +141,21 @@ void WeightStore::allocate() {
   }
 }
 
+// The system clears a huge page on the thread that first touches it, while any other that wants it waits.
+// Touching many at once lets all threads clear.
+void WeightStore::touch_through(const std::byte* end, Workers& workers) {
+  constexpr size_t kHugePage = 2 << 20;
+  while (touched_ < arena_.size() && arena_.data() + touched_ < end) {
+    const int64_t n_pages =
+        std::min<int64_t>(8 * workers.count(), ceil_div(arena_.size() - touched_, kHugePage));
+    workers.run(n_pages, [&](int64_t page) {
+      auto* byte = reinterpret_cast<unsigned char*>(arena_.data() + touched_ + page * kHugePage);
+      __atomic_fetch_or(byte, 0, __ATOMIC_RELAXED);
+    });
+    touched_ += n_pages * kHugePage;
+  }
+}
+
 void WeightStore::write(const std::string& name, int64_t first_row, std::span<const std::byte> data,
                         Workers& workers) {
   const Weight& weight = find(name);
@@ -147,6 +165,7 @@ void WeightStore::write(const std::string& name, int64_t first_row, std::span<co
       first_row + n_rows > weight.rows() || (n_rows % step != 0 && first_row + n_rows != weight.rows())) {
     throw Error("these rows do not fit " + name);
   }
+  if (!weight.ggml_repack) touch_through(weight.data + (first_row + n_rows) * row_bytes, workers);
   if (!weight.product)
     return ggml_backend_tensor_set(weight.tensor, data.data(), first_row * row_bytes, data.size());
   workers.run(ceil_div(n_rows, step), [&](int64_t panel) {

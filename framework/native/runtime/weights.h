@@ -62,10 +62,13 @@ class FRAMEWORK_API WeightStore {
 
  private:
   Weight& find(const std::string& name);
+  void touch_through(const std::byte* end, Workers& workers);
 
   ggml_context_ptr context_;
   Memory arena_;
   std::map<std::string, Weight> weights_;
+  std::vector<std::string> order_;  // as declared, which is how they are laid out and written
+  size_t touched_ = 0;              // bytes of the arena
   bool planned_ = false;
 };
 

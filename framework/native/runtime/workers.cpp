@@ -35,12 +35,43 @@ class Backoff {
   int spins_ = 0;
 };
 
+// A Lookahead on its way to a thread. A torn or stale one is harmless: a prefetch never faults.
+struct alignas(64) Hint {
+  std::atomic<const std::byte*> streams[4];
+  std::atomic<size_t> bytes;
+};
+
+class Prefetcher {
+ public:
+  void follow(const Hint& hint) {
+    if (hint.streams[0].load(std::memory_order_relaxed) == ahead_.streams[0]) return;
+    for (int i = 0; i < 4; ++i) ahead_.streams[i] = hint.streams[i].load(std::memory_order_relaxed);
+    ahead_.bytes = hint.bytes.load(std::memory_order_relaxed);
+    done_ = 0;
+  }
+
+  // False if there is nothing left to fetch.
+  bool advance() {
+    if (done_ >= ahead_.bytes) return false;
+    for (const std::byte* stream : ahead_.streams) {
+      for (int line = 0; stream && line < 256; line += 64) __builtin_prefetch(stream + done_ + line, 0, 2);
+    }
+    done_ += 256;
+    return true;
+  }
+
+ private:
+  Lookahead ahead_;
+  size_t done_ = 0;
+};
+
 // The unclaimed tasks of one thread. It takes them from the front, and others from the back.
 struct alignas(128) Share {
   struct alignas(8) Range {
     uint32_t first, end;
   };
   std::atomic<Range> range = Range{0, 0};
+  Hint hint;
 
   bool has_work() const {
     const Range now = range.load(std::memory_order_relaxed);
@@ -80,8 +111,19 @@ class Pool {
     // A thread that falls asleep just now misses this job, and the others do its share.
     if (first_asleep_.load(std::memory_order_relaxed) < n) wake();
     work(0);
-    for (Backoff backoff; unfinished_.load(std::memory_order_acquire) > 0;) backoff.wait();
+    prefetcher_.follow(shares_[0].hint);
+    for (Backoff backoff; unfinished_.load(std::memory_order_acquire) > 0;) {
+      if (!prefetcher_.advance()) backoff.wait();
+    }
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
+
+  void look_ahead(std::span<const Lookahead> each) {
+    for (Share* share = shares_; const Lookahead& ahead : each) {
+      Hint& hint = share++->hint;
+      for (int i = 0; i < 4; ++i) hint.streams[i].store(ahead.streams[i], std::memory_order_relaxed);
+      hint.bytes.store(ahead.bytes, std::memory_order_relaxed);
+    }
   }
 
   ggml_threadpool* ggml_threads(int n_threads) {
@@ -114,7 +156,9 @@ class Pool {
 
   void serve(int self) {
     using Clock = std::chrono::steady_clock;
-    for (;;) {
+    for (Prefetcher prefetcher;;) {
+      prefetcher.follow(shares_[self].hint);
+      while (!shares_[self].has_work() && prefetcher.advance()) continue;
       Backoff backoff;
       while (!shares_[self].has_work() && !backoff.is_yielding()) backoff.wait();
       if (!shares_[self].has_work()) {
@@ -145,6 +189,7 @@ class Pool {
   } job_;
   alignas(128) std::atomic<int64_t> unfinished_ = 0;
   alignas(128) std::atomic<int> first_asleep_ = Workers::kMaxThreads;
+  alignas(128) Prefetcher prefetcher_;  // the calling thread's
   std::mutex mutex_;
   std::condition_variable awake_;
   std::exception_ptr failure_;
@@ -189,6 +234,8 @@ Workers::~Workers() {
   const std::lock_guard lock(idle().mutex);
   idle().pools.push_back(pool_);
 }
+
+void Workers::look_ahead(std::span<const Lookahead> each) { pool_->look_ahead(each); }
 
 ggml_threadpool* Workers::ggml_threads() { return pool_->ggml_threads(n_threads_); }
 

@@ -7,13 +7,22 @@
 
 #include <ggml-cpu.h>
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "framework/graph.h"
 
 namespace framework {
 
 class Pool;
+
+// Memory that one thread is about to stream through: the first `bytes` of each stream that is not null.
+struct Lookahead {
+  std::array<const std::byte*, 4> streams = {};
+  size_t bytes = 0;
+};
 
 // The use of a pool for as long as this lives. Pools are kept for the next user, so models that take turns
 // share their threads.
@@ -48,6 +57,10 @@ class FRAMEWORK_API Workers {
       for (int64_t i = first + c * chunk; i < end && i < first + (c + 1) * chunk; ++i) task(i);
     });
   }
+
+  // One for each thread. After its part of the next run, a thread spends its idle moments fetching this, so
+  // that memory stays busy during the small steps between two matrix products.
+  void look_ahead(std::span<const Lookahead> each);
 
   // For the operations that are left to ggml. Its threads sleep between graphs.
   ggml_threadpool* ggml_threads();
