@@ -3,14 +3,17 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from framework.errors import CancelledError, OptionError
+from framework.adapters.adapter import as_adapters
+from framework.adapters.reading import read_adapters
+from framework.errors import OptionError, UnsupportedError
 from framework.formats.conversion import STORAGE_ONLY, require_finite
 from framework.formats.file import Bytes
 from framework.formats.quantisation import quantised
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
 from framework.identify import Identified, blaming
-from framework.options import LoadOptions, Progress
+from framework.options import LoadOptions
+from framework.progress import meter
 from framework.runtime.cpu import available_cores
 from framework.runtime.engine import Engine
 from framework.runtime.library import load_model_code
@@ -33,12 +36,15 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
     if kernels not in kernel_sets():
         raise OptionError(f"kernels must be one of {', '.join(kernel_sets())} on this CPU, not {kernels!r}")
     threads = options.threads or available_cores()
+    adaptation = read_adapters(as_adapters(options.lora), found)
     tensors = {
         name: tensor.converted(TensorType.F32) if tensor.type in STORAGE_ONLY else tensor
-        for name, tensor in checkpoint.tensors.items()
+        for name, tensor in adaptation.replace(checkpoint.tensors).items()
     }
     if options.quantize:
         tensors = quantised(tensors, options.quantize, blueprint.matrices(tensors), blueprint.n_layer)
+    adapters = adaptation.apart()
+    tensors |= adapters
     model = native.Engine(
         load_model_code(architecture.extension),
         {key: value if isinstance(value, Sequence) else [value] for key, value in blueprint.settings.items()},
@@ -47,6 +53,10 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         TensorType[options.cache_type.upper()].id,
         threads,
     )
+    for name in sorted(adapters.keys() - {name for name, *_ in model.demands()}):
+        raise UnsupportedError(
+            f"this architecture cannot run an adapter on {name.rpartition('.')[0]}; merge it with convert"
+        )
     borrowed = _fill(model, tensors, options)
     if options.mlock:
         model.lock_in_memory()
@@ -72,11 +82,9 @@ def _fill(model: native.Engine, tensors: Mapping[str, Tensor], options: LoadOpti
                 borrowed[name] = pages
     model.allocate()
 
-    total, done = sum(tensor.nbytes for _, tensor, _ in wanted), 0
-    _report(options.progress, 0)
-    order = {
-        name: index for index, name in enumerate(tensors)
-    }  # the file's, so that a disk reads straight on
+    advance = meter(options.progress, sum(tensor.nbytes for _, tensor, _ in wanted), "loading")
+    # The file's order, so that a disk reads straight on.
+    order = {name: index for index, name in enumerate(tensors)}
     for name, tensor, row_step in sorted(wanted, key=lambda each: order[each[0]]):
         for start, stop in tensor.chunks(row_step):
             with blaming(name):
@@ -84,11 +92,5 @@ def _fill(model: native.Engine, tensors: Mapping[str, Tensor], options: LoadOpti
                     require_finite(tensor.floats(start, stop))
                 if name not in borrowed:
                     model.write(name, start, tensor.read(start, stop))
-            done += (stop - start) * tensor.row_bytes
-            _report(options.progress, done / total)
+            advance((stop - start) * tensor.row_bytes)
     return list(borrowed.values())
-
-
-def _report(progress: Progress | None, share: float) -> None:
-    if progress and progress(share) is False:
-        raise CancelledError("loading was cancelled")
