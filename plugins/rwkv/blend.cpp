@@ -1,0 +1,93 @@
+#include "blend.h"
+
+#include <cstring>
+
+namespace rwkv {
+namespace {
+
+enum Source { kInput, kAmounts, kExpansion, kReduced };
+
+using Eight [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
+
+// Sums of neighbours, within each half: a0+a1, a2+a3, b0+b1, b2+b3.
+INLINE void add_pairs(Eight& a, const Eight& b) {
+  a = Eight{a[0], a[2], b[0], b[2], a[4], a[6], b[4], b[6]} +
+      Eight{a[1], a[3], b[1], b[3], a[5], a[7], b[5], b[7]};
+}
+
+// out = base + matrix · z. The rows are so short that adding up lanes would cost more than the products,
+// so eight rows share that work.
+INLINE void expand(const float* matrix, const float* z, int64_t rank, const float* base, int64_t n_rows,
+                   float* out) {
+  int64_t i = 0;
+  for (; rank % 8 == 0 && i + 8 <= n_rows; i += 8) {
+    Eight sums[8] = {};
+    for (int64_t d = 0; d < rank; d += 8) {
+      const Eight factor = *reinterpret_cast<const Eight*>(z + d);
+#pragma GCC unroll 8
+      for (int r = 0; r < 8; ++r)
+        sums[r] += *reinterpret_cast<const Eight*>(matrix + (i + r) * rank + d) * factor;
+    }
+#pragma GCC unroll 4
+    for (int r = 0; r < 8; r += 2) add_pairs(sums[r], sums[r + 1]);
+    add_pairs(sums[0], sums[2]);
+    add_pairs(sums[4], sums[6]);
+    const Eight a = sums[0], b = sums[4];
+    *reinterpret_cast<Eight*>(out + i) = *reinterpret_cast<const Eight*>(base + i) +
+                                         Eight{a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]} +
+                                         Eight{a[4], a[5], a[6], a[7], b[4], b[5], b[6], b[7]};
+  }
+  for (; i < n_rows; ++i) {
+    out[i] = base[i];
+    for (int64_t d = 0; d < rank; ++d) out[i] += matrix[i * rank + d] * z[d];
+  }
+}
+
+// A part is one band of one blend. `out` holds blend after blend, each for the whole batch.
+KERNEL void blend_band(const ggml_tensor* out, const Run& run, int bands, int64_t rank) {
+  const ggml_tensor* input = out->src[kInput];
+  const int64_t width = input->ne[0], index = run.part / bands, first = run.part % bands * kBand;
+  const int64_t size = width - first < kBand ? width - first : kBand;
+  const float* fixed = at(out->src[kAmounts], 0, index * width + first);
+  const float* previous = run.before + first;
+  float varied[kBand];
+  for (int64_t token = run.first; token < run.first + run.count; ++token) {
+    if (rank) {
+      expand(at(out->src[kExpansion], index * width + first, 0), at(out->src[kReduced], token, index * rank),
+             rank, fixed, size, varied);
+    }
+    const float *amount = rank ? varied : fixed, *u = at(input, token, first);
+    float* result = at(out, 0, (index * out->ne[1] + token) * width + first);
+#pragma omp simd
+    for (int64_t i = 0; i < size; ++i) result[i] = u[i] + (previous[i] - u[i]) * amount[i];
+    previous = u;
+  }
+  if (index == 0) std::memcpy(run.after + first, previous, size * sizeof(float));
+}
+
+std::vector<Tensor> blends(const std::vector<Tensor>& sources, int count, int64_t rank) {
+  const int64_t width = sources[kInput].width(), n_tokens = sources[kInput]->ne[1];
+  const int bands = count_bands(width);
+  const Tensor all = scan(sources, count * width, width, count * bands,
+                          [=](const ggml_tensor* out, const Run& run) { blend_band(out, run, bands, rank); });
+  if (count == 1) return {all};
+  std::vector<Tensor> results;
+  const size_t row_bytes = width * sizeof(float);
+  for (int i = 0; i < count; ++i)
+    results.push_back(all.apply(ggml_view_2d, width, n_tokens, row_bytes, i * n_tokens * row_bytes));
+  return results;
+}
+
+}  // namespace
+
+std::vector<Tensor> blend(Tensor u, const Weights& amounts, int count) {
+  return blends({u, parameter(amounts, count * u.width())}, count, 0);
+}
+
+std::vector<Tensor> blend(Tensor u, const Weights& amounts, int count, const Weights& expansion, Tensor z) {
+  const int64_t rank = expansion.floats().width(), size = count * u.width();
+  require_width(expansion, {z}, count * rank);
+  return blends({u, parameter(amounts, size), parameter(expansion, size * rank), z}, count, rank);
+}
+
+}  // namespace rwkv

@@ -1,0 +1,254 @@
+#include "wkv.h"
+
+#include <cstring>
+
+namespace rwkv {
+namespace {
+
+// The order of a node's inputs. Each version has a prefix of these.
+enum Source { kR, kK, kV, kG, kW, kA, kVFirst, kVGate };
+
+// A running softmax: its numerator and denominator are held divided by e^peak, so that neither overflows.
+KERNEL void average_band(const ggml_tensor* out, const Run& run, const ggml_tensor* decays,
+                         const ggml_tensor* bonuses) {
+  const int64_t width = out->ne[0], first = run.part * kBand,
+                size = width - first < kBand ? width - first : kBand;
+  const float *decay = at(decays, 0, first), *bonus = at(bonuses, 0, first);
+  float *numerator = run.after + first, *denominator = numerator + width, *peak = denominator + width;
+  for (int64_t start = first; start < 3 * width; start += width)
+    std::memcpy(run.after + start, run.before + start, size * sizeof(float));
+  for (int64_t i = 0; run.position == 0 && i < size; ++i) peak[i] = -1e30f;
+
+  for (int64_t token = run.first; token < run.first + run.count; ++token) {
+    const float *r = at(out->src[kR], token, first), *k = at(out->src[kK], token, first),
+                *v = at(out->src[kV], token, first);
+    float* y = at(out, token, first);
+#pragma omp simd
+    for (int64_t i = 0; i < size; ++i) {
+      float top = larger(peak[i], bonus[i] + k[i]);
+      float past = exponential(peak[i] - top), now = exponential(bonus[i] + k[i] - top);
+      y[i] = sigmoid(r[i]) * (past * numerator[i] + now * v[i]) / (past * denominator[i] + now);
+      top = larger(peak[i] + decay[i], k[i]);
+      past = exponential(peak[i] + decay[i] - top), now = exponential(k[i] - top);
+      numerator[i] = past * numerator[i] + now * v[i];
+      denominator[i] = past * denominator[i] + now;
+      peak[i] = top;
+    }
+  }
+}
+
+// One token's step in one head, whose state is a matrix with a row for each key channel:
+//   state = diag(w) · state + k · vᵀ - erase · (probeᵀ · state)
+// Only version 7 has the last term. It reads y = rᵀ · state after the step, and the others before.
+struct Step {
+  int64_t size;
+  const float *r, *k, *v, *w, *probe, *erase;
+  const float* before;
+  float *after, *y;
+};
+
+// Columns are independent, so a strip of them keeps its sums in registers. Returns where it stopped.
+template <bool kErases, int kStrip>
+INLINE int64_t advance_strips(const Step step, int64_t column) {
+  const int64_t n = step.size;
+  for (; column + kStrip <= n; column += kStrip) {
+    float v[kStrip], y[kStrip] = {}, probed[kStrip] = {};
+    for (int c = 0; c < kStrip; ++c) v[c] = step.v[column + c];
+    for (int64_t i = 0; kErases && i < n; ++i) {
+      const float probe = step.probe[i], *before = step.before + i * n + column;
+#pragma omp simd
+      for (int c = 0; c < kStrip; ++c) probed[c] += probe * before[c];
+    }
+    for (int64_t i = 0; i < n; ++i) {
+      const float r = step.r[i], k = step.k[i], w = step.w[i], erase = kErases ? step.erase[i] : 0;
+      const float* before = step.before + i * n + column;
+      float* after = step.after + i * n + column;
+#pragma omp simd
+      for (int c = 0; c < kStrip; ++c) {
+        float cell = before[c] * w + v[c] * k;
+        if constexpr (kErases) cell -= probed[c] * erase;
+        y[c] += r * (kErases ? cell : before[c]);
+        after[c] = cell;
+      }
+    }
+    for (int c = 0; c < kStrip; ++c) step.y[column + c] = y[c];
+  }
+  return column;
+}
+
+template <bool kErases>
+INLINE void advance(const Step& step) {
+  advance_strips<kErases, 1>(step, advance_strips<kErases, 16>(step, advance_strips<kErases, 64>(step, 0)));
+}
+
+INLINE float sum_of_products(const float* a, const float* b, const float* c, int64_t size) {
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < size; ++i) sum += a[i] * b[i] * c[i];
+  return sum;
+}
+
+// The weights of a layer with heads. Those that a version lacks are null.
+struct Heads {
+  int64_t size;
+  float epsilon;
+  const ggml_tensor *norm_weight, *norm_bias, *decay, *bonus;
+  const ggml_tensor *a0 = nullptr, *v0 = nullptr, *k_k = nullptr, *k_a = nullptr;
+};
+
+INLINE void normalise(const Heads& heads, int64_t first, float* y) {
+  const int64_t n = heads.size;
+  const float *weight = at(heads.norm_weight, 0, first), *bias = at(heads.norm_bias, 0, first);
+  float sum = 0, squares = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < n; ++i) sum += y[i];
+  const float mean = sum / n;
+#pragma omp simd reduction(+ : squares)
+  for (int64_t i = 0; i < n; ++i) squares += (y[i] - mean) * (y[i] - mean);
+  const float scale = 1 / __builtin_sqrtf(squares / n + heads.epsilon);
+#pragma omp simd
+  for (int64_t i = 0; i < n; ++i) y[i] = (y[i] - mean) * scale * weight[i] + bias[i];
+}
+
+// A head's channels lie a whole row apart from token to token, too far for the hardware to follow.
+INLINE void prefetch_next(const ggml_tensor* out, const Run& run, int64_t token, int64_t first,
+                          int64_t size) {
+  if (token + 1 == run.first + run.count) return;
+  for (int64_t i = first; i < first + size; i += 16) {
+    for (int source = kR; out->src[source]; ++source) __builtin_prefetch(at(out->src[source], token + 1, i));
+    __builtin_prefetch(at(out, token + 1, i), 1);
+  }
+}
+
+// Versions 5 and 6.
+KERNEL void decay_head(const ggml_tensor* out, const Run& run, const Heads& heads, float* scratch) {
+  const int64_t n = heads.size, first = run.part * n;
+  const float *decay = at(heads.decay, 0, first), *bonus = at(heads.bonus, 0, first);
+  const float* before = run.before + first * n;
+  float* after = run.after + first * n;
+  for (int64_t token = run.first; token < run.first + run.count; ++token, before = after) {
+    prefetch_next(out, run, token, first, n);
+    const float *r = at(out->src[kR], token, first), *k = at(out->src[kK], token, first),
+                *v = at(out->src[kV], token, first);
+    float* y = at(out, token, first);
+    if (out->src[kW]) {
+      const float* w = at(out->src[kW], token, first);
+#pragma omp simd
+      for (int64_t i = 0; i < n; ++i) scratch[i] = exponential(-exponential(decay[i] + w[i]));
+    }
+    advance<false>({n, r, k, v, out->src[kW] ? scratch : decay, nullptr, nullptr, before, after, y});
+    const float own = sum_of_products(r, k, bonus, n);
+#pragma omp simd
+    for (int64_t i = 0; i < n; ++i) y[i] += own * v[i];
+    normalise(heads, first, y);
+    if (out->src[kG]) {
+      const float* g = at(out->src[kG], token, first);
+#pragma omp simd
+      for (int64_t i = 0; i < n; ++i) y[i] *= g[i];
+    }
+  }
+}
+
+constexpr int kScratchVectors = 5;
+
+// Version 7.
+KERNEL void delta_head(const ggml_tensor* out, const Run& run, const Heads& heads, float* scratch) {
+  const int64_t n = heads.size, first = run.part * n;
+  const float *w0 = at(heads.decay, 0, first), *a0 = at(heads.a0, 0, first), *k_k = at(heads.k_k, 0, first),
+              *k_a = at(heads.k_a, 0, first);
+  float *key = scratch, *decay = key + n, *probe = decay + n, *erase = probe + n, *mixed = erase + n;
+  const float* before = run.before + first * n;
+  float* after = run.after + first * n;
+  for (int64_t token = run.first; token < run.first + run.count; ++token, before = after) {
+    prefetch_next(out, run, token, first, n);
+    const float *r = at(out->src[kR], token, first), *k = at(out->src[kK], token, first),
+                *v = at(out->src[kV], token, first), *g = at(out->src[kG], token, first),
+                *w = at(out->src[kW], token, first), *a = at(out->src[kA], token, first);
+    float* y = at(out, token, first);
+    float squares = 0;
+#pragma omp simd reduction(+ : squares)
+    for (int64_t i = 0; i < n; ++i) squares += k[i] * k_k[i] * k[i] * k_k[i];
+    const float to_unit = 1 / larger(__builtin_sqrtf(squares), 1e-12f);
+#pragma omp simd
+    for (int64_t i = 0; i < n; ++i) {
+      const float rate = sigmoid(a0[i] + a[i]);
+      decay[i] = exponential(-0.606531f * sigmoid(w0[i] + w[i]));
+      probe[i] = k[i] * k_k[i] * to_unit;
+      erase[i] = probe[i] * rate;
+      key[i] = k[i] * (1 + (rate - 1) * k_a[i]);
+    }
+    if (heads.v0) {
+      const float *v0 = at(heads.v0, 0, first), *v_first = at(out->src[kVFirst], token, first),
+                  *v_gate = at(out->src[kVGate], token, first);
+#pragma omp simd
+      for (int64_t i = 0; i < n; ++i) mixed[i] = v[i] + (v_first[i] - v[i]) * sigmoid(v0[i] + v_gate[i]);
+      v = mixed;
+    }
+    advance<true>({n, r, key, v, decay, probe, erase, before, after, y});
+    normalise(heads, first, y);
+    const float own = sum_of_products(r, key, at(heads.bonus, 0, first), n);
+#pragma omp simd
+    for (int64_t i = 0; i < n; ++i) y[i] = (y[i] + own * v[i]) * g[i];
+  }
+}
+
+Heads heads_of(const Weights& block, int64_t width, int size, float epsilon, const char* decay,
+               const char* bonus) {
+  if (size <= 0 || width % size != 0)
+    throw Error("the head size does not divide the width of " + block.name());
+  const Weights norm = block / "time_mix_ln";
+  return {size,
+          epsilon,
+          parameter(norm, width),
+          parameter(norm, width, "bias"),
+          parameter(block / decay, width),
+          parameter(block / bonus, width)};
+}
+
+Tensor scan_heads(const Weights& block, std::vector<Tensor> sources, const Heads& heads,
+                  void (*kernel)(const ggml_tensor*, const Run&, const Heads&, float*)) {
+  std::erase_if(sources, [](Tensor source) { return !source; });
+  const int64_t width = sources[kR].width();
+  require_width(block, sources, width);
+  return scan(sources, width, width * heads.size, width / heads.size,
+              [=](const ggml_tensor* out, const Run& run) {
+                std::vector<float> scratch(kScratchVectors * heads.size);
+                kernel(out, run, heads, scratch.data());
+              });
+}
+
+constexpr float kEpsilon5 = 1e-5f, kEpsilon6 = 64e-5f;
+
+}  // namespace
+
+Tensor wkv4(const Weights& block, Tensor r, Tensor k, Tensor v) {
+  const int64_t width = r.width();
+  require_width(block, {k, v}, width);
+  const Tensor decay = parameter(block / "time_mix_decay", width),
+               bonus = parameter(block / "time_mix_first", width);
+  return scan({r, k, v}, width, 3 * width, count_bands(width),
+              [=](const ggml_tensor* out, const Run& run) { average_band(out, run, decay, bonus); });
+}
+
+Tensor wkv5(const Weights& block, int head_size, Tensor r, Tensor k, Tensor v, Tensor g) {
+  const Heads heads = heads_of(block, r.width(), head_size, kEpsilon5, "time_mix_decay", "time_mix_first");
+  return scan_heads(block, {r, k, v, g}, heads, decay_head);
+}
+
+Tensor wkv6(const Weights& block, int head_size, Tensor r, Tensor k, Tensor v, Tensor g, Tensor w) {
+  const Heads heads = heads_of(block, r.width(), head_size, kEpsilon6, "time_mix_decay", "time_mix_first");
+  return scan_heads(block, {r, k, v, g, w}, heads, decay_head);
+}
+
+Tensor wkv7(const Weights& block, int head_size, const Projections7& projections) {
+  const auto& [r, k, v, g, w, a, v_first, v_gate] = projections;
+  const int64_t width = r.width();
+  Heads heads = heads_of(block, width, head_size, kEpsilon6, "time_mix_w0", "time_mix_r_k");
+  heads.a0 = parameter(block / "time_mix_a0", width);
+  heads.k_k = parameter(block / "time_mix_k_k", width);
+  heads.k_a = parameter(block / "time_mix_k_a", width);
+  if (v_first) heads.v0 = parameter(block / "time_mix_v0", width);
+  return scan_heads(block, {r, k, v, g, w, a, v_first, v_gate}, heads, delta_head);
+}
+
+}  // namespace rwkv
