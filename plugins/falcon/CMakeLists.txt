@@ -1,0 +1,1 @@
+framework_add_plugin(framework_falcon._falcon model.cpp)

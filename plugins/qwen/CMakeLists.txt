@@ -1,0 +1,1 @@
+framework_add_plugin(framework_qwen._qwen model.cpp)
