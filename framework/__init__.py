@@ -19,8 +19,9 @@ from framework.errors import (
 if TYPE_CHECKING:
     from framework.adapters import Adapter
     from framework.conversion import convert
-    from framework.generation.results import Chunk, Completion, Timings
-    from framework.generation.stream import Stream
+    from framework.generation.results import Activity, Chunk, Completion, Timings, TokenLogprob
+    from framework.generation.session import Session
+    from framework.generation.stream import AsyncStream, Stream
     from framework.info import ModelInfo
     from framework.loader import load, load_tokenizer, sniff
     from framework.model import Model
@@ -29,14 +30,18 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `import framework` costs nothing.
 _LAZY = {
+    "Activity": "generation.results",
     "Adapter": "adapters",
+    "AsyncStream": "generation.stream",
     "Chunk": "generation.results",
     "Completion": "generation.results",
     "Model": "model",
     "ModelInfo": "info",
     "Registry": "registry",
+    "Session": "generation.session",
     "Stream": "generation.stream",
     "Timings": "generation.results",
+    "TokenLogprob": "generation.results",
     "Tokenizer": "text.tokenizer",
     "architectures": "registry",
     "convert": "conversion",
@@ -46,7 +51,9 @@ _LAZY = {
 }
 
 __all__ = [
+    "Activity",
     "Adapter",
+    "AsyncStream",
     "CancelledError",
     "Chunk",
     "Completion",
@@ -60,8 +67,10 @@ __all__ = [
     "OptionError",
     "PluginError",
     "Registry",
+    "Session",
     "Stream",
     "Timings",
+    "TokenLogprob",
     "Tokenizer",
     "UnsupportedError",
     "VersionMismatchError",

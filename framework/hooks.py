@@ -1,6 +1,6 @@
 """The hooks that a plugin may implement. An implementation takes only the arguments that it wants."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import pluggy
@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     import click
 
     from framework.formats.container import Container, Source
+    from framework.generation.options import GenerationOptions, SamplerFunction
     from framework.plugin.architecture import Architecture, Reading
     from framework.text.tokenizer import Tokenizer
     from framework.text.vocabulary import Vocabulary
@@ -51,4 +52,10 @@ def chat_templates() -> "Mapping[str, str]":
 @hookspec
 def commands() -> "Iterable[click.Command]":
     """Subcommands for `framework`. The built-in ones cannot be replaced."""
+    raise NotImplementedError
+
+
+@hookspec
+def samplers() -> "Mapping[str, Callable[[GenerationOptions], SamplerFunction]]":
+    """Samplers for the `samplers` option, by name. A factory is called for each generated text."""
     raise NotImplementedError

@@ -49,6 +49,7 @@ def load(path: Location, **options: Any) -> "Model":
 
     The options are the fields of `framework.options.LoadOptions`.
     """
+    from framework.generation.runner import Runner
     from framework.model import Model
     from framework.runtime.loading import start_engine
 
@@ -60,7 +61,7 @@ def load(path: Location, **options: Any) -> "Model":
         engine = start_engine(found, loading)
     registry = loading.registry or default_registry()
     make_tokenizer = functools.partial(_tokenizer_of, found.checkpoint, info, registry)
-    return Model(info, engine, make_tokenizer, context_length, loading)
+    return Model(info, Runner(found, engine, make_tokenizer, context_length, loading))
 
 
 def find_model(path: Location, options: ReadOptions) -> Identified:

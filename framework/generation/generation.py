@@ -1,90 +1,173 @@
 """The job that writes a continuation."""
 
 import collections
+import math
 import secrets
 import time
 from typing import TYPE_CHECKING
 
+from framework.errors import Error, OptionError
 from framework.formats.conversion import Floats
 from framework.generation.jobs import Job
 from framework.generation.options import GenerationOptions
-from framework.generation.results import Chunk, Completion, FinishReason, Timings
+from framework.generation.overflow import Window
+from framework.generation.results import Chunk, Completion, FinishReason, Timings, TokenLogprob
 from framework.generation.sampling import Sampler
+from framework.generation.speculation import Drafter, DraftModel, Lookup
 from framework.generation.stops import StopFilter
 
 if TYPE_CHECKING:
-    from framework.text.tokenizer import Tokenizer
+    from framework.generation.runner import Runner
 
 _MOST_UNREAD = 32  # chunks that other callers' steps may add to a stream that nobody is reading
 
 
 class Generation(Job):
-    def __init__(
-        self,
-        prompt: list[int],
-        options: GenerationOptions,
-        tokenizer: "Tokenizer | None",
-        n_vocab: int,
-        context_length: int,
-    ) -> None:
-        super().__init__(prompt, len(prompt) - 1)
-        self._n_prompt = len(prompt)
-        room = context_length - len(prompt) + 1  # the last token is never evaluated
-        self._end = len(prompt) + (room if options.max_tokens is None else min(room, options.max_tokens))
-        self._seed = secrets.randbits(32) if options.seed is None else int(options.seed)
-        self._stop_ids = frozenset(i for i in tokenizer.stop_ids if i < n_vocab) if tokenizer else frozenset()
-        self._sample = Sampler(options, self._stop_ids if options.ignore_eos else (), self._seed)
-        self._decoder = tokenizer.decoder() if tokenizer else None
-        self._stops = StopFilter(options.stop)
+    def __init__(self, runner: "Runner", prompt: list[int], options: GenerationOptions) -> None:
         self._started = time.perf_counter()
+        window = self._window = Window(runner, options, prompt)
+        tokens = window.fit(prompt)
+        super().__init__(tokens, len(tokens) - 1)
+        self.shift_from = window.keep if window.can_erase else None
+        self.history = prompt  # the whole text, of which `tokens` is the part in the context
+        self._n_given, self._n_prompt = len(prompt), len(tokens)
+        self._limit = math.inf if window.is_endless else window.limit
+        # The last token is never evaluated.
+        room = math.inf if window.slides else window.limit - len(tokens) + 1
+        self._left = room if options.max_tokens is None else min(room, options.max_tokens)
+
+        self._options = options
+        self._candidates = runner.candidates
+        self._seed = secrets.randbits(32) if options.seed is None else int(options.seed)
+        self._stop_ids = runner.stop_ids
+        self._constraint = runner.constraint(options) if options.constraints else None
+        banned = self._stop_ids if options.ignore_eos else ()
+        self._sample = Sampler(runner, options, prompt, self._seed, banned, self._constraint)
+        self._drafter = self._make_drafter(runner)
+        self.can_guess = self._drafter is not None
+        tokenizer = runner.tokenizer if options.stop else runner.optional_tokenizer
+        self._decoder = tokenizer.decoder() if tokenizer else None
+        self._stops = StopFilter(options.stop) if options.stop else None
+
         self._first_logits: float | None = None
-        self._passes = 0
+        self._n_results = self._n_drafted = self._n_accepted = 0
+        self._guesses: list[int] = []
+        self._logprobs: list[TokenLogprob] | None = None if options.logprobs is None else []
         self.texts: list[str] = []
         self.unread: collections.deque[Chunk] | None = None  # set by a stream
         self.completion: Completion | None = None
 
-    @property
+    def _make_drafter(self, runner: "Runner") -> Drafter | None:
+        draft = self._options.draft
+        if draft is None or isinstance(draft, str):
+            return None if draft is None else Lookup(self.history)
+        return DraftModel(runner, draft.runner, lambda: self.cancelled)
+
     def is_ahead(self) -> bool:
-        return self.unread is not None and len(self.unread) >= _MOST_UNREAD
+        unread = self.unread
+        return unread is not None and len(unread) >= _MOST_UNREAD
+
+    def guess(self, most: int) -> list[int]:
+        assert self._drafter
+        most = int(min(most, self._options.draft_tokens, self._left - 1, self._limit - len(self.tokens)))
+        try:
+            self._guesses = self._drafter.guess(self.tokens, most) if most > 0 else []
+        except Error as error:
+            self.fail(type(error)(f"draft: {error}"))
+            return []
+        self._n_drafted += len(self._guesses)
+        return self._guesses.copy()
 
     def accept(self, results: Floats) -> None:
+        self._n_results += 1
         if self._first_logits is None:
             self._first_logits = time.perf_counter()
-        else:
-            self._passes += 1
-        if len(self.tokens) == self._end:
-            return self._finish("length", "", [])
-        token = self._sample(results[0], self.tokens)
+        if not self._left:
+            return self._finish("length")
+        token = self._sample(results)
         if token in self._stop_ids:
-            return self._finish("stop", "", [])
+            return self._finish("stop")
+        if token < 0:
+            if self._constraint and self._constraint.is_satisfied:
+                return self._finish("stop")
+            raise OptionError("no token is left to choose: the constraint, bans and samplers rule out all")
         self.tokens.append(token)
-        text = self._stops.push(self._decoder.push(token)) if self._decoder else ""
-        if self._stops.found or len(self.tokens) == self._end:
-            return self._finish("length", text, [token])
-        return self._emit(Chunk(text, [token]))
+        self.history.append(token)
+        self._left -= 1
+        text = self._decoder.push(token) if self._decoder else ""
+        logprobs = None if self._logprobs is None else self._score(results, token)
+        if self._drafter:
+            self._learn(self._drafter, token)
+        is_complete = self._constraint and self._constraint.push(token)
+        if self._stops:
+            text = self._stops.push(text)
+            is_complete = is_complete or self._stops.found is not None
+        if is_complete or not self._left:
+            return self._finish("stop" if is_complete else "length", Chunk(text, [token], logprobs=logprobs))
+        if len(self.tokens) > self._limit:
+            self._window.slide(self)
+        self.texts.append(text)
+        if (unread := self.unread) is not None:
+            unread.append(Chunk(text, [token], logprobs=logprobs))
+        return None
 
     def abandon(self) -> None:
-        self._finish("cancelled", "", [])
+        self._finish("cancelled")
 
-    def _emit(self, chunk: Chunk) -> None:
-        self.texts.append(chunk.text)
-        if self.unread is not None:
-            self.unread.append(chunk)
+    def _score(self, logits: Floats, token: int) -> list[TokenLogprob]:
+        assert self._logprobs is not None
+        candidates = self._candidates
+        candidates.reset(logits)
+        alternatives = candidates.likeliest(int(self._options.logprobs or 0))
+        self._logprobs.append(TokenLogprob(token, candidates.log_probability(token), alternatives))
+        return self._logprobs[-1:]
 
-    def _finish(self, reason: FinishReason, text: str, tokens: list[int]) -> None:
-        if self._decoder and not self._stops.found:
-            text += self._stops.push(self._decoder.flush()) + self._stops.flush()
-        reason = "stop" if self._stops.found else reason
-        now = time.perf_counter()
-        first_logits = self._first_logits or now
-        timings = Timings(
-            prompt_tokens=self._n_prompt - self.cached_tokens if self._first_logits else 0,
-            cached_tokens=self.cached_tokens,
-            prompt_seconds=first_logits - self._started,
-            generated_tokens=self._passes,
-            generation_seconds=now - first_logits,
+    def _learn(self, drafter: Drafter, token: int) -> None:
+        drafter.observe(token)
+        if self._guesses and self._guesses.pop(0) == token:
+            self._n_accepted += 1
+        else:
+            self._guesses = []
+
+    def _finish(self, reason: FinishReason, last: Chunk | None = None) -> None:
+        last = last or Chunk("", [], logprobs=None if self._logprobs is None else [])
+        text, stops = last.text, self._stops
+        rest = self._decoder.flush() if self._decoder else ""
+        if not stops:
+            text += rest
+        elif stops.found is None:
+            text += stops.push(rest) + stops.flush()
+        stop_string = stops.found if stops else None
+        reason = reason if stop_string is None else "stop"
+        self.texts.append(text)
+        self.completion = Completion(
+            "".join(self.texts),
+            self.history[self._n_given :],
+            self._n_prompt,
+            reason,
+            self._timings(),
+            self._seed,
+            logprobs=self._logprobs,
+            dropped_tokens=self._n_given - self._n_prompt,
+            stop_string=stop_string,
         )
-        whole, generated = "".join(self.texts) + text, self.tokens[self._n_prompt :]
-        self.completion = Completion(whole, generated, self._n_prompt, reason, timings, self._seed)
-        self._emit(Chunk(text, tokens, reason))
+        self._sample.close()
+        if self._drafter:
+            self._drafter.close()
+            self._drafter = None
+        if (unread := self.unread) is not None:
+            unread.append(Chunk(text, last.tokens, reason, logprobs=last.logprobs))
         self.finished = True
+
+    def _timings(self) -> Timings:
+        now, cached = time.perf_counter(), self.cached_tokens or 0
+        first_logits = self._first_logits or now
+        return Timings(
+            prompt_tokens=self._n_prompt - cached if self._first_logits else 0,
+            cached_tokens=cached,
+            prompt_seconds=first_logits - self._started,
+            generated_tokens=max(0, self._n_results - 1),
+            generation_seconds=now - first_logits,
+            drafted_tokens=self._n_drafted,
+            accepted_tokens=self._n_accepted,
+        )

@@ -4,7 +4,8 @@ from typing import Literal
 
 import attrs
 
-# "stop": the model ended the text, or a stop string came. "length": max_tokens, or the context is full.
+# "stop": the model ended the text, a stop string came, or a constraint is complete.
+# "length": max_tokens, or the context is full.
 FinishReason = Literal["stop", "length", "cancelled"]
 
 
@@ -13,8 +14,10 @@ class Timings:
     prompt_tokens: int  # evaluated now, so without the cached ones
     cached_tokens: int
     prompt_seconds: float  # until the first token's logits
-    generated_tokens: int  # forward passes after that
+    generated_tokens: int  # positions computed after that
     generation_seconds: float
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0  # of the drafted ones
 
     @property
     def prompt_tokens_per_second(self) -> float:
@@ -26,19 +29,40 @@ class Timings:
 
 
 @attrs.frozen
+class TokenLogprob:
+    """Natural logarithms of the model's own probabilities, before any sampler or constraint."""
+
+    token: int
+    logprob: float
+    alternatives: list[tuple[int, float]]  # the likeliest tokens with their log-probabilities, best first
+
+
+@attrs.frozen
 class Chunk:
     """A token and the text that it completes, which may be none yet. The last chunk has a `finish_reason`."""
 
     text: str
     tokens: list[int]  # empty in a last chunk that only ends the text
     finish_reason: FinishReason | None = None
+    logprobs: list[TokenLogprob] | None = attrs.field(default=None, kw_only=True)  # one for each token
 
 
 @attrs.frozen
 class Completion:
     text: str
     tokens: list[int]  # the generated ones, without the end-of-text token
-    prompt_tokens: int
+    prompt_tokens: int  # without `dropped_tokens`
     finish_reason: FinishReason
     timings: Timings
     seed: int  # pass it back to get this text again
+    logprobs: list[TokenLogprob] | None = attrs.field(default=None, kw_only=True)  # one for each token
+    dropped_tokens: int = attrs.field(default=0, kw_only=True)  # what `overflow` cut from the prompt
+    stop_string: str | None = attrs.field(default=None, kw_only=True)  # the one that ended the text
+
+
+@attrs.frozen
+class Activity:
+    """A model's calls at one moment."""
+
+    running: int
+    waiting: int  # for a place in the batch

@@ -1,47 +1,474 @@
-// The pass over the whole vocabulary that sampling starts with; numpy's takes several percent of a token.
+// The passes over a whole vocabulary that sampling and scoring need. None of them sorts it.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
 #include <algorithm>
+#include <bit>
 #include <cmath>
-#include <vector>
+#include <numeric>
 
 #include "framework/graph.h"
 #include "python/arrays.h"
 
+// Both copies of a loop add in one order, so a seed gives one text.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define VECTORISED __attribute__((target_clones("avx2", "default"), flatten))
+#else
+#define VECTORISED
+#endif
+
 namespace framework {
 namespace {
 
-// Fills `ids` with the indices of the largest logits, best first and the lower index first among equals.
-// False if a logit is NaN.
-bool top_k(const Array<const float>& logits, const Array<int64_t>& ids) {
-  const size_t k = ids.size(), n = logits.size();
-  if (k == 0 || k > n) throw Error("top_k is outside the vocabulary");
-  const float* values = logits.data();
-  const auto better = [values](int32_t a, int32_t b) {
-    return values[a] > values[b] || (values[a] == values[b] && a < b);
-  };
-  std::vector<int32_t> kept;
-  float floor = NAN;  // nothing at or below it can be among the best; NaN until k are known
-  constexpr size_t kChunk = 64;
-  for (size_t first = 0; first < n; first += kChunk) {
-    const size_t end = std::min(n, first + kChunk);
-    int above = 0;
-    for (size_t i = first; i < end; ++i) above += !(values[i] <= floor);
-    if (above == 0) continue;
-    for (size_t i = first; i < end; ++i) {
-      if (std::isnan(values[i])) return false;
-      if (!(values[i] <= floor)) kept.push_back(i);
+using Ids = std::vector<int32_t>;
+constexpr float kRemoved = -INFINITY;
+constexpr size_t kChunk = 64;
+
+// Integers that compare as the floats do, since compilers vectorise only an integer maximum. Its own inverse.
+int32_t ordered(int32_t bits) { return bits ^ ((bits >> 31) & INT32_MAX); }
+
+// exp(x) for x <= 0, within 3e-7 of it, and exactly 0 from -88 down.
+float quick_exp(float x) {
+  x = std::bit_cast<float>(std::min(std::bit_cast<uint32_t>(x), std::bit_cast<uint32_t>(-88.f)));
+  constexpr float kRounder = 0x1.8p23f + 127;  // leaves the biased exponent in the low bits
+  const float biased = x * 1.44269504f + kRounder, n = biased - kRounder;
+  const float r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  const float series =
+      1 + r * (1 + r * (0.49999232f + r * (0.16667114f + r * (0.04189012f + r * 0.00831253f))));
+  return series * std::bit_cast<float>(std::bit_cast<uint32_t>(biased) << 23);
+}
+
+float zero_unless(bool condition, float x) {
+  return std::bit_cast<float>(std::bit_cast<int32_t>(x) & -int32_t(condition));
+}
+
+template <class Term>
+double sum(size_t first, size_t end, Term term) {
+  constexpr size_t kLanes = 32, kBlock = 1024;
+  double total = 0;
+  while (first + kLanes <= end) {
+    float lanes[kLanes] = {};
+    for (const size_t stop = std::min(end, first + kBlock); first + kLanes <= stop; first += kLanes) {
+#pragma GCC unroll 1
+      for (size_t i = 0; i < kLanes; ++i) lanes[i] += term(first + i);
     }
-    if (kept.size() < 2 * k) continue;
-    std::nth_element(kept.begin(), kept.begin() + k - 1, kept.end(), better);
-    kept.resize(k);
-    floor = values[kept.back()];
+    for (float lane : lanes) total += lane;
   }
-  std::sort(kept.begin(), kept.end(), better);
-  std::copy_n(kept.begin(), k, ids.data());
-  return true;
+  for (; first < end; ++first) total += term(first);
+  return total;
+}
+
+// Writes each chunk's maximum. False if a score is NaN.
+VECTORISED bool find_peaks(const float* scores, size_t n, float* peaks) {
+  int32_t magnitude = 0;
+  const auto peak_of = [&](const float* chunk, size_t count) {
+    int32_t peak = INT32_MIN;
+    for (size_t i = 0; i < count; ++i) {
+      const int32_t bits = std::bit_cast<int32_t>(chunk[i]);
+      peak = std::max(peak, ordered(bits));
+      magnitude = std::max(magnitude, bits & INT32_MAX);
+    }
+    return std::bit_cast<float>(ordered(peak));
+  };
+  for (size_t i = 0; i < n / kChunk; ++i) peaks[i] = peak_of(scores + i * kChunk, kChunk);
+  if (n % kChunk) peaks[n / kChunk] = peak_of(scores + n - n % kChunk, n % kChunk);
+  return magnitude <= std::bit_cast<int32_t>(INFINITY);
+}
+
+VECTORISED double exponentiate(const float* scores, size_t n, float best, float* weights) {
+  for (size_t i = 0; i < n; ++i) weights[i] = quick_exp(scores[i] - best);
+  return sum(0, n, [=](size_t i) { return weights[i]; });
+}
+
+VECTORISED double mass_below(const float* keys, const float* weights, size_t n, float bound) {
+  return sum(0, n, [=](size_t i) { return zero_unless(keys[i] < bound, weights[i]); });
+}
+
+VECTORISED double mass_of(const float* weights, size_t n) {
+  return sum(0, n, [=](size_t i) { return weights[i]; });
+}
+
+VECTORISED double weighted_depth(const float* scores, const float* weights, size_t n, float best) {
+  return sum(0, n, [=](size_t i) { return zero_unless(weights[i] > 0, weights[i] * (best - scores[i])); });
+}
+
+VECTORISED void distances(const float* scores, size_t n, float centre, float* keys) {
+  for (size_t i = 0; i < n; ++i) keys[i] = std::abs(scores[i] - centre);
+}
+
+VECTORISED void indices_below(const float* keys, size_t n, float bound, Ids& found) {
+  for (size_t first = 0; first < n; first += 32) {
+    uint32_t hits = 0;
+    for (uint32_t i = 0, count = std::min<size_t>(32, n - first); i < count; ++i) {
+      hits |= uint32_t(keys[first + i] < bound) << i;
+    }
+    for (; hits; hits &= hits - 1) found.push_back(first + std::countr_zero(hits));
+  }
+}
+
+VECTORISED void apply_mask(const uint32_t* words, size_t n, float* scores) {
+  for (size_t first = 0; first < n; first += 32) {
+    const uint32_t word = words[first / 32];
+    if (word == UINT32_MAX) continue;
+    for (uint32_t i = 0, count = std::min<size_t>(32, n - first); i < count; ++i) {
+      scores[first + i] = (word >> i & 1) ? scores[first + i] : kRemoved;
+    }
+  }
+}
+
+// The tokens that may still be chosen, in the order of their ids, with their scores.
+class Candidates {
+ public:
+  // Borrows `logits`, and never writes to them. False if one is NaN or infinitely large.
+  bool reset(const Array<const float>& logits) { return view(span_of(logits_ = logits)); }
+
+  bool view(std::span<const float> logits) {
+    if (logits.empty()) throw Error("there are no logits");
+    scores_ = logits;
+    n_vocab_ = logits.size();
+    ids_.clear();
+    return survey() && best_ < INFINITY;
+  }
+
+  void write(const Array<float>& out) const {
+    if (out.size() != n_vocab_) throw Error("the array does not fit the vocabulary");
+    std::ranges::fill(span_of(out), kRemoved);
+    for (size_t i = 0; i < size(); ++i) out.data()[id(i)] = scores_[i];
+  }
+
+  void allow(const Array<const uint32_t>& bits) {
+    if (!ids_.empty() || bits.size() * 32 < n_vocab_) throw Error("a mask needs the whole vocabulary");
+    apply_mask(bits.data(), size(), own());
+    survey();
+  }
+
+  void add(const Ids& tokens, const std::vector<float>& amounts) {
+    if (tokens.size() != amounts.size()) throw Error("each token needs an amount");
+    for (size_t i = 0; i < tokens.size(); ++i) change(tokens[i], [&](float x) { return x + amounts[i]; });
+    survey();
+  }
+
+  void penalise(const Ids& seen, float factor, float presence, float frequency) {
+    counts_.resize(n_vocab_);
+    for (int32_t token : seen) counts_[checked(token)] = 0;
+    for (int32_t token : seen) ++counts_[token];
+    for (int32_t token : seen) {
+      if (const int count = std::exchange(counts_[token], 0)) {
+        change(token,
+               [&](float x) { return (x > 0 ? x / factor : x * factor) - presence - count * frequency; });
+      }
+    }
+    survey();
+  }
+
+  void temperature(float value) {
+    if (empty()) return;
+    float* scores = own();
+    const float scale = 1 / std::max(value, 1e-30f), best = best_;
+    for (size_t i = 0, n = size(); i < n; ++i) scores[i] = (scores[i] - best) * scale;
+    survey();
+  }
+
+  void top_k(size_t k) {
+    if (empty() || k == 0 || k >= size()) return;
+    if (k <= peaks_.size() / 2 || size() <= kChunk) {
+      Ids kept = best(k);
+      std::ranges::sort(kept);
+      return keep(kept);
+    }
+    weights_.assign(size(), 1);
+    keep_nearest(best_, k);
+  }
+
+  void top_p(double p) {
+    if (!empty()) keep_nearest(best_, p * total());
+  }
+
+  void typical(double p) {
+    if (empty()) return;
+    const double mass = total();
+    keep_nearest(best_ - weighted_depth(scores_.data(), weights_.data(), size(), best_) / mass, p * mass);
+  }
+
+  void min_p(double p) {
+    if (!empty()) keep(at_least(best_ + std::log(std::min(p, 1.))));
+  }
+
+  void top_a(double a) { min_p(a / total()); }
+  void min_probability(double p) { min_p(p * total()); }
+
+  void tail_free(double z) {
+    for (size_t count = 256; !empty(); count *= 4) {
+      const Ids head = best(count);
+      if (head.size() <= 2) return;
+      const auto weight = [&](size_t i) -> double { return quick_exp(scores_[head[i]] - best_); };
+      std::vector<double> bend(head.size() - 2);
+      for (size_t i = 0; i < bend.size(); ++i)
+        bend[i] = std::abs(weight(i) - 2 * weight(i + 1) + weight(i + 2));
+      std::partial_sum(bend.begin(), bend.end(), bend.begin());
+      // In a dense tail neighbouring gaps differ by a gap on average, and the gaps add up to where it starts.
+      const double tail = head.size() == count ? weight(count - 1) : 0;
+      const size_t cut = std::ranges::upper_bound(bend, z * (bend.back() + tail)) - bend.begin();
+      if (cut < bend.size()) return top_k(std::max<size_t>(cut, 1));
+      if (head.size() < count) return;
+    }
+  }
+
+  void exclude_top(double threshold) {
+    if (empty()) return;
+    Ids top = at_least(best_ + std::log(threshold * total()));
+    if (top.size() < 2) return;
+    top.erase(std::ranges::max_element(top, Better{scores_.data()}));
+    float* scores = own();
+    for (int32_t index : top) scores[index] = kRemoved;
+    survey();
+  }
+
+  // Mirostat 1: fits Zipf's law to the head, and keeps as many tokens as give a surprise of `mu` bits.
+  void zipf_top_k(double mu) {
+    const Ids head = best(100);
+    double products = 0, squares = 0;
+    for (size_t i = 0; i + 1 < head.size(); ++i) {
+      const double step = std::log((i + 2.) / (i + 1));
+      products += step * (scores_[head[i]] - scores_[head[i + 1]]);
+      squares += step * step;
+    }
+    const double s = products / squares;
+    const double k = std::pow((s - 1) * std::exp2(mu) / (1 - std::pow(n_vocab_, 1 - s)), 1 / s);
+    if (k < size()) top_k(std::max(k, 1.));
+  }
+
+  // The token at `share` of the total probability, or -1 if there is none left.
+  int32_t draw(double share) {
+    if (empty()) return -1;
+    double left = share * total();
+    constexpr size_t kStride = 512;
+    size_t i = 0;
+    for (double mass; i + kStride < size() && (mass = mass_of(&weights_[i], kStride)) <= left; i += kStride) {
+      left -= mass;
+    }
+    for (; i < size(); ++i) {
+      if ((left -= weights_[i]) < 0) return id(i);
+    }
+    return id(best(1)[0]);  // rounding
+  }
+
+  double log_probability(int32_t token) {
+    const int64_t at = index(token);
+    return at < 0 || empty() ? kRemoved : double(scores_[at]) - best_ - std::log(total());
+  }
+
+  std::vector<std::pair<int32_t, double>> likeliest(size_t count) {
+    std::vector<std::pair<int32_t, double>> found;
+    for (int32_t at : best(count)) found.emplace_back(id(at), log_probability(id(at)));
+    return found;
+  }
+
+ private:
+  struct Better {
+    const float* scores;
+    bool operator()(int32_t a, int32_t b) const {
+      return scores[a] != scores[b] ? scores[a] > scores[b] : a < b;
+    }
+  };
+
+  size_t size() const { return scores_.size(); }
+  bool empty() const { return !std::isfinite(best_); }
+  int32_t id(size_t at) const { return ids_.empty() ? at : ids_[at]; }
+
+  int32_t checked(int32_t token) const {
+    if (token < 0 || size_t(token) >= n_vocab_) throw Error("a token id is outside the vocabulary");
+    return token;
+  }
+
+  int64_t index(int32_t token) const {
+    if (ids_.empty()) return checked(token);
+    const auto found = std::ranges::lower_bound(ids_, token);
+    return found != ids_.end() && *found == token ? found - ids_.begin() : -1;
+  }
+
+  float* own() {
+    if (scores_.data() != owned_.data()) owned_.assign(scores_.begin(), scores_.end());
+    scores_ = owned_;
+    return owned_.data();
+  }
+
+  template <class Change>
+  void change(int32_t token, Change changed) {
+    if (const int64_t at = index(token); at >= 0) own()[at] = changed(scores_[at]);
+  }
+
+  // Follows every change to the scores.
+  bool survey() {
+    peaks_.resize((size() + kChunk - 1) / kChunk);
+    const bool sound = find_peaks(scores_.data(), size(), peaks_.data());
+    best_ = sound ? std::ranges::max(peaks_) : NAN;
+    total_ = 0;
+    return sound;
+  }
+
+  // Of `weights_`, which it fills with probabilities relative to the best token's.
+  double total() {
+    if (total_ == 0) {
+      weights_.resize(size());
+      total_ = exponentiate(scores_.data(), size(), best_, weights_.data());
+    }
+    return total_;
+  }
+
+  Ids at_least(float floor) const {
+    floor = std::max(floor, std::numeric_limits<float>::lowest());
+    Ids found;
+    for (size_t chunk = 0; chunk < peaks_.size(); ++chunk) {
+      if (peaks_[chunk] < floor) continue;
+      int32_t hits[kChunk], count = 0;
+      for (size_t i = chunk * kChunk, end = std::min(size(), i + kChunk); i < end; ++i) {
+        hits[count] = i;
+        count += scores_[i] >= floor;
+      }
+      found.insert(found.end(), hits, hits + count);
+    }
+    return found;
+  }
+
+  // The indices of up to `count` of the best, best first and the lower id first among equals.
+  Ids best(size_t count) {
+    if (count == 0 || empty()) return {};
+    float floor = count == 1 ? best_ : kRemoved;
+    if (count > 1 && count <= peaks_.size()) {
+      // That many chunks reach this peak, so that many tokens do.
+      keys_ = peaks_;
+      std::ranges::nth_element(keys_, keys_.begin() + count - 1, std::greater());
+      floor = keys_[count - 1];
+    }
+    Ids found = at_least(floor);
+    if (found.size() > 2 * count) {
+      std::ranges::nth_element(found, found.begin() + count, Better{scores_.data()});
+      found.resize(count);
+    }
+    std::ranges::sort(found, Better{scores_.data()});
+    found.resize(std::min(count, found.size()));
+    return found;
+  }
+
+  // Keeps the fewest tokens, those with scores nearest `centre` first, whose `weights_` reach `target`.
+  void keep_nearest(float centre, double target) {
+    keys_.resize(size());
+    distances(scores_.data(), size(), centre, keys_.data());
+    // Bisection narrows down where the cut is, so that only the tokens around it need sorting.
+    float low = 0, high = INFINITY;
+    double mass = 0;
+    for (int round = 0; size() > kChunk && round < 16 && high - low > 0.07f; ++round) {
+      const float middle = high == INFINITY ? 2 * low + 4 : (low + high) / 2;
+      const double below = mass_below(keys_.data(), weights_.data(), size(), middle);
+      if (below < target || below == 0) {
+        low = middle, mass = below;
+      } else {
+        high = middle;
+      }
+    }
+    Ids kept, edge;
+    indices_below(keys_.data(), size(), high, kept);
+    std::ranges::copy_if(kept, std::back_inserter(edge), [&](int32_t at) { return keys_[at] >= low; });
+    const auto rank = [&](int32_t at) { return std::pair(keys_[at], at); };
+    std::ranges::sort(edge, {}, rank);
+    for (int32_t last : edge) {
+      if ((mass += weights_[last]) < target) continue;
+      std::erase_if(kept, [&](int32_t at) { return rank(at) > rank(last); });
+      break;
+    }
+    keep(kept);
+  }
+
+  // `indices` are in ascending order.
+  void keep(const Ids& indices) {
+    if (indices.empty()) return void(survey());
+    owned_.resize(std::max(owned_.size(), indices.size()));
+    const bool whole = ids_.empty();
+    if (whole) ids_ = indices;
+    for (size_t i = 0; i < indices.size(); ++i) {
+      owned_[i] = scores_[indices[i]];
+      if (!whole) ids_[i] = ids_[indices[i]];
+    }
+    ids_.resize(indices.size());
+    owned_.resize(indices.size());
+    scores_ = owned_;
+    survey();
+  }
+
+  Array<const float> logits_;
+  std::span<const float> scores_;  // the logits until something changes, then `owned_`
+  std::vector<float> owned_, peaks_, weights_, keys_;
+  Ids ids_;  // empty while every token has its place in `scores_`
+  Ids counts_;
+  size_t n_vocab_ = 0;
+  float best_ = kRemoved;
+  double total_ = 0;
+};
+
+// For each position of `text`, how many tokens from there on match the start of `pattern`: the Z algorithm.
+Ids match_lengths(const Ids& pattern, const Ids& text) {
+  Ids joined = pattern;
+  joined.push_back(-1);
+  joined.insert(joined.end(), text.begin(), text.end());
+  const int32_t n = joined.size();
+  Ids lengths(n);
+  for (int32_t i = 1, left = 0, right = 0; i < n; ++i) {
+    int32_t& length = lengths[i] = i < right ? std::min(right - i, lengths[i - left]) : 0;
+    while (i + length < n && joined[length] == joined[i + length]) ++length;
+    if (i + length > right) left = i, right = i + length;
+  }
+  return {lengths.begin() + pattern.size() + 1, lengths.end()};
+}
+
+// The first position from `first` on at which most of `pattern`'s start recurs in `text`, and how much does.
+std::pair<size_t, size_t> longest_match(const Ids& pattern, const Ids& text, size_t first) {
+  if (first >= text.size()) return {first, 0};
+  const Ids lengths = match_lengths(pattern, text);
+  const auto found = std::max_element(lengths.begin() + first, lengths.end());
+  return {found - lengths.begin(), *found};
+}
+
+// The tokens that would extend a repeat of `least` tokens or more, with its length, counted up to `most`.
+std::map<int32_t, int32_t> repeats(Ids history, int32_t least, int32_t most) {
+  std::ranges::reverse(history);
+  const size_t reach = std::min<size_t>(std::max(most, 0), history.size());
+  const Ids lengths = match_lengths({history.begin(), history.begin() + reach}, history);
+  std::map<int32_t, int32_t> found;
+  for (size_t i = 1; i < lengths.size(); ++i) {
+    if (lengths[i] < least) continue;
+    int32_t& longest = found[history[i - 1]];
+    longest = std::max(longest, lengths[i]);
+  }
+  return found;
 }
 
 }  // namespace
 
-void bind_sampling(nb::module_& module) { module.def("top_k", top_k); }
+void bind_sampling(nb::module_& module) {
+  nb::class_<Candidates>(module, "Candidates")
+      .def(nb::init<>())
+      .def("reset", &Candidates::reset)
+      .def("write", &Candidates::write, nb::arg().noconvert())
+      .def("allow", &Candidates::allow)
+      .def("add", &Candidates::add)
+      .def("penalise", &Candidates::penalise)
+      .def("temperature", &Candidates::temperature)
+      .def("top_k", &Candidates::top_k)
+      .def("top_p", &Candidates::top_p)
+      .def("typical", &Candidates::typical)
+      .def("min_p", &Candidates::min_p)
+      .def("top_a", &Candidates::top_a)
+      .def("min_probability", &Candidates::min_probability)
+      .def("tail_free", &Candidates::tail_free)
+      .def("exclude_top", &Candidates::exclude_top)
+      .def("zipf_top_k", &Candidates::zipf_top_k)
+      .def("draw", &Candidates::draw)
+      .def("log_probability", &Candidates::log_probability)
+      .def("likeliest", &Candidates::likeliest);
+  module.def("longest_match", longest_match);
+  module.def("repeats", repeats);
+}
 
 }  // namespace framework

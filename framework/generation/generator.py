@@ -1,0 +1,90 @@
+"""The calls that a model and a session have in common."""
+
+from typing import TYPE_CHECKING, Any
+
+from framework.errors import OptionError
+from framework.formats.conversion import Floats
+from framework.generation.generation import Generation
+from framework.generation.jobs import Job
+from framework.generation.options import GenerationOptions
+from framework.generation.overflow import require_fit
+from framework.generation.results import Completion
+from framework.generation.runner import Prompt, Runner
+from framework.generation.scoring import Logits
+from framework.generation.stream import AsyncStream, Stream
+from framework.info import ModelInfo
+from framework.validation import parse_options
+
+if TYPE_CHECKING:
+    from framework.chat import ChatCompletion, ChatStream, Messages
+    from framework.text.tokenizer import Tokenizer
+
+
+class Generator:
+    def __init__(self, info: ModelInfo, runner: Runner) -> None:
+        self.info = info
+        self.runner = runner
+        self.context_length = runner.context_length
+
+    @property
+    def tokenizer(self) -> "Tokenizer":
+        return self.runner.tokenizer
+
+    def logits(self, prompt: Prompt, all_positions: bool = False) -> Floats:
+        """The scores of every token that could come next: float32 [n_vocab], or [n_tokens, n_vocab]."""
+        if not isinstance(all_positions, bool):
+            raise OptionError(f"all_positions must be True or False, not {all_positions!r}")
+        tokens = self._prompt_ids(prompt)
+        require_fit(len(tokens), self.context_length)
+        job = Logits(tokens, 0 if all_positions else len(tokens) - 1, self.runner.engine.n_vocab)
+        self._adopt(job, tokens)
+        self.runner.scheduler.run([job])
+        return job.rows if all_positions else job.rows.reshape(-1)
+
+    def generate(self, prompt: Prompt, **options: Any) -> Completion:
+        """Continues text or token ids. The options are the fields of `GenerationOptions`."""
+        [job] = self.runner.scheduler.run([self._generation(prompt, options)])
+        assert job.completion
+        return job.completion
+
+    def stream(self, prompt: Prompt, **options: Any) -> Stream:
+        """`generate`, a chunk at a time."""
+        return Stream(self.runner, self._generation(prompt, options))
+
+    async def agenerate(self, prompt: Prompt, **options: Any) -> Completion:
+        """`generate` for a coroutine. Cancelling its task stops the work."""
+        return await self.astream(prompt, **options).result()
+
+    def astream(self, prompt: Prompt, **options: Any) -> AsyncStream:
+        """`stream` for `async for`. A bad argument raises when it is first read."""
+        return AsyncStream(lambda: self.stream(prompt, **options))
+
+    def chat(self, messages: "Messages", **options: Any) -> "ChatCompletion":
+        """The reply to a conversation. The options are those of `generate` and of `framework.chat.chat`."""
+        from framework.chat import chat
+
+        return chat(self, messages, **options)
+
+    def stream_chat(self, messages: "Messages", **options: Any) -> "ChatStream":
+        """`chat`, a chunk at a time."""
+        from framework.chat import stream_chat
+
+        return stream_chat(self, messages, **options)
+
+    def infill(self, prefix: str, suffix: str, **options: Any) -> Completion:
+        """The text that belongs between `prefix` and `suffix`."""
+        from framework.chat import infill
+
+        return infill(self, prefix, suffix, **options)
+
+    def _generation(self, prompt: Prompt, options: dict[str, Any]) -> Generation:
+        parsed = parse_options(GenerationOptions, options)
+        job = Generation(self.runner, self._prompt_ids(prompt), parsed)
+        self._adopt(job, job.history)
+        return job
+
+    def _prompt_ids(self, prompt: Prompt) -> list[int]:
+        return self.runner.prompt_ids(prompt)
+
+    def _adopt(self, job: Job, tokens: list[int]) -> None:
+        """Sees each job before it starts. `tokens` is its whole text, and grows as it writes."""

@@ -1,0 +1,96 @@
+"""What a model reads of a text that is longer than its context."""
+
+import collections
+from typing import TYPE_CHECKING
+
+from framework.errors import ContextOverflowError, OptionError
+from framework.generation.jobs import Job
+from framework.generation.options import GenerationOptions
+from framework.runtime.native import native
+
+if TYPE_CHECKING:
+    from framework.generation.runner import Runner
+
+
+def require_fit(length: int, limit: int, advice: str = "shorten it") -> None:
+    if length > limit:
+        raise ContextOverflowError(
+            f"the prompt has {length} tokens, but the context holds {limit}; "
+            f"{advice}, or load the model with a larger context_length"
+        )
+
+
+class Halves:
+    """The later halves to which prompts were cut, so that later prompts are cut at the same place."""
+
+    def __init__(self) -> None:
+        self._kept: collections.deque[list[int]] = collections.deque(maxlen=32)
+
+    def cut(self, rest: list[int], room: int) -> list[int]:
+        """The end of `rest` that the model is to read, `room` tokens at most."""
+        # A window that slides is always nearly full, though not always quite.
+        if 4 * len(rest) < 3 * room:
+            return rest
+        last = rest[-room:]
+        for half in reversed(self._kept.copy()):
+            start, length = native.longest_match(half, last, 0)
+            # Its last tokens may have been edited, or have joined with the text that came after.
+            if 4 * length >= 3 * len(half) and 4 * (len(last) - start) >= room:
+                return last[start:]
+        if len(rest) <= room:
+            return rest
+        half = rest[-max(1, room // 2) :]
+        self._kept.append(half)
+        return half
+
+
+class Window:
+    """Applies one call's `overflow`, `keep` and `context_length`."""
+
+    def __init__(self, runner: "Runner", options: GenerationOptions, prompt: list[int]) -> None:
+        self._runner = runner
+        self._options = options
+        self.limit = min(runner.context_length, options.context_length or runner.context_length)
+        self.slides = options.overflow != "error"
+        self.keep = options.keep or 0
+        if self.slides and options.keep is None and self.limit > 2:
+            self.keep = int(prompt[0] == runner.bos_id)
+        if self.slides and self.keep > self.limit - 2:
+            raise OptionError(
+                f"keep is {self.keep}, which leaves no room in a context of {self.limit} tokens"
+            )
+        engine, shifts = runner.engine, options.overflow == "shift"
+        # A purely recurrent state has no positions to run out of, and lets old tokens fade by itself.
+        self.is_endless = shifts and engine.size(1) == engine.size(0)
+        # Learned positions are part of every layer's keys and values, so those are computed again instead.
+        self.can_erase = shifts and not engine.is_recurrent and not runner.has_learned_positions
+
+    def fit(self, prompt: list[int]) -> list[int]:
+        """The part of the prompt to read, as a new list."""
+        keep, limit = self.keep, self.limit
+        if not self.slides:
+            require_fit(len(prompt), limit, 'shorten it, pass overflow="shift" or "smart"')
+        elif self._options.overflow == "smart":
+            # A reply too long to reserve room for makes its own when it gets there.
+            reserved = min(self._options.max_tokens or 0, (limit - keep) // 2)
+            return prompt[:keep] + self._runner.halves.cut(prompt[keep:], limit - keep - reserved)
+        elif len(prompt) > limit and not self.is_endless:
+            # By whole steps, so that a growing text is cut where `slide` and earlier calls cut it.
+            steps = -((limit - len(prompt)) // self._step)
+            return prompt[:keep] + prompt[keep + steps * self._step :]
+        return prompt.copy()
+
+    def slide(self, job: Job) -> None:
+        """Makes room in a running job by dropping the older half of what follows the kept tokens."""
+        del job.tokens[self.keep : self.keep + self._step]
+        job.first_output -= self._step
+        job.marks = []
+        assert job.context
+        if self.can_erase:
+            job.context.erase(self.keep, self._step)
+        else:
+            job.context.rewind(self.keep)
+
+    @property
+    def _step(self) -> int:
+        return (self.limit - self.keep) // 2

@@ -1,0 +1,161 @@
+"""What a model and its sessions share: the engine, the scheduler, and what is derived from the vocabulary."""
+
+import functools
+import reprlib
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from framework.errors import OptionError, UnsupportedError
+from framework.generation.context import Context
+from framework.generation.fingerprint import adapters_fingerprint, fingerprint
+from framework.generation.options import GenerationOptions
+from framework.generation.overflow import Halves
+from framework.generation.scheduler import Scheduler
+from framework.identify import Identified
+from framework.options import LoadOptions
+from framework.registry import default_registry
+from framework.runtime.engine import Engine
+from framework.runtime.native import native
+from framework.validation import is_integer
+
+if TYPE_CHECKING:
+    import llguidance
+
+    from framework.generation.background import Background
+    from framework.generation.constraints import Constraint
+    from framework.text.tokenizer import Tokenizer
+
+Prompt = str | Sequence[int]
+
+
+class Runner:
+    def __init__(
+        self,
+        found: Identified,
+        engine: Engine,
+        make_tokenizer: "Callable[[], Tokenizer | None]",
+        context_length: int,
+        options: LoadOptions,
+    ) -> None:
+        self.engine = engine
+        self.context_length = context_length
+        self.batch_size = options.batch_size
+        self.weight_bytes = sum(tensor.nbytes for tensor in found.checkpoint.tensors.values())
+        self.has_learned_positions = found.blueprint.fixed_context
+        self.registry = options.registry or default_registry()
+        self.scheduler = Scheduler(engine, options.batch_size, options.prefix_cache_bytes)
+        self.candidates = native.Candidates()  # only the scheduler's driver uses it
+        self.halves = Halves()
+        self.last_draft: Context | None = None  # where this model last left off as another's draft
+        self._found: Identified | None = found
+        self._make_tokenizer = make_tokenizer
+        self._options = options
+        self._adapters = adapters_fingerprint(found, options) if options.lora else b""
+        self._path = found.container.source.path
+        self._same_vocabulary: weakref.WeakSet[Runner] = weakref.WeakSet()
+        self._background: dict[None, Background] = {}
+
+    def close(self) -> None:
+        self.engine.close()
+        # These hold the files open.
+        self._found, self._make_tokenizer = None, lambda: None
+
+    @property
+    def background(self) -> "Background":
+        if not self._background:
+            from framework.generation.background import Background
+
+            self._background.setdefault(None, Background(self.scheduler))
+        return self._background[None]
+
+    @functools.cached_property
+    def fingerprint(self) -> bytes:
+        found = self._found
+        self.engine.require_open()
+        assert found
+        return fingerprint(found, self._options, self._adapters)
+
+    @functools.cached_property
+    def optional_tokenizer(self) -> "Tokenizer | None":
+        return self._make_tokenizer()
+
+    @property
+    def tokenizer(self) -> "Tokenizer":
+        self.engine.require_open()
+        if self.optional_tokenizer is None:
+            raise UnsupportedError(f"{self._path} comes without a tokenizer, so it takes only token ids")
+        return self.optional_tokenizer
+
+    @property
+    def bos_id(self) -> int | None:
+        return self.optional_tokenizer.bos_id if self.optional_tokenizer else None
+
+    @functools.cached_property
+    def stop_ids(self) -> frozenset[int]:
+        tokenizer = self.optional_tokenizer
+        return frozenset(
+            each for each in (tokenizer.stop_ids if tokenizer else ()) if each < self.engine.n_vocab
+        )
+
+    def piece(self, token: int) -> bytes:
+        """What the token prints, if anything."""
+        tokenizer = self.optional_tokenizer
+        return tokenizer.piece(token) if tokenizer and token < len(tokenizer) else b""
+
+    def constraint(self, options: GenerationOptions) -> "Constraint":
+        from framework.generation.constraints import Constraint
+
+        return Constraint(self._token_table, options)
+
+    @functools.cached_property
+    def _token_table(self) -> "llguidance.LLTokenizer":
+        from framework.generation.constraints import token_table
+
+        return token_table(self.tokenizer, self.engine.n_vocab)
+
+    def require_same_vocabulary(self, draft: "Runner") -> None:
+        draft.engine.require_open()
+        if draft in self._same_vocabulary:
+            return
+        if self.optional_tokenizer and draft.optional_tokenizer:
+            n_tokens = max(len(self.tokenizer), len(draft.tokenizer))
+            # Models of one family differ in their padding, and sometimes in a few added tokens.
+            pairs = ((self.piece(token), draft.piece(token)) for token in range(n_tokens))
+            same = all(a == b or not (a and b) for a, b in pairs) and (
+                abs(len(self.tokenizer) - len(draft.tokenizer)) <= 1024
+            )
+        else:
+            same = self.engine.n_vocab == draft.engine.n_vocab
+        if not same:
+            raise OptionError(f"draft must have this model's vocabulary, but {draft._path.name} has another")
+        self._same_vocabulary.add(draft)
+
+    def prompt_ids(self, prompt: Prompt) -> list[int]:
+        self.engine.require_open()
+        if isinstance(prompt, str):
+            tokenizer = self.tokenizer
+            # An empty text starts from the token that the model saw between texts.
+            start = tokenizer.eos_id if tokenizer.bos_id is None else tokenizer.bos_id
+            prompt = tokenizer.encode(prompt) or ([] if start is None else [start])
+        tokens = self.checked_ids(prompt)
+        if not tokens:
+            raise OptionError("the prompt is empty; give at least one token")
+        return tokens
+
+    def checked_ids(self, ids: Iterable[int], where: str = "") -> list[int]:
+        """As a new list."""
+        given: Any = ids.tolist() if isinstance(ids, np.ndarray) else ids
+        if isinstance(given, str | bytes | dict | set) or not isinstance(given, Iterable):
+            raise OptionError(f"expected text or a list of token ids, not {reprlib.repr(ids)}")
+        tokens, n_vocab = list(given), self.engine.n_vocab
+        for token in tokens:
+            if type(token) is not int and not is_integer(token):
+                raise OptionError(f"token id {reprlib.repr(token)} is not an integer")
+            if not 0 <= token < n_vocab:
+                raise OptionError(
+                    f"{where}token id {token} is out of range: this model's ids run from 0 to {n_vocab - 1}"
+                )
+        return list(map(int, tokens))

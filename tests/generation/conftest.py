@@ -1,0 +1,38 @@
+import pytest
+from support.models import random_checkpoint
+from support.rwkv import random_rwkv
+
+import framework
+
+TINY_GPT2 = {"model_type": "gpt2", "vocab_size": 300, "n_embd": 64, "n_layer": 2, "n_head": 2}
+
+
+@pytest.fixture(scope="session")
+def folders(tiny_folder, tmp_path_factory):
+    """A random model for each way of knowing positions."""
+    learned, recurrent = tmp_path_factory.mktemp("learned"), tmp_path_factory.mktemp("recurrent")
+    random_checkpoint(learned, TINY_GPT2)
+    random_rwkv(recurrent)
+    return {"rotary": tiny_folder, "learned": learned, "recurrent": recurrent}
+
+
+@pytest.fixture(params=["rotary", "learned", "recurrent"])
+def folder(request, folders):
+    return folders[request.param]
+
+
+@pytest.fixture
+def model(folder):
+    with framework.load(folder, context_length=1024) as loaded:
+        yield loaded
+
+
+@pytest.fixture
+def fresh(folder):
+    """Generates on a model that has seen nothing else."""
+
+    def generate(prompt, **options):
+        with framework.load(folder, context_length=1024) as loaded:
+            return loaded.generate(prompt, **options)
+
+    return generate
