@@ -16,13 +16,13 @@ Tensor rotated(const Rope& rope, Tensor heads) {
   Builder& builder = heads.builder();
   const int pairs = rope.frequencies.size();
   if (pairs == 0) return heads;
-  // ggml takes a base, and a divisor for each pair.
-  constexpr float kBase = 10000;
+  // ggml takes a base and a divisor for each pair. A base of 1 leaves it all to the divisors, and avoids the
+  // rounding that its powers of the base gather.
+  constexpr float kBase = 1;
   const Tensor divisors = builder.shared(key_of(rope), [&] {
-    return builder.input(GGML_TYPE_F32, pairs, 1, [rope, pairs](void* data) {
-      for (int i = 0; i < pairs; ++i) {
-        static_cast<float*>(data)[i] = std::pow(kBase, -float(i) / pairs) / rope.frequencies[i];
-      }
+    return builder.input(GGML_TYPE_F32, pairs, 1, [rope](void* data) {
+      std::ranges::transform(rope.frequencies, static_cast<float*>(data),
+                             [](float each) { return 1 / each; });
     });
   });
   const int mode = rope.pairing == Rope::kHalves ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;

@@ -1,0 +1,166 @@
+"""Matrix products against numpy, on weights that the gguf package decodes."""
+
+import gguf
+import numpy as np
+import pytest
+
+from framework.formats.conversion import STORAGE_ONLY, to_floats
+from framework.formats.types import TensorType
+from framework.runtime.library import load_model_code
+from framework.runtime.loading import kernel_sets
+from framework.runtime.native import native
+
+# The types that have a kernel of ours, with the offsets of their F16 scales.
+SCALES = {
+    TensorType.Q4_0: [0],
+    TensorType.Q4_1: [0, 2],
+    TensorType.Q5_0: [0],
+    TensorType.Q5_1: [0, 2],
+    TensorType.Q8_0: [0],
+    TensorType.Q2_K: [80, 82],
+    TensorType.Q3_K: [108],
+    TensorType.Q4_K: [0, 2],
+    TensorType.Q5_K: [0, 2],
+    TensorType.Q6_K: [208],
+    TensorType.IQ4_NL: [0],
+    TensorType.IQ4_XS: [0],
+}
+FLOATS = [TensorType.F32, TensorType.F16, TensorType.BF16]
+WEIGHT_TYPES = [kind for kind in TensorType if kind not in STORAGE_ONLY]
+OURS = kernel_sets()[:-1]
+
+
+def decode(kind, rows):
+    try:
+        with np.errstate(all="ignore"):
+            return gguf.quants.dequantize(rows, gguf.GGMLQuantizationType(kind.id))
+    except (NotImplementedError, ValueError):  # newer than the package
+        return to_floats(kind, rows)
+
+
+def random_rows(kind, n_rows, width, rng):
+    """Random bytes, drawn again until the block's scales are ordinary numbers."""
+    if kind in FLOATS:
+        values = rng.normal(size=(n_rows, width)).astype(np.float32)
+        return gguf.quants.quantize(values, gguf.GGMLQuantizationType(kind.id)).view(np.uint8)
+    count = n_rows * width // kind.block_values
+    found = np.empty((0, kind.block_bytes), np.uint8)
+    while len(found) < count:
+        blocks = rng.integers(0, 256, (4096, kind.block_bytes), np.uint8)
+        largest = np.abs(decode(kind, blocks)).max(axis=1)
+        found = np.concatenate([found, blocks[(largest > 0.1) & (largest < 100)]])
+    return found[:count].reshape(n_rows, -1)
+
+
+def run_head(kernels, tensors, ids, threads=2):
+    """A LLaMA with no layers is output · rms_norm(token_embd[id]): one product and nothing else."""
+    settings = {"n_layer": [0], "n_head": [1], "n_head_kv": [1], "epsilon": [0], "window": [0]}
+    settings |= {"rope_frequencies": [], "rope_magnitude": [1]}
+    kind, rows = tensors["token_embd.weight"]
+    width = rows.shape[1] // kind.block_bytes * kind.block_values
+    tensors = {
+        **tensors,
+        "output_norm.weight": (TensorType.F32, np.ones((1, width), np.float32).view(np.uint8)),
+    }
+    declared = [(name, kind.id, (width, len(rows))) for name, (kind, rows) in tensors.items()]
+    engine = native.Engine(load_model_code("framework_llama._llama"), settings, declared, kernels, 1, threads)
+    engine.allocate()
+    for name, (_, rows) in tensors.items():
+        engine.write(name, 0, rows)
+    results = np.empty((len(ids), engine.result_width(False)), np.float32)
+    assert engine.step([(engine.create(), list(ids), len(ids))], False, results, None)
+    return results
+
+
+def multiply(kernels, kind, rows, inputs, threads=2):
+    table = (TensorType.F32, inputs.astype(np.float32).view(np.uint8))
+    return run_head(
+        kernels, {"token_embd.weight": table, "output.weight": (kind, rows)}, range(len(inputs)), threads
+    )
+
+
+def normalised(inputs):
+    return inputs / np.sqrt((inputs.astype(np.float64) ** 2).mean(axis=1, keepdims=True))
+
+
+def assert_product(found, weights, inputs, tolerance):
+    """The error is measured against the sizes of the operands, since a sum may cancel."""
+    x = normalised(inputs)
+    scale = np.linalg.norm(x, axis=1)[:, None] * np.linalg.norm(weights, axis=1)
+    assert (np.abs(found - x @ weights.T.astype(np.float64)) <= tolerance * scale).all()
+
+
+def exact_inputs(n_tokens, width, rng):
+    """Every 32 channels hold 127 and smaller integers, so that rounding them to 8 bits loses nothing."""
+    inputs = rng.integers(-127, 128, (n_tokens, width)).astype(np.float64)
+    inputs[:, 5::32] = 127
+    return inputs
+
+
+@pytest.mark.parametrize("kernels", OURS)
+@pytest.mark.parametrize("kind", SCALES, ids=str)
+def test_quantised_products_are_exact(kernels, kind):
+    rng = np.random.default_rng(kind.id)
+    for n_rows, n_blocks, n_tokens in (1, 1, 1), (17, 3, 2), (33, 2, 7), (100, 5, 1), (47, 1, 203):
+        rows = random_rows(kind, n_rows, n_blocks * kind.block_values, rng)
+        inputs = exact_inputs(n_tokens, n_blocks * kind.block_values, rng)
+        assert_product(multiply(kernels, kind, rows, inputs), decode(kind, rows), inputs, 2e-6)
+
+
+@pytest.mark.parametrize("kernels", OURS)
+@pytest.mark.parametrize("kind", SCALES, ids=str)
+def test_extreme_values_do_not_overflow(kernels, kind):
+    blocks = np.repeat(np.array([0x00, 0x7F, 0x80, 0xFF], np.uint8)[:, None], kind.block_bytes, axis=1)
+    for offset in SCALES[kind]:
+        blocks[:, offset : offset + 2] = np.array([0.5], np.float16).view(np.uint8)
+    rows = np.tile(blocks, 3)
+    inputs = np.repeat([[1.0], [-1.0]] * 3, 3 * kind.block_values, axis=1)
+    for count in 1, len(inputs):
+        assert_product(
+            multiply(kernels, kind, rows, inputs[:count]), decode(kind, rows), inputs[:count], 2e-6
+        )
+
+
+@pytest.mark.parametrize("kernels", OURS)
+@pytest.mark.parametrize("kind", FLOATS, ids=str)
+def test_float_products_take_any_width(kernels, kind):
+    rng = np.random.default_rng(0)
+    for n_rows, width, n_tokens in (1, 1, 1), (5, 31, 3), (33, 33, 11), (70, 100, 23), (16, 257, 130):
+        rows, inputs = random_rows(kind, n_rows, width, rng), rng.normal(size=(n_tokens, width))
+        tolerance = 2**-8 if kind == TensorType.BF16 else 1e-6
+        assert_product(multiply(kernels, kind, rows, inputs), decode(kind, rows), inputs, tolerance)
+
+
+@pytest.mark.parametrize("kernels", kernel_sets())
+@pytest.mark.parametrize("kind", WEIGHT_TYPES, ids=str)
+def test_every_type_serves_as_output_and_as_tied_embedding(kernels, kind):
+    rng = np.random.default_rng(1)
+    rows = random_rows(kind, 40, 512, rng)
+    weights, inputs = decode(kind, rows), rng.normal(size=(5, 512))
+    # Rounding inputs to 8 bits moves a product by about 3e-4 of the operands' sizes.
+    assert_product(multiply(kernels, kind, rows, inputs), weights, inputs, 3e-3)
+    ids = [39, 0, 17]
+    tied = run_head(kernels, {"token_embd.weight": (kind, rows)}, ids)
+    assert np.allclose(
+        tied, multiply(kernels, kind, rows, weights[ids]), rtol=0, atol=1e-5 * np.abs(tied).max()
+    )
+
+
+@pytest.mark.parametrize("kernels", OURS)
+@pytest.mark.parametrize("kind", WEIGHT_TYPES, ids=str)
+def test_a_result_depends_on_neither_batch_nor_threads(kernels, kind):
+    rng = np.random.default_rng(2)
+    rows, inputs = random_rows(kind, 200, 256, rng), rng.normal(size=(101, 256))
+    together = multiply(kernels, kind, rows, inputs)
+    assert np.array_equal(together, multiply(kernels, kind, rows, inputs, threads=32))
+    for token in 0, 53, 100:
+        assert np.array_equal(
+            together[token], multiply(kernels, kind, rows, inputs[token : token + 1], threads=1)[0]
+        )
+
+
+@pytest.mark.parametrize("kind", WEIGHT_TYPES, ids=str)
+def test_block_sizes_are_those_of_ggml(kind):
+    out = np.empty(kind.block_values, np.float32)
+    native.dequantise(kind.id, kind.block_values, np.zeros(kind.block_bytes, np.uint8), out, 1)  # checks both
+    assert np.isfinite(out).all()
