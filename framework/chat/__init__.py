@@ -12,6 +12,7 @@ from framework.chat.prompt import ChatOptions, ChatPrompt, build_prompt
 from framework.chat.reply import ChatChunk, ChatCompletion, ChatStream
 from framework.chat.sandbox import TemplateError
 from framework.errors import OptionError
+from framework.generation.generator import Generator
 from framework.generation.options import GenerationOptions
 from framework.generation.results import Completion
 from framework.generation.stream import Stream
@@ -36,49 +37,35 @@ __all__ = [
 
 Messages = Sequence[Mapping[str, Any]]
 
-_CONSTRAINTS = ("json_schema", "regex", "grammar")
 
-
-class Target(Protocol):
-    """A model or a session."""
-
-    @property
-    def tokenizer(self) -> Tokenizer: ...
-
-    @property
-    def info(self) -> ModelInfo: ...
-
-    def stream(self, prompt: Sequence[int], **options: Any) -> Stream: ...
-
-
-def render(target: Target | Tokenizer, messages: Messages, **options: Any) -> ChatPrompt:
+def render(target: Generator | Tokenizer, messages: Messages, **options: Any) -> ChatPrompt:
     """The prompt that `chat` would give the model. The options are the fields of `ChatOptions`."""
-    tokenizer = target if isinstance(target, Tokenizer) else target.tokenizer
-    registry = getattr(target, "registry", None) or default_registry()
-    return build_prompt(tokenizer, registry, messages, parse_options(ChatOptions, options))
+    parsed = parse_options(ChatOptions, options)
+    if isinstance(target, Tokenizer):
+        return build_prompt(target, default_registry(), messages, parsed)
+    return build_prompt(target.tokenizer, target.runner.registry, messages, parsed)
 
 
-def chat(target: Target, messages: Messages, **options: Any) -> ChatCompletion:
+def chat(target: Generator, messages: Messages, **options: Any) -> ChatCompletion:
     """The assistant's reply. The options are those of `render` and of `generate`."""
     with stream_chat(target, messages, **options) as stream:
         return stream.result()
 
 
-def stream_chat(target: Target, messages: Messages, **options: Any) -> ChatStream:
+def stream_chat(target: Generator, messages: Messages, **options: Any) -> ChatStream:
     """`chat`, a chunk at a time."""
     own = {name: options.pop(name) for name in attrs.fields_dict(ChatOptions) if name in options}
     prompt = render(target, messages, **own)
-    constraints = [name for name in _CONSTRAINTS if options.get(name) is not None]
-    if prompt.schema and constraints:
-        raise OptionError(f"{constraints[0]} cannot be combined with a tool_choice that requires a call")
+    asked = parse_options(GenerationOptions, options)
+    if prompt.schema and asked.constraints:
+        raise OptionError(f"{asked.constraints[0]} cannot be combined with a tool_choice that requires a call")
     controls = controls_of(target.tokenizer).ids
-    is_free = not prompt.schema and not constraints
+    is_free = not prompt.schema and not asked.constraints
     if prompt.schema:
         options["json_schema"] = prompt.schema
     elif is_free:  # a constraint ends the reply itself, and may well allow a stop string
-        asked = GenerationOptions(stop=options.get("stop")).stop
-        options["stop"] = (*asked, *(end for end in prompt.ends if end not in controls))
-    ends = () if options.get("ignore_eos") else prompt.ends
+        options["stop"] = (*asked.stop, *(end for end in prompt.ends if end not in controls))
+    ends = () if asked.ignore_eos else prompt.ends
     return ChatStream(
         target.stream(prompt.ids, **options),
         end_ids={controls[end] for end in ends if end in controls},
@@ -89,8 +76,8 @@ def stream_chat(target: Target, messages: Messages, **options: Any) -> ChatStrea
     )
 
 
-def infill(target: Target, prefix: str, suffix: str, **options: Any) -> Completion:
+def infill(target: Generator, prefix: str, suffix: str, **options: Any) -> Completion:
     """The text that belongs between the two. The options are those of `generate`."""
-    ids, end_ids = middle_prompt(target.tokenizer, target.info.metadata, prefix, suffix)
+    ids, end_ids = middle_prompt(target.runner, target.info.metadata, prefix, suffix)
     with ChatStream(target.stream(ids, **options), () if options.get("ignore_eos") else end_ids) as stream:
         return stream.result()

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from framework.errors import UnsupportedError
-from framework.text.continuation import encode_continuation
+from framework.errors import OptionError, UnsupportedError
+from framework.generation.runner import Runner
+from framework.generation.scoring import continuation_ids
 from framework.text.tokenizer import Tokenizer
 from framework.text.vocabulary import TokenType
 from framework.validation import is_integer
@@ -34,12 +35,16 @@ def _marks(tokenizer: Tokenizer, metadata: Mapping[str, Any]) -> list[int]:
 
 
 def middle_prompt(
-    tokenizer: Tokenizer, metadata: Mapping[str, Any], prefix: str, suffix: str
+    runner: Runner, metadata: Mapping[str, Any], prefix: str, suffix: str
 ) -> tuple[list[int], set[int]]:
     """The prompt, and the tokens that end the middle."""
+    for name, text in ("prefix", prefix), ("suffix", suffix):
+        if not isinstance(text, str):
+            raise OptionError(f"the {name} must be text, not {type(text).__name__}")
+    tokenizer = runner.tokenizer
     before, between, after = marks = _marks(tokenizer, metadata)
     ids = [*tokenizer.encode(""), before, *tokenizer.encode(prefix, add_bos=False)]
-    ids += [between, *encode_continuation(tokenizer, suffix), after]
+    ids += [between, *continuation_ids(runner, [], suffix), after]
     added = tokenizer.vocabulary.of_type(TokenType.CONTROL, TokenType.USER_DEFINED)
     ends = (index for index, token in added.items() if _ENDS.fullmatch(token.decode(errors="replace")))
     return ids, {*marks, *ends}

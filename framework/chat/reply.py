@@ -1,7 +1,7 @@
 """A reply: a generation that ends where its template says, with its tool calls taken out of the text."""
 
 import collections
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from typing import Any, Literal
 
 import attrs
@@ -33,7 +33,7 @@ class ChatCompletion(Completion):
         return {"role": "assistant", "content": self.text or None, "tool_calls": calls}
 
 
-class ChatStream(Iterator[ChatChunk]):
+class ChatStream(Iterator[ChatChunk], AsyncIterator[ChatChunk]):
     """As `Stream`: read it with `for` or `async for`. Dropping or closing it stops the work."""
 
     def __init__(
@@ -59,9 +59,6 @@ class ChatStream(Iterator[ChatChunk]):
             raise StopIteration
         return self._read(next(self._stream))
 
-    def __aiter__(self) -> "ChatStream":
-        return self
-
     async def __anext__(self) -> ChatChunk:
         if self._last:
             raise StopAsyncIteration
@@ -75,12 +72,20 @@ class ChatStream(Iterator[ChatChunk]):
     def result(self) -> ChatCompletion:
         """Generates whatever is left, and returns the whole."""
         collections.deque(self, maxlen=0)
-        fields = attrs.asdict(self._stream.result(), recurse=False)
+        done = self._stream.result()
         assert self._last
-        for name in "tokens", "logprobs":
-            fields |= {name: fields[name][: self._n_tokens]} if fields.get(name) else {}
+        fields = attrs.asdict(done, recurse=False)
+        kept = slice(self._n_tokens)  # without an end that the generation itself did not know
+        fields.update(tokens=done.tokens[kept], logprobs=done.logprobs and done.logprobs[kept])
         fields.update(text=self.text, finish_reason=self._last.finish_reason)
         return ChatCompletion(**fields, tool_calls=self._last.tool_calls)
+
+    async def aresult(self) -> ChatCompletion:
+        """`result` for a coroutine."""
+        async for _ in self:
+            pass
+        await self._stream.aresult()
+        return self.result()
 
     def cancel(self) -> None:
         """Ends the reply where it is, within a fraction of a second. Any thread may call it."""
@@ -97,7 +102,7 @@ class ChatStream(Iterator[ChatChunk]):
     def _read(self, chunk: Chunk) -> ChatChunk:
         if any(token in self._end_ids for token in chunk.tokens):
             self.cancel()
-            chunk = Chunk("", [], "stop")
+            chunk = Chunk("", [], "stop", logprobs=None if chunk.logprobs is None else [])
         fields = attrs.asdict(chunk, recurse=False)
         text = chunk.text
         if self._drop_space and text:

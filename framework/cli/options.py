@@ -15,6 +15,7 @@ from framework.errors import FormatError, NotFoundError
 
 if TYPE_CHECKING:
     from framework.model import Model
+    from framework.text.tokenizer import Tokenizer
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Any], Any]
@@ -40,6 +41,11 @@ def _overrides(_: click.Context, __: click.Parameter, pairs: Collection[str]) ->
         except ValueError:
             overrides[key] = text
     return overrides or None
+
+
+def unset_by(*values: int) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    """A callback for the numbers with which llama.cpp's users ask for the default."""
+    return lambda _, __, value: None if value in values else value
 
 
 def option(*names: str, **settings: Any) -> Decorator:
@@ -71,15 +77,16 @@ lora_options = together(
         metavar="PATH STRENGTH",
         help="The same, at another strength than 1.",
     ),
-    option("--lora-reorder", is_flag=True, help="The adapters' Q and K rows are in Hugging Face's order."),
+    option("--lora-reorder", is_flag=True, help="For a ggla adapter whose rows are in Hugging Face's order."),
 )
 
 load_options = together(
-    option("-c", "--context-length", "--ctx-size", type=int, help="In tokens.  [default: the model's own]"),
+    option("-c", "--context-length", "--ctx-size", type=int, callback=unset_by(0), help="In tokens.  [default: the model's own]"),
     option("-b", "--batch-size", type=int, help="Tokens in a forward pass.  [default: 256]"),
-    option("-t", "--threads", type=int, help="[default: the cores available]"),
+    option("-t", "--threads", type=int, callback=unset_by(-1), help="[default: the cores available]"),
     option("--quantize", metavar="TYPE", help="Quantise while loading: q8_0, q4_k_m, q4_0, ..."),
     option("--cache-type", metavar="TYPE", help="f16, f32 or q8_0.  [default: f16]"),
+    option("--memory-f32", is_flag=True, help="The same as --cache-type f32."),
     option("--mmap/--no-mmap", help="Map the file, or read it.  [default: mmap]"),
     option("--mlock", is_flag=True, help="Keep the weights from being swapped out."),
     option("--check-tensors", is_flag=True, help="Refuse weights that hold NaN."),
@@ -88,20 +95,9 @@ load_options = together(
     read_options,
 )
 
-generation_options = together(
-    option(
-        "-n", "--max-tokens", "--n-predict", type=int, help="[default: until the model or the context ends]"
-    ),
-    option(
-        "--temp", "--temperature", "temperature", type=float, help="0 takes the best token.  [default: 0.8]"
-    ),
-    option("--top-k", type=int, help="0 for all.  [default: 40]"),
-    option("--top-p", type=float, help="[default: 0.95]"),
-    option("--repeat-penalty", "repetition_penalty", type=float, help="[default: 1, none]"),
-    option("--repeat-last-n", "repetition_window", type=int, help="The penalty's window.  [default: 64]"),
-    option("-s", "--seed", type=int, help="[default: random]"),
-    click.option("--stop", multiple=True, metavar="TEXT", help="End before this text. Repeatable."),
-    option("--ignore-eos", is_flag=True, help="Never let the model end the text."),
+model_argument = together(
+    click.argument("model", required=False, metavar="MODEL"),
+    option("-m", "--model", "named_model", metavar="MODEL", help="Another way to give MODEL."),
 )
 
 prompt_options = together(
@@ -113,6 +109,14 @@ prompt_options = together(
 def pick(kind: type[attrs.AttrsInstance], given: dict[str, Any]) -> dict[str, Any]:
     """The given values of `kind`'s fields."""
     return {name: given[name] for name in attrs.fields_dict(kind) if given.get(name) is not None}
+
+
+def model_location(given: dict[str, Any]) -> str:
+    """What `model_argument` was given."""
+    found: list[str] = [given[name] for name in ("model", "named_model") if given[name] is not None]
+    if len(found) != 1:
+        raise click.UsageError("give one MODEL: a file, a checkpoint's folder or a hub name")
+    return found[0]
 
 
 def adapters(given: dict[str, Any]) -> "list[framework.Adapter] | None":
@@ -128,6 +132,8 @@ def load_model(location: str, given: dict[str, Any]) -> "Model":
     from framework.options import LoadOptions
 
     loading = pick(LoadOptions, {**given, "lora": adapters(given)})
+    if given.get("memory_f32"):
+        loading["cache_type"] = "f32"
     with progress_bar("Loading") as progress:
         return framework.load(location, progress=progress, **loading)
 
@@ -139,11 +145,34 @@ def read_prompt(prompt: str | None, file: Path | None) -> str:
         return prompt
     if file is None and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("give the text with -p TEXT, with -f FILE or through a pipe")
+    return read_text(file)
+
+
+def text_or_file(given: dict[str, Any], name: str) -> str | None:
+    """The value of --NAME, or what is in --NAME-file."""
+    text, file = given[name], given[f"{name}_file"]
+    if text is not None and file:
+        flag = name.replace("_", "-")
+        raise click.UsageError(f"give --{flag} or --{flag}-file, not both")
+    return read_text(file) if file else text
+
+
+def read_text(file: Path | None) -> str:
+    """Of the file, or of the standard input."""
     name = file or "the standard input"
     try:
         with open(file or sys.stdin.fileno(), encoding="utf-8-sig", closefd=bool(file)) as stream:
-            return stream.read()
+            text = stream.read()
     except OSError as error:
         raise NotFoundError(f"cannot read {name}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise FormatError(f"{name} has another encoding than UTF-8 ({error}); save it as UTF-8") from None
+    if "\0" in text:
+        raise FormatError(f"{name} has zero bytes, so its encoding may be UTF-16; save it as UTF-8")
+    return text
+
+
+def listed_tokens(tokenizer: "Tokenizer", ids: list[int]) -> str:
+    """A line for each."""
+    texts = (tokenizer.piece(each, special=True).decode(errors="backslashreplace") for each in ids)
+    return "".join(f"{each:>7}  {piece!r}\n" for each, piece in zip(ids, texts, strict=True))

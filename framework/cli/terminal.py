@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import re
 import sys
 import time
@@ -9,23 +10,53 @@ from collections.abc import Callable, Iterator
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PATIENCE = 0.5  # seconds of work before a progress bar appears
+_STYLES = {"dim": "\x1b[2m", "red": "\x1b[31m", "yellow": "\x1b[33m", "green": "\x1b[1;32m"}
+_PLAIN = "\x1b[0m"
+
+_colour: bool | None = None
 
 
 def harmless(text: str) -> str:
     return _CONTROLS.sub(lambda found: "" if found[0] == "\r" else repr(found[0])[1:-1], text)
 
 
-def write(text: str) -> None:
-    """To stdout, at once. A pipe gets the text as it is, in UTF-8."""
-    if sys.stdout.isatty():
-        sys.stdout.buffer.write(harmless(text).encode(sys.stdout.encoding, "replace"))
-    else:
-        sys.stdout.buffer.write(text.encode(errors="replace"))
+def allow_colour(wanted: bool | None) -> bool:
+    """Settles whether notes are coloured: by default on a terminal, unless NO_COLOR is set."""
+    global _colour
+    _colour = wanted
+    return _notes_in_colour()
+
+
+def _notes_in_colour() -> bool:
+    if _colour is not None:
+        return _colour
+    return sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _send(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding if sys.stdout.isatty() else "utf-8", "replace"))
     sys.stdout.buffer.flush()
 
 
-def note(message: str) -> None:
-    print(harmless(message), file=sys.stderr, flush=True)
+@contextlib.contextmanager
+def coloured(style: str | None) -> Iterator[None]:
+    """For all that appears on stdout meanwhile, the echo of what is typed too."""
+    try:
+        _send(_STYLES[style] if style else "")
+        yield
+    finally:
+        _send(_PLAIN if style else "")
+
+
+def write(text: str, style: str | None = None) -> None:
+    """To stdout, at once. A pipe gets the text as it is, in UTF-8."""
+    with coloured(style) if style else contextlib.nullcontext():
+        _send(harmless(text) if sys.stdout.isatty() else text)
+
+
+def note(message: str, style: str | None = None) -> None:
+    text = harmless(message)
+    print(_STYLES[style] + text + _PLAIN if style and _notes_in_colour() else text, file=sys.stderr, flush=True)
 
 
 class NoteHandler(logging.Handler):

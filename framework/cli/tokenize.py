@@ -33,8 +33,4 @@ def command(
     text = options.read_prompt(prompt if text is None else text, file)
     tokenizer = framework.load_tokenizer(model, **options.pick(ReadOptions, given))
     ids = tokenizer.encode(text, add_bos=bos, special=special)
-    if not pieces:
-        write(json.dumps(ids) + "\n")
-        return
-    texts = (tokenizer.piece(each, special=True).decode(errors="backslashreplace") for each in ids)
-    write("".join(f"{each:>7}  {piece!r}\n" for each, piece in zip(ids, texts, strict=True)))
+    write(options.listed_tokens(tokenizer, ids) if pieces else json.dumps(ids) + "\n")
