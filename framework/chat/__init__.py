@@ -1,7 +1,7 @@
 """Conversations, tool calls and filling in the middle, for a model or a session."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import attrs
 
@@ -15,8 +15,6 @@ from framework.errors import OptionError
 from framework.generation.generator import Generator
 from framework.generation.options import GenerationOptions
 from framework.generation.results import Completion
-from framework.generation.stream import Stream
-from framework.info import ModelInfo
 from framework.registry import default_registry
 from framework.text.tokenizer import Tokenizer
 from framework.validation import parse_options
@@ -58,7 +56,9 @@ def stream_chat(target: Generator, messages: Messages, **options: Any) -> ChatSt
     prompt = render(target, messages, **own)
     asked = parse_options(GenerationOptions, options)
     if prompt.schema and asked.constraints:
-        raise OptionError(f"{asked.constraints[0]} cannot be combined with a tool_choice that requires a call")
+        raise OptionError(
+            f"{asked.constraints[0]} cannot be combined with a tool_choice that requires a call"
+        )
     controls = controls_of(target.tokenizer).ids
     is_free = not prompt.schema and not asked.constraints
     if prompt.schema:

@@ -197,5 +197,7 @@ def command(**given: Any) -> None:
             chat.run(plain_lines(), forgiving=False)
             return
         read_line = edited_lines([usage.split()[0] for usage in _COMMANDS], given["history"], colour)
-        note(f"{model.info.name}, {model.context_length} tokens of context. /help lists the commands.\n", "dim")
+        note(
+            f"{model.info.name}, {model.context_length} tokens of context. /help lists the commands.\n", "dim"
+        )
         chat.run(read_line, forgiving=True)

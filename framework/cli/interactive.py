@@ -87,7 +87,11 @@ class Dialogue:
 
     def _generate(self, most: float) -> bool:
         """Writes until a reverse prompt or a limit, and says whether the model ended the text."""
-        settings = {**self._settings, "seed": self._tally.next_seed(), "max_tokens": int(min(most, 2**31 - 1))}
+        settings = {
+            **self._settings,
+            "seed": self._tally.next_seed(),
+            "max_tokens": int(min(most, 2**31 - 1)),
+        }
         ended = False
         with self._tally.counting(self._session.stream(self._tokens, **settings)) as stream:
             for chunk in stream:

@@ -81,7 +81,14 @@ lora_options = together(
 )
 
 load_options = together(
-    option("-c", "--context-length", "--ctx-size", type=int, callback=unset_by(0), help="In tokens.  [default: the model's own]"),
+    option(
+        "-c",
+        "--context-length",
+        "--ctx-size",
+        type=int,
+        callback=unset_by(0),
+        help="In tokens.  [default: the model's own]",
+    ),
     option("-b", "--batch-size", type=int, help="Tokens in a forward pass.  [default: 256]"),
     option("-t", "--threads", type=int, callback=unset_by(-1), help="[default: the cores available]"),
     option("--quantize", metavar="TYPE", help="Quantise while loading: q8_0, q4_k_m, q4_0, ..."),

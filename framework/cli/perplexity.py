@@ -26,5 +26,9 @@ def command(as_json: bool, **given: Any) -> None:
         window = given["context_length"] or min(_WINDOW, model.context_length)
         started = time.perf_counter()
         perplexity = model.perplexity(text, context_length=window, progress=progress)
-    note(f"perplexity in windows of {window} tokens, measured in {time.perf_counter() - started:.1f} s", "dim")
-    write(json.dumps({"perplexity": perplexity, "window": window}) + "\n" if as_json else f"{perplexity:.4f}\n")
+    note(
+        f"perplexity in windows of {window} tokens, measured in {time.perf_counter() - started:.1f} s", "dim"
+    )
+    write(
+        json.dumps({"perplexity": perplexity, "window": window}) + "\n" if as_json else f"{perplexity:.4f}\n"
+    )

@@ -91,7 +91,9 @@ def _converse(
         Dialogue(model, _rules(given, text, model), settings, tally).run(text, ids)
 
 
-def _continue(model: "Model", text: str, ids: list[int], settings: dict[str, Any], given: dict[str, Any]) -> None:
+def _continue(
+    model: "Model", text: str, ids: list[int], settings: dict[str, Any], given: dict[str, Any]
+) -> None:
     stream = model.stream(ids, **settings)
     with _summed_up(settings) as tally, tally.counting(stream):
         if sys.stdout.isatty():

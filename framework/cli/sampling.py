@@ -42,7 +42,9 @@ generation_options = together(
     option("-s", "--seed", type=int, help="-1: random.  [default: -1]"),
     click.option("--stop", multiple=True, metavar="TEXT", help="End before this text. Repeatable."),
     option("--ignore-eos", is_flag=True, help="Never let the model end the text."),
-    option("--temp", "--temperature", "temperature", type=float, help="0 takes the best token.  [default: 0.8]"),
+    option(
+        "--temp", "--temperature", "temperature", type=float, help="0 takes the best token.  [default: 0.8]"
+    ),
     option("--top-k", type=int, help="0 for all.  [default: 40]"),
     option("--top-p", type=float, help="[default: 0.95]"),
     option("--min-p", type=float, help="[default: 0, off]"),
@@ -62,7 +64,9 @@ generation_options = together(
     option("--dry-base", type=float, help="[default: 1.75]"),
     option("--dry-allowed-length", type=int, help="[default: 2]"),
     option("--dry-window", "--dry-penalty-last-n", type=int, help="[default: -1, all tokens]"),
-    _repeatable("--dry-breaker", "--dry-sequence-breaker", "dry_breakers", metavar="TEXT", help="Repeatable."),
+    _repeatable(
+        "--dry-breaker", "--dry-sequence-breaker", "dry_breakers", metavar="TEXT", help="Repeatable."
+    ),
     click.option(
         "-l", "--logit-bias", multiple=True, metavar="ID+BIAS", callback=_biases, help="As 15043+1 or 2-inf."
     ),

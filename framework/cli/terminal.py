@@ -56,7 +56,9 @@ def write(text: str, style: str | None = None) -> None:
 
 def note(message: str, style: str | None = None) -> None:
     text = harmless(message)
-    print(_STYLES[style] + text + _PLAIN if style and _notes_in_colour() else text, file=sys.stderr, flush=True)
+    print(
+        _STYLES[style] + text + _PLAIN if style and _notes_in_colour() else text, file=sys.stderr, flush=True
+    )
 
 
 class NoteHandler(logging.Handler):

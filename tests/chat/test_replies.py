@@ -1,0 +1,86 @@
+import asyncio
+import json
+
+import pytest
+from support.chat import assistant, user
+from support.scripted import scripted_checkpoint
+
+import framework
+from framework.chat import render
+
+QUESTION = [user("What is the capital of France?")]
+GREEDY = {"temperature": 0, "max_tokens": 12}
+
+
+def test_every_way_to_ask_gives_the_same_reply(smollm2):
+    async def read():
+        return "".join([chunk.text async for chunk in smollm2.stream_chat(QUESTION, **GREEDY)])
+
+    done = smollm2.chat(QUESTION, **GREEDY)
+    assert "Paris" in done.text
+    assert done.message == assistant(done.text)
+    assert done.tokens == smollm2.generate(render(smollm2, QUESTION).ids, **GREEDY).tokens
+    assert done.text == "".join(chunk.text for chunk in smollm2.stream_chat(QUESTION, **GREEDY))
+    assert done.text == asyncio.run(read())
+    assert done.text == asyncio.run(smollm2.stream_chat(QUESTION, **GREEDY).aresult()).text
+    assert done.text == smollm2.session().chat(QUESTION, **GREEDY).text
+
+
+def test_a_later_turn_evaluates_only_what_is_new(smollm2):
+    first = smollm2.chat(QUESTION, **GREEDY)
+    second = smollm2.chat([*QUESTION, first.message, user("And of Italy?")], **GREEDY)
+    assert second.timings.cached_tokens >= first.prompt_tokens + len(first.tokens) - 1
+
+
+def test_cancelling_keeps_the_text_so_far(smollm2):
+    stream = smollm2.stream_chat(QUESTION, ignore_eos=True)
+    text = next(stream).text
+    stream.cancel()
+    done = stream.result()
+    assert (done.text, stream.text, done.finish_reason) == (text, text, "cancelled")
+
+
+def test_a_schema_holds(smollm2):
+    schema = {"properties": {"city": {"enum": ["Paris", "Rome"]}}, "required": ["city"], "type": "object"}
+    done = smollm2.chat(QUESTION, json_schema={**schema, "additionalProperties": False}, temperature=0)
+    assert json.loads(done.text) == {"city": "Paris"}
+
+
+@pytest.mark.parametrize(
+    ("template", "chain", "controls"),
+    [
+        ("llama2", "] ok[", []),
+        ("dolly", ["\n", "o", "k", "### End", "x", "x"], ["### End"]),
+        ("chatml", ["\n", "o", "k", "<|im_start|>", "x", "x"], ["<|im_start|>"]),
+    ],
+)
+def test_a_reply_ends_where_its_template_says(tmp_path, template, chain, controls):
+    with framework.load(scripted_checkpoint(tmp_path, [chain, "[INST"], controls)) as model:
+        done = model.chat(QUESTION, template=template, max_tokens=40, logprobs=0, stop=[] if controls else "[INST")
+    assert (done.text, done.finish_reason) == ("ok", "stop")
+    assert len(done.logprobs) == len(done.tokens)
+
+
+def test_an_end_that_the_vocabulary_lacks_is_a_stop_string(tmp_path):
+    with framework.load(scripted_checkpoint(tmp_path, [": ok\nUSER:"])) as model:
+        done = model.chat(QUESTION, template="vicuna", max_tokens=40)
+    assert (done.text, done.finish_reason) == ("ok", "stop")
+
+
+@pytest.mark.parametrize("form", ["<fim_{}>", "<fim-{}>", "<|fim_{}|>"])
+def test_infill(tmp_path, form):
+    prefix, suffix, middle, pad = marks = [form.format(each) for each in ("prefix", "suffix", "middle", "pad")]
+    folder = scripted_checkpoint(tmp_path, [[middle, "o", "k", pad, "x", "x"]], marks)
+    with framework.load(folder) as model, model.session() as session:
+        done = session.infill("a", f"b{middle}", max_tokens=9)
+        assert (done.text, done.finish_reason, len(done.tokens)) == ("ok", "stop", 2)
+        start = model.tokenize(f"{prefix}a{suffix}b", special=True)
+        expected = start + model.tokenize(middle) + model.tokenize(middle, special=True)
+        assert session.tokens[: done.prompt_tokens] == expected
+        with pytest.raises(framework.OptionError, match="suffix must be text"):
+            model.infill("a", None)
+
+
+def test_infill_needs_its_tokens(smollm2):
+    with pytest.raises(framework.UnsupportedError, match="cannot fill in"):
+        smollm2.infill("a", "b")

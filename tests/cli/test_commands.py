@@ -1,0 +1,157 @@
+"""The commands that print a result and end."""
+
+import json
+import re
+import subprocess
+import sys
+
+import click
+import numpy as np
+import pytest
+from support.cli import run_cli
+from support.models import SMOLLM2
+
+import framework
+from framework import registry
+from framework.hooks import hookimpl
+
+TEXT = "The river ran past the mill, and the miller slept.\n" * 12
+
+
+def test_run_puts_the_text_on_stdout_and_the_rest_on_stderr():
+    done = run_cli("run", SMOLLM2, "-n", 8, "--temp", 0, "-s", 5, stdin=b"The capital of France is\n")
+    assert done.returncode == 0
+    assert done.stdout.startswith(" Paris")
+    assert re.search(r"seed 5; prompt: 5 tokens at \d+/s; generated: 8 tokens at", done.stderr)
+
+
+def test_version():
+    done = run_cli("--version")
+    assert done.stdout.startswith(f"framework {framework.__version__}\nggml ")
+    assert "kernels" in done.stdout
+
+
+def test_a_command_starts_without_the_heavy_imports():
+    script = "import sys, framework.cli.run, framework.cli.chat, framework.cli.embed; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert not {"numpy", "jinja2", "rich", "prompt_toolkit", "llguidance"} & set(loaded.split())
+
+
+def test_every_command_has_help(cli):
+    names = re.findall(r"^  (\w+) ", cli("--help")[1].split("Commands:")[1], re.MULTILINE)
+    assert {"run", "chat", "inspect", "convert", "perplexity", "embed", "tokenize", "bench"} <= set(names)
+    for name in names:
+        assert cli(name, "-h")[1].startswith(f"Usage: framework {name}")
+
+
+def test_a_plugin_adds_a_command_and_a_broken_one_stops_nothing(cli, monkeypatch):
+    class Plugin:
+        def __init__(self, offered):
+            self.offered = offered
+
+        @hookimpl
+        def commands(self):
+            return self.offered
+
+    plugins = framework.Registry()
+    plugins.register(Plugin([click.Command("say_hi", callback=lambda: print("hi"))]), "polite")
+    plugins.register(Plugin(3), "broken")
+    monkeypatch.setattr(registry, "default_registry", lambda: plugins)
+    assert cli("say_hi") == (0, "hi\n", "")
+    assert "say-hi" in cli("--help")[1]
+
+
+def test_inspect_tokenize_plugins_and_bench(cli, scripted):
+    assert re.search(r"architecture +llama", cli("inspect", scripted)[1])
+    assert json.loads(cli("inspect", scripted, "--json")[1])["n_layer"] == 1
+    assert json.loads(cli("tokenize", SMOLLM2, "Hello world")[1]) == [19556, 905]
+    assert cli("tokenize", SMOLLM2, "<|im_end|>", "--special", "--pieces")[1] == "      2  '<|im_end|>'\n"
+    assert re.search(r"^llama ", cli("plugins")[1], re.MULTILINE)
+    figures = json.loads(cli("bench", scripted, "-p", 16, "-n", 4, "-r", 1, "--json")[1])
+    assert figures["prompt"]["tokens"] == 16
+    assert figures["generation"]["tokens_per_second"] > 0
+
+
+def test_perplexity_and_embed_give_the_figures_of_the_library(cli, tiny, tiny_folder):
+    _, printed, _ = cli("perplexity", "-m", tiny_folder, "-c", 64, stdin=TEXT.encode())
+    assert float(printed) == pytest.approx(tiny.perplexity(TEXT, context_length=64), rel=1e-5)
+    expected = tiny.embed(["one", "two"], pooling="last")
+    for arguments in [tiny_folder, "one", "two"], ["-m", tiny_folder, "one", "two"], [tiny_folder, "--lines"]:
+        _, printed, _ = cli("embed", *arguments, "--pooling", "last", stdin=b"one\r\n\r\ntwo\r\n")
+        np.testing.assert_allclose([*map(json.loads, printed.splitlines())], expected, atol=1e-6)
+
+
+def test_classic_flags_in_both_spellings(cli, tiny, tiny_folder):
+    classic = "--n_predict 12 --top_k 50 --top_p 0.9 --repeat_last_n 8 --repeat_penalty=1.3 --ctx_size 64"
+    classic += " --batch_size 4 --ignore_eos --temp 0.7 --min_p 0.01 -s 3 -t 1"
+    sampling = {"top_k": 50, "top_p": 0.9, "repetition_window": 8, "repetition_penalty": 1.3, "min_p": 0.01}
+    done = tiny.generate("Hi", max_tokens=12, temperature=0.7, seed=3, ignore_eos=True, **sampling)
+    for flags in classic, classic.replace("_", "-"):
+        assert cli("run", "-m", tiny_folder, "-p", "Hi", *flags.split())[:2] == (0, done.text + "\n")
+
+
+def test_a_random_seed_is_printed_and_repeats_the_run(cli, tiny_folder):
+    arguments = "run", tiny_folder, "--random-prompt", "--verbose-prompt", "-n", 12
+    runs = [cli(*arguments, "-s", -1) for _ in range(2)]
+    seeds = [re.search(r"seed (\d+)", run[2])[1] for run in runs]
+    assert seeds[0] != seeds[1]
+    assert cli(*arguments, "-s", seeds[0])[1] == runs[0][1]
+    assert re.match(r"the prompt has \d+ tokens:\n +\d+  '\w'", runs[0][2])
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["-p", "a", "-n", -1, "-c", 0], "bcde"),
+        (["-p", "a", "--stop", "d"], "bc"),
+        (["-p", r"a\n", "-e"], "XYZ"),
+        (["-p", "a", "-l", "0+99"], ""),
+        (["-p", "a", "--regex", "q{3}"], "qqq"),
+        (["-p", "a", "-j", '{"const": 7}'], "7"),
+        (["-p", "!", "-c", 8, "-n", 20, "--overflow", "shift", "--keep", -1], "12" * 10),
+        (["-p", "!", "-n", 20, "--draft", "lookup"], "12" * 10),
+    ],
+)
+def test_generation_flags(cli, scripted, flags, expected):
+    assert cli("run", scripted, *flags)[:2] == (0, expected + "\n")
+
+
+@pytest.mark.parametrize("command", [["run", "-n", 8, "-s", 1], ["tokenize"], ["embed"], ["perplexity"]])
+def test_a_file_from_windows_equals_a_clean_one(cli, tiny_folder, tmp_path, command):
+    def result(content):
+        (tmp_path / "prompt.txt").write_bytes(content)
+        return cli(*command, tiny_folder, "-f", tmp_path / "prompt.txt")
+
+    status, clean, _ = result(TEXT.encode())
+    assert status == 0
+    assert result(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))[1] == clean
+    for content in TEXT.encode("utf-16"), TEXT.encode("utf-16-le"), "café".encode("cp1252"):
+        status, printed, complaint = result(content)
+        assert (status, printed) == (1, "")
+        assert "encoding" in complaint
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("run -p a", "give one MODEL"),
+        ("run ./missing.gguf -p a", "missing.gguf"),
+        ("run MODEL -f missing.txt", "cannot read missing.txt"),
+        ("run MODEL -p a --top_p 7", "top_p must be"),
+        ("run MODEL -p abcdef -c 4", "the prompt has 6 tokens"),
+        ("run MODEL -p abcdef -c 4 -i", "the prompt has 6 tokens"),
+        ("run MODEL -p a --grammar root", "grammar"),
+        ("run MODEL -p a -l 12", "expected a token id and a bias"),
+        ("run MODEL -p a --lora ./missing.bin", "missing.bin"),
+        ("chat MODEL --template nonesuch", "no chat template named"),
+        ("chat MODEL --load missing.json", "cannot read missing.json"),
+        ("embed MODEL a --pooling max", "pooling must be"),
+        ("perplexity MODEL -p a", "at least"),
+        ("nonesuch", "No such command"),
+    ],
+)
+def test_an_error_names_its_cause(cli, scripted, arguments, cause):
+    status, printed, complaint = cli(*(scripted if each == "MODEL" else each for each in arguments.split()))
+    assert status in (1, 2)
+    assert printed == ""
+    assert cause in complaint
