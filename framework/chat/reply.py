@@ -73,12 +73,12 @@ class ChatStream(Iterator[ChatChunk], AsyncIterator[ChatChunk]):
         """Generates whatever is left, and returns the whole."""
         collections.deque(self, maxlen=0)
         done = self._stream.result()
-        assert self._last
+        last = self._last or ChatChunk(text="", tokens=[], finish_reason="cancelled")  # if Ctrl-C took it
         fields = attrs.asdict(done, recurse=False)
         kept = slice(self._n_tokens)  # without an end that the generation itself did not know
         fields.update(tokens=done.tokens[kept], logprobs=done.logprobs and done.logprobs[kept])
-        fields.update(text=self.text, finish_reason=self._last.finish_reason)
-        return ChatCompletion(**fields, tool_calls=self._last.tool_calls)
+        fields.update(text=self.text, finish_reason=last.finish_reason)
+        return ChatCompletion(**fields, tool_calls=last.tool_calls)
 
     async def aresult(self) -> ChatCompletion:
         """`result` for a coroutine."""

@@ -9,7 +9,7 @@ from framework.cli import options
 from framework.cli.terminal import note, progress_bar, write
 
 
-@click.command("bench")
+@click.command("bench", cls=options.Sectioned)
 @click.argument("model")
 @click.option("-p", "--prompt-tokens", type=click.IntRange(1), default=512, show_default=True)
 @click.option(

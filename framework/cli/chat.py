@@ -160,7 +160,7 @@ def _path(name: str, verb: str) -> Path:
     return Path(os.path.expanduser(name.strip("'\"")))  # noqa: PTH111 (Path's own raises on an unknown user)
 
 
-@click.command("chat")
+@click.command("chat", cls=options.Sectioned)
 @options.model_argument
 @options.option("-sys", "--system", "--system-prompt", metavar="TEXT", help="The system prompt.")
 @options.option("--system-file", type=Path, help="Read it from a UTF-8 file.")

@@ -10,7 +10,7 @@ from framework.cli.terminal import progress_bar, write
 _AT_ONCE = 64  # texts, so that memory does not grow with their number
 
 
-@click.command("embed")
+@click.command("embed", cls=options.Sectioned)
 @options.model_argument
 @click.argument("texts", nargs=-1, metavar="[TEXT]...")
 @options.prompt_options

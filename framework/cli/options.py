@@ -30,6 +30,30 @@ def together(*decorators: Decorator) -> Callable[[Command], Command]:
     return apply
 
 
+def section(title: str, *decorators: Decorator) -> Callable[[Command], Command]:
+    """Options that the help of a `Sectioned` command lists under `title`."""
+
+    def apply(command: Command) -> Command:
+        before = len(getattr(command, "__click_params__", ()))
+        command = together(*decorators)(command)
+        for added in vars(command)["__click_params__"][before:]:
+            added.section = title
+        return command
+
+    return apply
+
+
+class Sectioned(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if row := parameter.get_help_record(ctx):
+                sections.setdefault(getattr(parameter, "section", "Options"), []).append(row)
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
 def _overrides(_: click.Context, __: click.Parameter, pairs: Collection[str]) -> dict[str, Any] | None:
     overrides = {}
     for pair in pairs:
@@ -80,7 +104,8 @@ lora_options = together(
     option("--lora-reorder", is_flag=True, help="For a ggla adapter whose rows are in Hugging Face's order."),
 )
 
-load_options = together(
+load_options = section(
+    "Loading",
     option(
         "-c",
         "--context-length",
@@ -108,7 +133,7 @@ model_argument = together(
 )
 
 prompt_options = together(
-    option("-p", "--prompt", metavar="TEXT"),
+    option("-p", "--prompt", metavar="TEXT", help="The text."),
     option("-f", "--file", type=Path, help="Read the text from a UTF-8 file.  [default: a pipe]"),
 )
 

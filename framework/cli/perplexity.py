@@ -10,7 +10,7 @@ from framework.cli.terminal import note, progress_bar, write
 _WINDOW = 512  # llama.cpp's, so that the figures can be compared
 
 
-@click.command("perplexity")
+@click.command("perplexity", cls=options.Sectioned)
 @options.model_argument
 @options.prompt_options
 @click.option("--json", "as_json", is_flag=True, help="Print the figure and its window as JSON.")

@@ -21,7 +21,8 @@ _OPENINGS = ("So", "Once upon a time", "When", "The", "After", "If", "import", "
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
 _TURN_TOKENS = 128  # where nothing but Ctrl-C would give the user the turn
 
-_interactive_options = options.together(
+_interactive_options = options.section(
+    "Taking turns",
     click.option("-i", "--interactive", is_flag=True, help="Take turns with the model. Ctrl-C interjects."),
     click.option(
         "--interactive-first", "--interactive-start", "user_first", is_flag=True, help="-i, and you begin."
@@ -112,7 +113,7 @@ def _summed_up(settings: dict[str, Any]) -> Iterator[Tally]:
         note(str(tally), "dim")
 
 
-@click.command("run")
+@click.command("run", cls=options.Sectioned)
 @options.model_argument
 @options.prompt_options
 @click.option("--random-prompt", is_flag=True, help="Start from a word chosen by the seed.")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from framework.cli.options import load_model, option, pick, text_or_file, together
+from framework.cli.options import load_model, option, pick, section, text_or_file, together
 from framework.errors import Error
 
 if TYPE_CHECKING:
@@ -37,11 +37,18 @@ def _repeatable(*names: str, **settings: Any) -> Any:
     return click.option(*names, multiple=True, callback=lambda _, __, values: values or None, **settings)
 
 
-generation_options = together(
+_length_options = section(
+    "Length",
     option("-n", "--max-tokens", "--n-predict", "--predict", type=int, help="-1: no limit.  [default: -1]"),
-    option("-s", "--seed", type=int, help="-1: random.  [default: -1]"),
     click.option("--stop", multiple=True, metavar="TEXT", help="End before this text. Repeatable."),
     option("--ignore-eos", is_flag=True, help="Never let the model end the text."),
+    option("--overflow", metavar="MODE", help="For a full context: error, shift or smart.  [default: error]"),
+    option("--keep", type=int, help="Tokens at the start that a shift keeps; -1: the prompt."),
+)
+
+_sampling_options = section(
+    "Sampling",
+    option("-s", "--seed", type=int, help="-1: random.  [default: -1]"),
     option(
         "--temp", "--temperature", "temperature", type=float, help="0 takes the best token.  [default: 0.8]"
     ),
@@ -72,16 +79,24 @@ generation_options = together(
     ),
     _repeatable("--ban", "banned_tokens", type=int, metavar="ID", help="Never write this token. Repeatable."),
     _repeatable("--sampler", "samplers", metavar="NAME", help="Add a plugin's sampler. Repeatable."),
+)
+
+_constraint_options = section(
+    "Constraints",
     option("-j", "--json-schema", metavar="JSON", help="Write only what fits this JSON Schema."),
     option("--json-schema-file", type=Path),
     option("--grammar", metavar="GBNF", help="Write only what fits this grammar."),
     option("--grammar-file", type=Path),
     option("--regex", metavar="PATTERN", help="Write only what matches this."),
-    option("--overflow", metavar="MODE", help="For a full context: error, shift or smart.  [default: error]"),
-    option("--keep", type=int, help="Tokens at the start that a shift keeps; -1: the prompt."),
+)
+
+_draft_options = section(
+    "Speculation",
     option("--draft", metavar="MODEL", help="Guess ahead with a small model, or by `lookup` in the text."),
     option("--draft-tokens", type=int, help="How far ahead.  [default: 7]"),
 )
+
+generation_options = together(_length_options, _sampling_options, _constraint_options, _draft_options)
 
 
 def chosen_seed(seed: int | None) -> int:

@@ -38,7 +38,11 @@ FORMS = [
         [ToolCall("weather", {"city": "1", "days": 1})],
     ),
     ("<tool_call>weather\n<arg_key>city</arg_key>\n<arg_value>Oslo</arg_value>\n</tool_call>", "", [OSLO]),
-    (f"<tool_call>{CALL.replace('Oslo', '</tool_call>')}", "", [ToolCall("weather", {"city": "</tool_call>"})]),
+    (
+        f"<tool_call>{CALL.replace('Oslo', '</tool_call>')}",
+        "",
+        [ToolCall("weather", {"city": "</tool_call>"})],
+    ),
 ]
 NOT_CALLS = [
     "",
@@ -55,7 +59,9 @@ NOT_CALLS = [
 
 
 @pytest.mark.parametrize(
-    ("reply", "text", "calls"), FORMS + [(each, each, []) for each in NOT_CALLS], ids=lambda each: repr(each)[:30]
+    ("reply", "text", "calls"),
+    FORMS + [(each, each, []) for each in NOT_CALLS],
+    ids=lambda each: repr(each)[:30],
 )
 def test_the_result_does_not_depend_on_where_chunks_end(reply, text, calls):
     chance = random.Random(0)
@@ -75,7 +81,11 @@ def test_text_is_not_held_back():
 
 def test_a_streamed_call_and_its_result_go_round(smollm2):
     messages = [user("Weather in Oslo?")]
-    dictated = re.escape(f"One moment.\n<tool_call>\n{CALL}\n</tool_call>").replace("\\\n", "\\n").replace("\\ ", " ")
+    dictated = (
+        re.escape(f"One moment.\n<tool_call>\n{CALL}\n</tool_call>")
+        .replace("\\\n", "\\n")
+        .replace("\\ ", " ")
+    )
     stream = smollm2.stream_chat(messages, tools=[WEATHER], regex=dictated)
     chunks, done = list(stream), stream.result()
     assert "".join(chunk.text for chunk in chunks) == done.text == "One moment."

@@ -49,14 +49,14 @@ def test_a_schema_holds(smollm2):
 @pytest.mark.parametrize(
     ("template", "chain", "controls"),
     [
-        ("llama2", "] ok[", []),
+        ("llama2", "] ok[INST]", []),
         ("dolly", ["\n", "o", "k", "### End", "x", "x"], ["### End"]),
         ("chatml", ["\n", "o", "k", "<|im_start|>", "x", "x"], ["<|im_start|>"]),
     ],
 )
 def test_a_reply_ends_where_its_template_says(tmp_path, template, chain, controls):
-    with framework.load(scripted_checkpoint(tmp_path, [chain, "[INST"], controls)) as model:
-        done = model.chat(QUESTION, template=template, max_tokens=40, logprobs=0, stop=[] if controls else "[INST")
+    with framework.load(scripted_checkpoint(tmp_path, [chain], controls)) as model:
+        done = model.chat(QUESTION, template=template, max_tokens=40, logprobs=0)
     assert (done.text, done.finish_reason) == ("ok", "stop")
     assert len(done.logprobs) == len(done.tokens)
 
@@ -69,7 +69,9 @@ def test_an_end_that_the_vocabulary_lacks_is_a_stop_string(tmp_path):
 
 @pytest.mark.parametrize("form", ["<fim_{}>", "<fim-{}>", "<|fim_{}|>"])
 def test_infill(tmp_path, form):
-    prefix, suffix, middle, pad = marks = [form.format(each) for each in ("prefix", "suffix", "middle", "pad")]
+    prefix, suffix, middle, pad = marks = [
+        form.format(each) for each in ("prefix", "suffix", "middle", "pad")
+    ]
     folder = scripted_checkpoint(tmp_path, [[middle, "o", "k", pad, "x", "x"]], marks)
     with framework.load(folder) as model, model.session() as session:
         done = session.infill("a", f"b{middle}", max_tokens=9)

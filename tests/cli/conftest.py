@@ -40,7 +40,9 @@ def terminal(tmp_path):
     def spawn(*arguments, **variables):
         environment = {**os.environ, "TERM": "xterm", "NO_COLOR": "", **variables}
         program, *rest = *COMMAND, *map(str, arguments), "-t", "1"
-        children.append(pexpect.spawn(program, rest, cwd=tmp_path, env=environment, encoding="utf-8", timeout=60))
+        children.append(
+            pexpect.spawn(program, rest, cwd=tmp_path, env=environment, encoding="utf-8", timeout=60)
+        )
         return children[-1]
 
     yield spawn

@@ -40,6 +40,7 @@ def test_a_command_starts_without_the_heavy_imports():
 def test_every_command_has_help(cli):
     names = re.findall(r"^  (\w+) ", cli("--help")[1].split("Commands:")[1], re.MULTILINE)
     assert {"run", "chat", "inspect", "convert", "perplexity", "embed", "tokenize", "bench"} <= set(names)
+    assert re.search(r"\nSampling:\n +-s, --seed", cli("run", "-h")[1])
     for name in names:
         assert cli(name, "-h")[1].startswith(f"Usage: framework {name}")
 

@@ -22,8 +22,8 @@ def say(child, keys, expected):
 
 def test_a_chat(terminal, scripted, tmp_path):
     child = terminal("chat", scripted, "--template", ECHO, "--overflow", "shift", "--history", "typed")
+    child.expect_exact("\x1b[0;32;1m")  # a green prompt
     say(child, "a\r", "bcde\r\n")
-    assert "\x1b[0;32;1m" in child.before or "\x1b[0m" in child.before
     say(child, "\x1b[A\r", "bcde\r\n")  # Up
     say(child, "one\\\r", "...")
     child.send("two\x1b\rU\r")  # Alt-Enter
@@ -38,7 +38,9 @@ def test_a_chat(terminal, scripted, tmp_path):
     child.expect_exact(">>>")
     child.sendintr()
     assert exit_status(child) == 130
-    contents = [message["content"] for message in json.loads((tmp_path / "chat.json").read_text())["messages"]]
+    contents = [
+        message["content"] for message in json.loads((tmp_path / "chat.json").read_text())["messages"]
+    ]
     assert contents[:7] == ["a", "bcde", "a", "bcde", "one\ntwo\nU", "V:W", "!"]
     assert contents[7].startswith("121212")
     assert "+/nonesuch" in (tmp_path / "typed").read_text()

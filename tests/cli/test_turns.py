@@ -29,7 +29,7 @@ def prompts(monkeypatch):
         (["-p", "!", "-i", "-n", 3], "\n\n", "!121\n212\n121"),
         (["-p", "d", "-i", "-n", 4], "", "de\nXY"),
         (["-p", "a", "--interactive-first", "-n", 1], "one\\\ntwo\n", "aone\ntwo\nX"),
-        (["-p", "Y", "-r", "Y", "--in-prefix", " ", "--in-suffix", "U", "-n", 2], "hi\n", "Y hi\nUV:"),
+        (["-p", "Y", "-r", "Y", "--in-prefix", " ", "--in-suffix", "U", "-n", 2], "hi\n", "Y hi\nUV: "),
     ],
 )
 def test_the_turn_passes(cli, scripted, flags, typed, transcript):
@@ -42,13 +42,17 @@ def test_the_end_of_the_text_is_replaced_for_the_model_too(cli, scripted, prompt
 
 
 def test_instruct_mode(cli, scripted, prompts):
-    assert cli("run", scripted, "-ins", "-p", "P", stdin=b"one\ntwo\n")[1] == "P\n> one\nXYZ\n> two\nXYZ\n> \n"
+    assert (
+        cli("run", scripted, "-ins", "-p", "P", stdin=b"one\ntwo\n")[1] == "P\n> one\nXYZ\n> two\nXYZ\n> \n"
+    )
     first = "P\n\n### Instruction:\n\none\n\n### Response:\n\n"
     assert prompts == [first, first + "XYZ\n\n### Instruction:\n\ntwo\n\n### Response:\n\n"]
 
 
 def test_an_interactive_run_outlasts_its_context(cli, scripted):
-    status, printed, _ = cli("run", scripted, "-p", "!", "-i", "-c", 16, "-n", 50, stdin=b"\n" + b"q" * 40 + b"\n")
+    status, printed, _ = cli(
+        "run", scripted, "-p", "!", "-i", "-c", 16, "-n", 50, stdin=b"\n" + b"q" * 40 + b"\n"
+    )
     assert status == 0
     assert printed.startswith("!" + "12" * 25 + "\n" + "12" * 25 + "q" * 40 + "\nXYZ\nXYZ")
 
