@@ -7,6 +7,8 @@ namespace {
 
 enum Source { kInput, kAmounts, kExpansion, kReduced };
 
+constexpr int kAhead = 1024;  // floats between the weights in use and those being fetched
+
 using Eight [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
 
 // Sums of neighbours, within each half: a0+a1, a2+a3, b0+b1, b2+b3.
@@ -17,10 +19,11 @@ INLINE void add_pairs(Eight& a, const Eight& b) {
 
 // out = base + matrix · z. The rows are so short that adding up lanes would cost more than the products,
 // so eight rows share that work.
-INLINE void expand(const float* matrix, const float* z, int64_t rank, const float* base, int64_t n_rows,
-                   float* out) {
+INLINE void expand(const float* matrix, bool cold, const float* z, int64_t rank, const float* base,
+                   int64_t n_rows, float* out) {
   int64_t i = 0;
   for (; rank % 8 == 0 && i + 8 <= n_rows; i += 8) {
+    if (cold) prefetch(matrix + i * rank + kAhead, 8 * rank);
     Eight sums[8] = {};
     for (int64_t d = 0; d < rank; d += 8) {
       const Eight factor = *reinterpret_cast<const Eight*>(z + d);
@@ -50,14 +53,20 @@ KERNEL void blend_band(const ggml_tensor* out, const Run& run, int bands, int64_
   const int64_t size = width - first < kBand ? width - first : kBand;
   const float* fixed = at(out->src[kAmounts], 0, index * width + first);
   const float* previous = run.before + first;
-  float varied[kBand];
+  alignas(64) float varied[kBand];
   for (int64_t token = run.first; token < run.first + run.count; ++token) {
+    float* result = at(out, 0, (index * out->ne[1] + token) * width + first);
+    if (token + 1 < run.first + run.count)
+      prefetch(at(input, token + 1, first), size), prefetch(result + width, size);
     if (rank) {
-      expand(at(out->src[kExpansion], index * width + first, 0), at(out->src[kReduced], token, index * rank),
-             rank, fixed, size, varied);
+      const float *matrix = at(out->src[kExpansion], index * width + first, 0),
+                  *z = at(out->src[kReduced], token, index * rank);
+      const bool cold = token == run.first;
+      // The usual rank is a constant, so that z stays in registers.
+      rank == 32 ? expand(matrix, cold, z, 32, fixed, size, varied)
+                 : expand(matrix, cold, z, rank, fixed, size, varied);
     }
     const float *amount = rank ? varied : fixed, *u = at(input, token, first);
-    float* result = at(out, 0, (index * out->ne[1] + token) * width + first);
 #pragma omp simd
     for (int64_t i = 0; i < size; ++i) result[i] = u[i] + (previous[i] - u[i]) * amount[i];
     previous = u;

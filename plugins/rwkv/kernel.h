@@ -17,6 +17,8 @@ namespace rwkv {
 
 using namespace framework;
 
+inline constexpr int kLine = 16;  // floats in a cache line
+
 INLINE float larger(float a, float b) { return a < b ? b : a; }
 
 // e^x to about an ulp, without a call or a branch. Tiny results are 0, since denormals are slow.
@@ -36,6 +38,11 @@ INLINE float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
 // One token's channels, from `first` on.
 INLINE float* at(const ggml_tensor* x, int64_t token, int64_t first) {
   return static_cast<float*>(x->data) + token * (x->nb[1] / sizeof(float)) + first;
+}
+
+// Part of a row lies too far from the same part of the next row for the hardware to see it coming.
+INLINE void prefetch(const float* values, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(values + i);
 }
 
 // Recurrences and blends that treat channels one by one are shared out in bands of this many.

@@ -1,6 +1,7 @@
 #include "wkv.h"
 
 #include <cstring>
+#include <memory>
 
 namespace rwkv {
 namespace {
@@ -110,24 +111,27 @@ INLINE void normalise(const Heads& heads, int64_t first, float* y) {
   for (int64_t i = 0; i < n; ++i) y[i] = (y[i] - mean) * scale * weight[i] + bias[i];
 }
 
-// A head's channels lie a whole row apart from token to token, too far for the hardware to follow.
-INLINE void prefetch_next(const ggml_tensor* out, const Run& run, int64_t token, int64_t first,
-                          int64_t size) {
-  if (token + 1 == run.first + run.count) return;
-  for (int64_t i = first; i < first + size; i += 16) {
-    for (int source = kR; out->src[source]; ++source) __builtin_prefetch(at(out->src[source], token + 1, i));
-    __builtin_prefetch(at(out, token + 1, i), 1);
-  }
+// Begins a token: asks for the next one's channels, and returns where the head's state goes. Until the last
+// token that is `working`, which is aligned and already in the cache.
+INLINE float* begin_token(const ggml_tensor* out, const Run& run, int64_t token, int64_t size,
+                          float* working) {
+  const int64_t first = run.part * size;
+  if (token + 1 == run.first + run.count) return run.after + first * size;
+  for (int source = kR; out->src[source]; ++source) prefetch(at(out->src[source], token + 1, first), size);
+  prefetch(at(out, token + 1, first), size);
+  return working;
 }
+
+// A kernel's scratch memory holds this many vectors of a head's size, then a working state.
+constexpr int kScratchVectors = 5;
 
 // Versions 5 and 6.
 KERNEL void decay_head(const ggml_tensor* out, const Run& run, const Heads& heads, float* scratch) {
   const int64_t n = heads.size, first = run.part * n;
   const float *decay = at(heads.decay, 0, first), *bonus = at(heads.bonus, 0, first);
   const float* before = run.before + first * n;
-  float* after = run.after + first * n;
-  for (int64_t token = run.first; token < run.first + run.count; ++token, before = after) {
-    prefetch_next(out, run, token, first, n);
+  for (int64_t token = run.first; token < run.first + run.count; ++token) {
+    float* after = begin_token(out, run, token, n, scratch + kScratchVectors * n);
     const float *r = at(out->src[kR], token, first), *k = at(out->src[kK], token, first),
                 *v = at(out->src[kV], token, first);
     float* y = at(out, token, first);
@@ -137,6 +141,7 @@ KERNEL void decay_head(const ggml_tensor* out, const Run& run, const Heads& head
       for (int64_t i = 0; i < n; ++i) scratch[i] = exponential(-exponential(decay[i] + w[i]));
     }
     advance<false>({n, r, k, v, out->src[kW] ? scratch : decay, nullptr, nullptr, before, after, y});
+    before = after;
     const float own = sum_of_products(r, k, bonus, n);
 #pragma omp simd
     for (int64_t i = 0; i < n; ++i) y[i] += own * v[i];
@@ -149,8 +154,6 @@ KERNEL void decay_head(const ggml_tensor* out, const Run& run, const Heads& head
   }
 }
 
-constexpr int kScratchVectors = 5;
-
 // Version 7.
 KERNEL void delta_head(const ggml_tensor* out, const Run& run, const Heads& heads, float* scratch) {
   const int64_t n = heads.size, first = run.part * n;
@@ -158,9 +161,8 @@ KERNEL void delta_head(const ggml_tensor* out, const Run& run, const Heads& head
               *k_a = at(heads.k_a, 0, first);
   float *key = scratch, *decay = key + n, *probe = decay + n, *erase = probe + n, *mixed = erase + n;
   const float* before = run.before + first * n;
-  float* after = run.after + first * n;
-  for (int64_t token = run.first; token < run.first + run.count; ++token, before = after) {
-    prefetch_next(out, run, token, first, n);
+  for (int64_t token = run.first; token < run.first + run.count; ++token) {
+    float* after = begin_token(out, run, token, n, scratch + kScratchVectors * n);
     const float *r = at(out->src[kR], token, first), *k = at(out->src[kK], token, first),
                 *v = at(out->src[kV], token, first), *g = at(out->src[kG], token, first),
                 *w = at(out->src[kW], token, first), *a = at(out->src[kA], token, first);
@@ -185,6 +187,7 @@ KERNEL void delta_head(const ggml_tensor* out, const Run& run, const Heads& head
       v = mixed;
     }
     advance<true>({n, r, key, v, decay, probe, erase, before, after, y});
+    before = after;
     normalise(heads, first, y);
     const float own = sum_of_products(r, key, at(heads.bonus, 0, first), n);
 #pragma omp simd
@@ -212,8 +215,12 @@ Tensor scan_heads(const Weights& block, std::vector<Tensor> sources, const Heads
   require_width(block, sources, width);
   return scan(sources, width, width * heads.size, width / heads.size,
               [=](const ggml_tensor* out, const Run& run) {
-                std::vector<float> scratch(kScratchVectors * heads.size);
-                kernel(out, run, heads, scratch.data());
+                struct alignas(64) Line {
+                  float values[kLine];
+                };
+                const std::unique_ptr<Line[]> scratch(
+                    new Line[(kScratchVectors + heads.size) * heads.size / kLine + 1]);
+                kernel(out, run, heads, scratch[0].values);
               });
 }
 

@@ -5,6 +5,8 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import attrs
+
 from framework import load_tokenizer
 
 if TYPE_CHECKING:
@@ -41,7 +43,7 @@ def _world() -> "Vocabulary | None":
     except (importlib.metadata.PackageNotFoundError, OSError):
         logger.warning("This model's vocabulary is in the rwkv package: run `pip install rwkv`. %s", _ADVICE)
         return None
-    return from_world_list(listing)
+    return attrs.evolve(from_world_list(listing), chat_template="rwkv-world")
 
 
 def _neox() -> "Vocabulary | None":
@@ -59,4 +61,4 @@ def _neox() -> "Vocabulary | None":
             reason = str(error).strip().partition("\n")[0]
             logger.warning("Fetching it failed (%s); load the model again when online. %s", reason, _ADVICE)
             return None
-    return load_tokenizer(Path(path).parent).vocabulary
+    return attrs.evolve(load_tokenizer(Path(path).parent).vocabulary, bos_id=0, eos_id=0)
