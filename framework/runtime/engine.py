@@ -88,6 +88,11 @@ class Engine:
             raise CancelledError("the step was cancelled")
         return results
 
+    def trace(self, tokens: Sequence[int]) -> dict[str, Floats]:
+        """For debugging: the input of every norm, [n_tokens, width], by its name and in running order."""
+        found = self._call("trace", tokens)
+        return {name: np.array(values, np.float32).reshape(len(tokens), -1) for name, values in found}
+
     def create(self) -> int:
         return int(self._call("create"))
 

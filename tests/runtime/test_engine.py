@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
+import torch
 from support.corpus import relative_error
 from support.models import TINY_LLAMA, random_checkpoint, random_ids, reference_logits
 
@@ -31,7 +32,7 @@ SHAPES = {
 @contextlib.contextmanager
 def engine_of(folder, **options):
     with framework.load(folder, **options) as model:
-        yield model._engine
+        yield model.runner.engine
 
 
 def feed(engine, sequence, ids, outputs=1):
@@ -154,7 +155,7 @@ def test_erasing_turns_the_keys_to_their_new_positions(tmp_path, kernels):
 
 
 def test_a_stopped_step_changes_nothing(smollm2):
-    engine, ids = smollm2._engine, random_ids(1000)
+    engine, ids = smollm2.runner.engine, random_ids(1000)
     sequence = engine.create()
     feed(engine, sequence, ids[:5])
     with pytest.raises(framework.CancelledError):
@@ -178,3 +179,14 @@ def test_the_runtime_refuses_what_would_reach_an_assertion(engine):
         with pytest.raises(framework.Error):
             engine.step(feeds)
     assert engine.length(sequence) == 0
+
+
+def test_a_trace_gives_the_residual_stream(tmp_path):
+    ids = random_ids(9)
+    reference = random_checkpoint(tmp_path, TINY_LLAMA)
+    expected = reference(torch.tensor([ids]), output_hidden_states=True).hidden_states
+    with engine_of(tmp_path, cache_type="f32") as engine:
+        found = engine.trace(ids)
+        assert engine.bytes_in_use() == 0
+    assert [*found] == [*(f"blk.{i}.{part}_norm" for i in (0, 1) for part in ("attn", "ffn")), "output_norm"]
+    assert relative_error(found["blk.1.attn_norm"], expected[1][0].detach().numpy()) < 1e-5

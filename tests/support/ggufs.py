@@ -29,7 +29,7 @@ def random_tensors():
 
 
 def write_gguf(path, settings=(), tensors=(), architecture="llama", **writing):
-    """`settings` and `tensors` replace the usual ones. A setting may be (value, type); None leaves one out."""
+    """`settings` and `tensors` replace the usual ones, or drop them if None. A setting may be typed."""
     writer = gguf.GGUFWriter(path, architecture, **writing)
     for key, value in {**SETTINGS, **dict(settings)}.items():
         if value is not None:

@@ -97,6 +97,10 @@ void attend(const QueryTile& tile, int segment, float* partials) {
              kPagePositions, scores + at, kSegmentPositions, false);
   }
   for (int q = 0; q < tile.count; ++q) {
+    for (int i = begin; tile.softcap != 0 && i < end; i += kLanes) {
+      float* at = scores + q * kSegmentPositions + i;
+      store(at, tanh(load<Floats>(at) * (1 / tile.softcap)) * tile.softcap);
+    }
     softmax(scores + q * kSegmentPositions, begin, end, oldest(q), tile.positions[q] - origin,
             tile.slopes ? tile.slopes[q] : 0, partials + q * stride + tile.value_size);
   }

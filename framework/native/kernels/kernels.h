@@ -53,6 +53,7 @@ struct QueryTile {
   const int* positions;  // rising
   const float* slopes;   // ALiBi, or null
   int window;
+  float softcap;
   ggml_type type;
   int key_size;
   int value_size;  // a multiple of 16

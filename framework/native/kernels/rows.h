@@ -6,8 +6,6 @@
 namespace framework::kernels {
 namespace {
 
-INLINE Floats sigmoid(Floats x) { return 1.f / (1.f + exp(-x)); }
-
 // The normal distribution's tail by Abramowitz and Stegun's formula 7.1.26, good to 1e-7.
 INLINE Floats gelu_erf(Floats x) {
   const Floats z = Floats(Words(x) & 0x7fffffff) * 0.70710678f;
@@ -42,7 +40,7 @@ void activate(Activation activation, float* x, const float* factor, int64_t coun
     case Activation::kReluSquared:
       return each([](Floats v) { return max(Floats{}, v) * v; });
     case Activation::kTanh:
-      return each([](Floats v) { return fma(sigmoid(v + v), splat(2), splat(-1)); });
+      return each([](Floats v) { return tanh(v); });
     case Activation::kSigmoid:
       return each([](Floats v) { return sigmoid(v); });
   }

@@ -129,6 +129,9 @@ INLINE Floats exp(Floats x) {
   return x < -80.f ? Floats{} : series * Floats(Words(shifted) << 23);
 }
 
+INLINE Floats sigmoid(Floats x) { return 1.f / (1.f + exp(-x)); }
+INLINE Floats tanh(Floats x) { return fma(sigmoid(x + x), splat(2), splat(-1)); }
+
 // Asks for `kBytes` that a stream will reach soon. The hardware's own prefetcher stops at page ends.
 template <int kBytes>
 INLINE void prefetch(const std::byte* from) {

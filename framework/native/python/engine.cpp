@@ -1,6 +1,7 @@
 #include "runtime/engine.h"
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -98,6 +99,7 @@ void bind_engine(nb::module_& module) {
   engine.def("__init__", construct);
   engine.def("result_width", &Engine::result_width);
   engine.def("step", step, "feeds"_a, "hidden"_a, "results"_a.noconvert(), "should_stop"_a.none());
+  engine.def("trace", &Engine::trace, ReleaseGil());
   bind_loading(engine);
   bind_sequences(engine);
 }

@@ -72,7 +72,7 @@ Tensor attend_with_ggml(const Attention& attention, const CacheLayer& layer, Ten
   const Tensor result = q.apply(ggml_permute, 0, 2, 1, 3)
                             .apply(ggml_flash_attn_ext, remember(layer.keys, k), remember(layer.values, v),
                                    mask(q.builder(), attention.window, attention.alibi_bias > 0),
-                                   attention.scale, attention.alibi_bias, 0.f);
+                                   attention.scale, attention.alibi_bias, attention.softcap);
   ggml_flash_attn_ext_set_prec(result, GGML_PREC_F32);
   return result.apply(ggml_reshape_2d, result->ne[0] * attention.n_head, n_tokens);
 }

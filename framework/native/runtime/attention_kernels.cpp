@@ -111,6 +111,7 @@ class AttentionOperation {
                                      .positions = positions,
                                      .slopes = slopes_.empty() ? nullptr : slopes,
                                      .window = attention_.window,
+                                     .softcap = attention_.softcap,
                                      .type = resources_->cache.type(),
                                      .key_size = size,
                                      .value_size = values.padded_size(),

@@ -99,6 +99,14 @@ Tensor Builder::select_outputs(Tensor hidden) {
   return hidden;
 }
 
+void Builder::watch(const std::string& name, Tensor x) {
+  if (!shape.traced) return;
+  ggml_tensor* copy = ggml_cont(context(), x);
+  ggml_set_output(copy);
+  ggml_build_forward_expand(graph_, copy);
+  watched_.emplace_back(name, copy);
+}
+
 Tensor Builder::shared(const std::string& key, const std::function<Tensor()>& make) {
   const auto found = shared_.find(key);
   return found != shared_.end() ? found->second : shared_[key] = make();

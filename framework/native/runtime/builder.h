@@ -50,6 +50,7 @@ struct Resources {
 struct Shape {
   int64_t n_tokens, n_outputs;
   bool wants_hidden;
+  bool traced = false;
   int64_t n_cells = 0;
   int cache_moves = 0;
 
@@ -100,6 +101,10 @@ class Builder {
   // The node that `make` builds, made once per graph for each key.
   Tensor shared(const std::string& key, const std::function<Tensor()>& make);
 
+  // In a traced graph, keeps `x` to be read afterwards.
+  void watch(const std::string& name, Tensor x);
+  const std::vector<std::pair<std::string, ggml_tensor*>>& watched() const { return watched_; }
+
   size_t next_cache_layer() { return n_cache_layers_++; }
   int64_t next_state(int64_t size) { return std::exchange(state_offset_, state_offset_ + size); }
 
@@ -126,6 +131,7 @@ class Builder {
   std::vector<Input> inputs_;
   std::deque<Operation> operations_;
   std::map<std::string, Tensor> shared_;
+  std::vector<std::pair<std::string, ggml_tensor*>> watched_;
   Tensor tokens_, positions_;
   ggml_tensor *hidden_ = nullptr, *result_ = nullptr;
   size_t n_cache_layers_ = 0;

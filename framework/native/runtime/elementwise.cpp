@@ -6,6 +6,7 @@ namespace {
 
 Tensor normalise(const Weights& norm, Tensor x, float epsilon, bool centre) {
   x = as_rows(x, norm.name());
+  x.builder().watch(norm.name(), x);
   const Tensor weight = norm.floats(), bias = norm.has("bias") ? norm.floats("bias") : Tensor();
   const int64_t size = weight.width(), width = x.width();
   if (!ggml_is_vector(weight) || width % size != 0 || (bias && !ggml_are_same_shape(weight, bias))) {

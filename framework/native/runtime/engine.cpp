@@ -56,7 +56,15 @@ bool Engine::step(const std::vector<Feed>& feeds, bool hidden, std::span<float> 
     hidden = true;
   }
 
-  Shape shape = {int64_t(batch.tokens.size()), int64_t(batch.outputs.size()), hidden};
+  if (!compute(hidden, false, should_stop)) return false;
+  if (!results.empty()) ggml_backend_tensor_get(program_->result(), results.data(), 0, results.size_bytes());
+  for (const auto& [sequence, first, count] : batch.spans) cache().commit(*sequence, count);
+  return true;
+}
+
+bool Engine::compute(bool hidden, bool traced, const ShouldStop& should_stop) {
+  const Batch& batch = resources_.batch;
+  Shape shape = {int64_t(batch.tokens.size()), int64_t(batch.outputs.size()), hidden, traced};
   if (!resources_.kernels) {
     int last_page = 0;
     for (const auto& span : batch.spans) {
@@ -74,10 +82,20 @@ bool Engine::step(const std::vector<Feed>& feeds, bool hidden, std::span<float> 
 
   Workers workers(n_threads());
   resources_.workers = &workers;
-  if (!executor_->run(workers, should_stop)) return false;
-  if (!results.empty()) ggml_backend_tensor_get(program_->result(), results.data(), 0, results.size_bytes());
-  for (const auto& [sequence, first, count] : batch.spans) cache().commit(*sequence, count);
-  return true;
+  return executor_->run(workers, should_stop);
+}
+
+std::vector<std::pair<std::string, std::vector<float>>> Engine::trace(const std::vector<int32_t>& tokens) {
+  const int id = cache().create();
+  const std::shared_ptr<void> release(nullptr, [&](void*) { cache().release(id); });
+  gather_batch({{id, tokens, int64_t(tokens.size())}});
+  compute(/*hidden=*/true, /*traced=*/true, [] { return false; });
+  std::vector<std::pair<std::string, std::vector<float>>> found;
+  for (const auto& [name, tensor] : program_->watched()) {
+    auto& values = found.emplace_back(name, ggml_nelements(tensor)).second;
+    ggml_backend_tensor_get(tensor, values.data(), 0, ggml_nbytes(tensor));
+  }
+  return found;
 }
 
 }  // namespace framework

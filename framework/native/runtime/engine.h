@@ -28,7 +28,11 @@ class FRAMEWORK_API Engine {
   bool step(const std::vector<Feed>& feeds, bool hidden, std::span<float> results,
             const ShouldStop& should_stop);
 
+  // The input of every norm, in running order, for these tokens alone: [n_tokens][width] by the norm's name.
+  std::vector<std::pair<std::string, std::vector<float>>> trace(const std::vector<int32_t>& tokens);
+
  private:
+  bool compute(bool hidden, bool traced, const ShouldStop& should_stop);
   void gather_batch(const std::vector<Feed>& feeds);
 
   Forward forward_;

@@ -76,6 +76,7 @@ struct Attention {
   int window = 0;        // a token sees this many positions, its own included; 0 for all
   float alibi_bias = 0;  // ALiBi's maximum bias; 0 for none
   float scale = 0;       // 0 for 1 / sqrt(head size)
+  float softcap = 0;     // scores become softcap * tanh(score / softcap); 0 for none
 };
 
 // Causal attention of each sequence over its cache, which takes in k and v. Every call has its own cache.
