@@ -73,7 +73,7 @@ class Dialogue:
     def _model_turn(self) -> None:
         left = self._rules.turn_tokens
         try:
-            while left > 0 and not self._tail.endswith(self._ends):
+            while left > 0 and self._tokens and not self._tail.endswith(self._ends):
                 before = len(self._tokens)
                 ended = self._generate(left)
                 left -= len(self._tokens) - before + ended

@@ -137,7 +137,9 @@ def command(**given: Any) -> None:
     given["seed"] = sampling.chosen_seed(given["seed"])
     text = _prompt_text(given, interactive)
     with sampling.generating(location, given) as (model, settings):
-        ids = model.tokenize(text, special=given["special"]) or model.runner.prompt_ids("")
+        ids = model.tokenize(text, special=given["special"])
+        if not ids and not interactive:
+            ids = model.runner.prompt_ids("")
         if given["verbose_prompt"]:
             note(f"the prompt has {len(ids)} tokens:\n{options.listed_tokens(model.tokenizer, ids)}".rstrip())
         if given["keep"] == -1 or (interactive and given["keep"] is None):

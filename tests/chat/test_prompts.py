@@ -186,7 +186,8 @@ def test_there_is_one_bos(sentencepiece, template):
     [
         (
             "ChatML",
-            "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\nB<|im_end|>\n"
+            "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nA<|im_end|>\n"
+            "<|im_start|>assistant\nB<|im_end|>\n"
             "<|im_start|>user\nC<|im_end|>\n<|im_start|>assistant\n",
         ),
         (
@@ -205,7 +206,8 @@ def test_there_is_one_bos(sentencepiece, template):
         ),
         (
             "dolly",
-            "S\n\n### Instruction:\nA\n\n### Response:\nB\n\n### End\n\n### Instruction:\nC\n\n### Response:\n",
+            "S\n\n### Instruction:\nA\n\n### Response:\nB\n\n### End\n\n"
+            "### Instruction:\nC\n\n### Response:\n",
         ),
         (
             "starchat",

@@ -24,6 +24,7 @@ def prompts(monkeypatch):
     ("flags", "typed", "transcript"),
     [
         (["-p", "U", "-r", "V:", "-r", "Y"], "hi\n", "UV:hi\nXY"),
+        (["-i", "-n", 2], "\nhi\n", "\nhi\nXY"),
         (["-p", "V:", "-r", "V:"], "", "V:"),
         (["-p", "a", "-r", "V:", "-r", "other"], "hi\n", "abcde\nV:hi\nXYZ\nV:"),
         (["-p", "!", "-i", "-n", 3], "\n\n", "!121\n212\n121"),
