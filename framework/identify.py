@@ -2,8 +2,9 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator, Mapping
-from typing import Any, cast
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 import attrs
 
@@ -16,11 +17,18 @@ from framework.errors import (
     VersionMismatchError,
 )
 from framework.formats.container import Container, Source
+from framework.formats.file import TruncatedError
 from framework.formats.foreign import explain
+from framework.formats.legacy import PartlyReadError
+from framework.formats.metadata import Metadata
 from framework.info import Assumption, DroppedReading, ModelInfo
+from framework.options import ReadOptions
 from framework.plugin.architecture import Blueprint, Checkpoint, Reading
 from framework.registry import Registry
 from framework.validation import suggestion
+
+if TYPE_CHECKING:
+    from framework.text.vocabulary import Vocabulary
 
 
 @attrs.frozen
@@ -44,6 +52,7 @@ class Identified:
             plugin=self.plugin,
             container=self.container.name,
             format=self.reading.format,
+            era=self.reading.era,
             n_parameters=sum(tensor.size for tensor in tensors),
             n_vocab=blueprint.n_vocab,
             n_layer=blueprint.n_layer,
@@ -76,27 +85,56 @@ def open_container(source: Source, registry: Registry) -> Container:
     raise FormatError(f"not a model: {explain(source.head())}{_broken_plugins(registry)}")
 
 
-def identify(container: Container, registry: Registry, overrides: Mapping[str, Any]) -> Identified:
+def identify(container: Container, registry: Registry, options: ReadOptions) -> Identified:
     claims: list[Identified] = []
-    dropped: list[DroppedReading] = []
-    for plugin, readings in registry.ask("read_model", container=container):
+    failures: list[tuple[Reading, VersionMismatchError]] = []
+    for plugin, readings in _candidates(container, registry, options).items():
         for reading in readings:
             try:
-                claims.append(Identified(container, plugin, reading, *_attempt(reading, overrides)))
+                attempt = _attempt(reading, options.overrides or {})
+                claims.append(Identified(container, plugin, reading, *attempt))
                 break
             except VersionMismatchError as mismatch:
-                dropped.append(DroppedReading(reading.architecture.name, reading.format, str(mismatch)))
+                failures.append((reading, mismatch))
             except Error:
                 raise
             except Exception as error:
                 registry.report(plugin, f"reading {reading.format}", error)
-    if len(claims) > 1:
-        raise PluginError(
-            f"the plugins {' and '.join(sorted(claim.plugin for claim in claims))} all claim this file"
-        )
     if not claims:
-        raise _nothing_fits(container, registry, dropped)
-    return attrs.evolve(claims[0], dropped=tuple(dropped))
+        raise _nothing_fits(container, registry, failures)
+    winner, *rivals = [claim for claim in claims if claim.reading.is_specific] or claims
+    if rivals:
+        names = " and ".join(sorted(claim.plugin for claim in (winner, *rivals)))
+        raise PluginError(f"the plugins {names} all claim this file; choose one with plugin= (--plugin)")
+    outranked = f"it fits, but so does {winner.reading.architecture.name}, which is more specific"
+    reasons = [*failures, *((claim.reading, outranked) for claim in claims if claim is not winner)]
+    dropped = (DroppedReading(each.architecture.name, each.format, str(why)) for each, why in reasons)
+    return attrs.evolve(winner, dropped=tuple(dropped))
+
+
+def _candidates(container: Container, registry: Registry, options: ReadOptions) -> dict[str, list[Reading]]:
+    """Each plugin's readings, less those that the options rule out."""
+    offered = [
+        (plugin, reading)
+        for plugin, readings in registry.ask("read_model", container=container)
+        for reading in readings
+    ]
+    names: dict[str, Callable[[str, Reading], tuple[str, ...]]] = {
+        "plugin": lambda plugin, _: (plugin,),
+        "architecture": lambda _, reading: (reading.architecture.name, *reading.architecture.gguf_names),
+        "format": lambda _, reading: (reading.format, *([] if reading.only_if_forced else [container.name])),
+    }
+    for option, names_of in names.items():
+        if (wanted := getattr(options, option)) is not None and offered:
+            choices = ", ".join(sorted({names_of(*each)[0] for each in offered}))
+            offered = [each for each in offered if wanted in names_of(*each)]
+            if not offered:
+                raise OptionError(f"{option} is {wanted!r}, but for this file it can only be: {choices}")
+    candidates: dict[str, list[Reading]] = {}
+    for plugin, reading in offered:
+        if options.format or not reading.only_if_forced:
+            candidates.setdefault(plugin, []).append(reading)
+    return candidates
 
 
 class _Watched(dict[str, Any]):
@@ -113,37 +151,85 @@ class _Watched(dict[str, Any]):
 
 def _attempt(reading: Reading, overrides: Mapping[str, Any]) -> tuple[Checkpoint, Blueprint]:
     stated = reading.read()
-    # The architecture's name may be left off its own keys.
-    roots = (stated.settings.prefix, "general.", "tokenizer.")
-    overrides = {key if key.startswith(roots) else roots[0] + key: value for key, value in overrides.items()}
+    overrides = {stated.full_key(key): value for key, value in overrides.items()}
     values = _Watched({**stated.values, **overrides})
     assumed = {key: grounds for key, grounds in stated.assumed.items() if key not in overrides}
-    checkpoint = attrs.evolve(stated, values=values, assumed=assumed)
+    trial = stated.trial if stated.trial and stated.full_key(stated.trial.key) in assumed else None
+    checkpoint = attrs.evolve(stated, values=values, assumed=assumed, trial=trial)
     blueprint = reading.architecture.describe(checkpoint)
     blueprint.check(checkpoint.tensors)
-    if any(key.startswith("tokenizer.") for key in overrides):
-        checkpoint.read_vocabulary(values)
     for key in overrides.keys() - values.asked - stated.values.keys() - {"general.name"}:
-        raise OptionError(f"this model has no setting {key} to override{suggestion(key, values.asked)}")
+        if not key.startswith("tokenizer."):  # those are checked with the vocabulary
+            raise _no_such_setting(key, values.asked)
     return checkpoint, blueprint
 
 
-def _nothing_fits(container: Container, registry: Registry, dropped: list[DroppedReading]) -> Error:
-    if len(dropped) == 1:
-        return FormatError(
-            f"{dropped[0].reason}; the file is damaged, or is a variant that is not implemented"
+def with_vocabulary(
+    found: Identified, given: "Vocabulary | None", overrides: Mapping[str, Any]
+) -> Identified:
+    """With the user's vocabulary in place of the model's own, and the user's `tokenizer.*` overrides."""
+    checkpoint = found.checkpoint
+    changes = _Watched({key: value for key, value in overrides.items() if key.startswith("tokenizer.")})
+    if given is None and not changes:
+        return found
+    values = _Watched(checkpoint.values)
+    vocabulary = given or checkpoint.read_vocabulary(values)
+    if vocabulary is None:
+        raise OptionError("this model has no tokenizer whose settings could be overridden; give it one")
+    if given:
+        if len(given) > found.blueprint.n_vocab:
+            raise OptionError(
+                f"the tokenizer has {len(given)} tokens, but the model only {found.blueprint.n_vocab}; "
+                "give the one that it was trained with"
+            )
+        template = given.chat_template or Metadata(values).text("tokenizer.chat_template", "") or None
+        vocabulary = attrs.evolve(given, chat_template=template)
+        checkpoint = attrs.evolve(
+            checkpoint, values=_without_tokenizer(values), assumed=_without_tokenizer(checkpoint.assumed)
         )
-    if dropped:
-        reasons = "".join(f"\n  as {each.architecture}, {each.format}: {each.reason}" for each in dropped)
-        return FormatError(
-            f"no reading fits; the file is damaged, or no plugin knows its architecture{reasons}"
+    from framework.text.files import restated
+
+    vocabulary = restated(vocabulary, Metadata(changes))
+    for key in changes.keys() - changes.asked - values.asked:
+        raise _no_such_setting(key, changes.asked | values.asked)
+    return attrs.evolve(found, checkpoint=attrs.evolve(checkpoint, read_vocabulary=lambda _: vocabulary))
+
+
+def _without_tokenizer(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if not key.startswith("tokenizer.")}
+
+
+def _no_such_setting(key: str, known: set[str]) -> OptionError:
+    return OptionError(f"this model has no setting {key} to override{suggestion(key, known)}")
+
+
+def _nothing_fits(
+    container: Container, registry: Registry, failures: list[tuple[Reading, VersionMismatchError]]
+) -> Error:
+    if not failures:
+        stated = container.stated_architecture
+        subject = f"the architecture {stated!r}" if stated else f"this {container.label} file"
+        return UnsupportedError(
+            f"no plugin implements {subject} (installed: {', '.join(registry.architectures()) or 'none'}); "
+            f"install a plugin package for it, or write one{_broken_plugins(registry)}"
         )
-    stated = container.stated_architecture
-    subject = f"the architecture {stated!r}" if stated else f"this {container.name} file"
-    return UnsupportedError(
-        f"no plugin implements {subject} (installed: {', '.join(registry.architectures()) or 'none'}); "
-        f"install a plugin package for it, or write one{_broken_plugins(registry)}"
+    # The reading that understood most of the file knows best what is wrong with it.
+    best = max((mismatch for _, mismatch in failures), key=_evidence)
+    if isinstance(best.__cause__, TruncatedError):
+        return best.__cause__
+    if _evidence(best) or len(failures) == 1:
+        return FormatError(
+            f"{best}; the file is cut short or damaged, or is a variant that is not implemented"
+        )
+    reasons = "".join(f"\n  as {each.architecture.name}, {each.format}: {why}" for each, why in failures)
+    return FormatError(
+        f"no reading fits; the file is damaged, or no plugin knows its architecture{reasons}"
+        f"{_broken_plugins(registry)}"
     )
+
+
+def _evidence(mismatch: VersionMismatchError) -> float:
+    return mismatch.evidence if isinstance(mismatch, PartlyReadError) else math.inf
 
 
 def _broken_plugins(registry: Registry) -> str:

@@ -31,6 +31,7 @@ class ModelInfo:
     plugin: str
     container: str
     format: str
+    era: str  # how an old format's quantised blocks are laid out; empty if that does not apply
     n_parameters: int
     n_vocab: int
     n_layer: int

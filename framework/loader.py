@@ -2,11 +2,12 @@
 
 import functools
 import logging
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from framework.errors import FormatError, OptionError
 from framework.formats.container import Container, Source
-from framework.identify import Identified, blaming, identify, open_container
+from framework.identify import Identified, blaming, identify, open_container, with_vocabulary
 from framework.info import ModelInfo
 from framework.options import LoadOptions, ReadOptions
 from framework.plugin.architecture import Blueprint, Checkpoint
@@ -24,24 +25,17 @@ logger = logging.getLogger(__name__)
 
 def sniff(path: Location, **options: Any) -> ModelInfo:
     """What the model is. Only its headers are read."""
-    return find_model(path, parse_options(ReadOptions, options)).info()
+    reading = parse_options(ReadOptions, options)
+    return _identify(_open(locate(path), reading), reading).info()
 
 
 def load_tokenizer(path: Location, **options: Any) -> "Tokenizer":
-    """The model's tokenizer. A GGUF file or a checkpoint needs no plugin for this, and no tensors."""
+    """A model's tokenizer, or one from a tokenizer.json, a SentencePiece model or a World list.
+
+    A GGUF file or a checkpoint needs no plugin for this, and no tensors.
+    """
     reading = parse_options(ReadOptions, options)
-    registry = reading.registry or default_registry()
-    container = _open(path, reading, weights=bool(reading.overrides))
-    with blaming(container.source.path):
-        vocabulary = (
-            None if reading.overrides else container.own_vocabulary(_default_pre(container, registry))
-        )
-        if vocabulary is None:
-            checkpoint = identify(container, registry, reading.overrides or {}).checkpoint
-            vocabulary = checkpoint.read_vocabulary(checkpoint.values)
-        if vocabulary is None:
-            raise FormatError("this model comes without a tokenizer")
-        return _build_tokenizer(vocabulary, registry)
+    return _ready_tokenizer(reading) or _build_tokenizer(_read_vocabulary(path, reading), _registry(reading))
 
 
 def load(path: Location, **options: Any) -> "Model":
@@ -59,21 +53,83 @@ def load(path: Location, **options: Any) -> "Model":
     with blaming(info.path):
         context_length = _context_length(found.blueprint, loading.context_length)
         engine = start_engine(found, loading)
-    registry = loading.registry or default_registry()
-    make_tokenizer = functools.partial(_tokenizer_of, found.checkpoint, info, registry)
+    make_tokenizer = functools.partial(_tokenizer_of, found.checkpoint, info, loading)
     return Model(info, Runner(found, engine, make_tokenizer, context_length, loading))
 
 
 def find_model(path: Location, options: ReadOptions) -> Identified:
-    container = _open(path, options)
+    """The model with nothing left open, which may take running it."""
+    found = _identify(_open(locate(path), options), options)
+    if found.checkpoint.trial is None:
+        return found
+    from framework.trial import settle
+
+    # Only how the model is run carries over: an adapter or a conversion would cost time and settle nothing.
+    running = LoadOptions()
+    if isinstance(options, LoadOptions):
+        report = options.progress
+        running = LoadOptions(
+            threads=options.threads,
+            kernels=options.kernels,
+            progress=(lambda _: report(0)) if report else None,
+        )
+    with blaming(found.container.source.path):
+        return settle(found, running)
+
+
+def _registry(options: ReadOptions) -> Registry:
+    return options.registry or default_registry()
+
+
+def _open(paths: tuple[Path, ...], options: ReadOptions) -> Container:
+    with blaming(paths[0]):
+        return open_container(Source(paths, options.mmap), _registry(options))
+
+
+def _identify(container: Container, options: ReadOptions) -> Identified:
+    given = _given_vocabulary(options)
     with blaming(container.source.path):
-        return identify(container, options.registry or default_registry(), options.overrides or {})
+        found = identify(container, _registry(options), options)
+        return with_vocabulary(found, given, options.overrides or {})
 
 
-def _open(path: Location, options: ReadOptions, weights: bool = True) -> Container:
-    source = Source(locate(path, weights), options.mmap)
-    with blaming(source.path):
-        return open_container(source, options.registry or default_registry())
+def _ready_tokenizer(options: ReadOptions) -> "Tokenizer | None":
+    if options.tokenizer is None:
+        return None
+    from framework.text.tokenizer import Tokenizer
+
+    return options.tokenizer if isinstance(options.tokenizer, Tokenizer) else None
+
+
+def _given_vocabulary(options: ReadOptions) -> "Vocabulary | None":
+    if options.tokenizer is None:
+        return None
+    if ready := _ready_tokenizer(options):
+        if any(key.startswith("tokenizer.") for key in options.overrides or ()):
+            raise OptionError("a Tokenizer is used as it is; give the overrides to load_tokenizer instead")
+        return ready.vocabulary
+    with blaming("tokenizer="):
+        return _read_vocabulary(options.tokenizer, ReadOptions(registry=options.registry))
+
+
+def _read_vocabulary(path: Location, options: ReadOptions) -> "Vocabulary":
+    from framework.text.files import read_loose_vocabulary
+
+    needs_model = bool(options.overrides) or options.tokenizer is not None
+    paths = locate(path, weights=needs_model)
+    with blaming(paths[0]):
+        if not needs_model and (vocabulary := read_loose_vocabulary(paths[0])):
+            return vocabulary
+        container = _open(paths, options)
+        vocabulary = (
+            None if needs_model else container.own_vocabulary(_default_pre(container, _registry(options)))
+        )
+        if vocabulary is None:
+            checkpoint = _identify(container, options).checkpoint
+            vocabulary = checkpoint.read_vocabulary(checkpoint.values)
+        if vocabulary is None:
+            raise FormatError("this model comes without a tokenizer")
+        return vocabulary
 
 
 def _default_pre(container: Container, registry: Registry) -> str:
@@ -92,10 +148,12 @@ def _build_tokenizer(vocabulary: "Vocabulary", registry: Registry) -> "Tokenizer
     return build_tokenizer(vocabulary)
 
 
-def _tokenizer_of(checkpoint: Checkpoint, info: ModelInfo, registry: Registry) -> "Tokenizer | None":
+def _tokenizer_of(checkpoint: Checkpoint, info: ModelInfo, options: ReadOptions) -> "Tokenizer | None":
+    if ready := _ready_tokenizer(options):
+        return ready
     with blaming(info.path):
         vocabulary = checkpoint.read_vocabulary(checkpoint.values)
-        return None if vocabulary is None else _build_tokenizer(vocabulary, registry)
+        return None if vocabulary is None else _build_tokenizer(vocabulary, _registry(options))
 
 
 def _context_length(blueprint: Blueprint, asked: int | None) -> int:

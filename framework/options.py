@@ -15,6 +15,7 @@ MOST_THREADS = 512
 # Called with the share of the weights loaded so far. Returning False cancels the load.
 Progress = Callable[[float], bool | None]
 
+_name = check.instance(str, "a name")
 _overrides = check.expect(
     lambda value: isinstance(value, Mapping) and all(isinstance(key, str) for key in value),
     "a mapping from GGUF keys to values",
@@ -26,6 +27,10 @@ class ReadOptions:
     """How a file is understood. `sniff` and `load_tokenizer` take these too."""
 
     overrides: Mapping[str, Any] | None = attrs.field(default=None, validator=_overrides)
+    architecture: str | None = attrs.field(default=None, converter=check.lower_case, validator=_name)
+    format: str | None = attrs.field(default=None, converter=check.lower_case, validator=_name)
+    plugin: str | None = attrs.field(default=None, validator=_name)
+    tokenizer: Any = None  # a `Tokenizer`, or anything that `load_tokenizer` takes
     mmap: bool = attrs.field(default=True, validator=check.flag)
     registry: Registry | None = attrs.field(default=None, validator=check.instance(Registry, "a Registry"))
 
@@ -47,4 +52,4 @@ class LoadOptions(ReadOptions):
     check_tensors: bool = attrs.field(default=False, validator=check.flag)
     progress: Progress | None = attrs.field(default=None, validator=check.expect(callable, "a function"))
     device: str = attrs.field(default="auto", validator=check.one_of(("auto", "cpu")))
-    kernels: str | None = attrs.field(default=None, validator=check.instance(str, "a name"))
+    kernels: str | None = attrs.field(default=None, validator=_name)

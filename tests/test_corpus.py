@@ -7,11 +7,7 @@ from framework.runtime.loading import kernel_sets
 
 
 def is_implemented(case):
-    return (
-        case["container"] == "gguf"
-        and case["architecture"] in framework.architectures()
-        and not case.get("lora")
-    )
+    return case["architecture"] in framework.architectures() and not case.get("lora")
 
 
 @pytest.mark.parametrize("kernels", kernel_sets())

@@ -42,6 +42,7 @@ def _summary(info: "ModelInfo") -> list[tuple[str, str]]:
         ("name", info.name),
         ("architecture", f"{info.architecture} (plugin {info.plugin})"),
         ("format", info.format),
+        *([("era", info.era)] if info.era else []),
         ("parameters", _scaled(info.n_parameters, 1000, ("", "thousand", "million", "billion"))),
         (
             "weights",
@@ -59,12 +60,15 @@ def _summary(info: "ModelInfo") -> list[tuple[str, str]]:
 @click.argument("model")
 @click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
 @click.option("--metadata", is_flag=True, help="List the file's settings too.")
+@click.option("--probe", is_flag=True, help="Run the model, if that is the only way to settle a setting.")
 @options.read_options
-def command(model: str, as_json: bool, metadata: bool, **given: Any) -> None:
+def command(model: str, as_json: bool, metadata: bool, probe: bool, **given: Any) -> None:
     """Say what a model is, without loading it."""
+    from framework.loader import find_model
     from framework.options import ReadOptions
 
-    info = framework.sniff(model, **options.pick(ReadOptions, given))
+    reading = options.pick(ReadOptions, given)
+    info = find_model(model, ReadOptions(**reading)).info() if probe else framework.sniff(model, **reading)
     if as_json:
         write(
             json.dumps(

@@ -39,6 +39,11 @@ class Container:
         self.source = source
 
     @property
+    def label(self) -> str:
+        """The name, with any version."""
+        return self.name
+
+    @property
     def stated_architecture(self) -> str | None:
         """The architecture that the file names, if it names one."""
         return None

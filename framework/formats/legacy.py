@@ -7,11 +7,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from framework.errors import FormatError, VersionMismatchError
 from framework.formats.container import Container, Source
 from framework.formats.file import Cursor, File, TruncatedError
 from framework.formats.old_blocks import GGML_TYPE_IDS, Blocks, Era
 from framework.formats.tensor import Shape, Tensor
+from framework.formats.types import TensorType
 
 # A magic number as a file spells it, with the container's name and the alignment of its tensors.
 MAGICS = {b"lmgg": ("ggml", 1), b"fmgg": ("ggmf", 1), b"tjgg": ("ggjt", 32), b"algg": ("ggla", 32)}
@@ -23,14 +26,18 @@ _MOST_TENSORS = 1 << 14
 _LONGEST_NAME = 256
 
 _ROWS_SAMPLED = 16
+_MOST_ABSURD = 0.1
 
 
 class PartlyReadError(VersionMismatchError):
-    """A reading that made sense up to byte `reached`. If none fits, the one that got furthest says why."""
+    """A reading that failed before the end of the file.
 
-    def __init__(self, message: str, reached: int = 0) -> None:
+    `evidence` grows with how much of it made sense, and is 0 if the file may well be another family's.
+    """
+
+    def __init__(self, message: str, evidence: int = 0) -> None:
         super().__init__(message)
-        self.reached = reached
+        self.evidence = evidence
 
 
 class Legacy(Container):
@@ -68,10 +75,8 @@ class LegacyReader:
         self._file = file
         self._cursor = Cursor(file, offset)
         self._alignment = alignment
-        self.stored_types: set[str] = set()  # of the tensors that were walked, before conversion
-
-    def mismatch(self, reason: str) -> PartlyReadError:
-        return PartlyReadError(reason, self._cursor.offset)
+        self._is_recognised = False
+        self.stored: dict[str, Tensor] = {}  # the rows of the tensors that were walked, as plain bytes
 
     @contextlib.contextmanager
     def _reading(self, what: str) -> Iterator[None]:
@@ -79,9 +84,11 @@ class LegacyReader:
         try:
             yield
         except FormatError as error:
-            # All that there is of a cut file made sense, so it outranks nonsense found at the same place.
-            reached = self._cursor.offset + isinstance(error, TruncatedError)
-            raise PartlyReadError(str(error), reached) from None
+            # A familiar name outweighs anything, and a file that only stops short outweighs nonsense.
+            reached = self._cursor.offset
+            evidence = self._file.size + reached if self._is_recognised else 0
+            evidence += reached if isinstance(error, TruncatedError) else 0
+            raise PartlyReadError(str(error), evidence) from error
 
     def header(self, fields: str, floats: Collection[str] = ()) -> dict[str, Any]:
         """The next fields, by the names in `fields` ("n_vocab n_embd"). Each is an int32, or a float32."""
@@ -93,7 +100,7 @@ class LegacyReader:
     def vocabulary(self, count: int, scored: bool = False) -> tuple[list[bytes], list[float]]:
         """`count` entries, and their scores if the format has them."""
         if not 0 < count <= _MOST_TOKENS:
-            raise self.mismatch(f"the header counts {count:,} tokens")
+            raise PartlyReadError(f"the header would count {count:,} tokens")
         with self._reading("the vocabulary"):
             entries = self._cursor.strings(count, "I", _LONGEST_TOKEN, trailer=4 * scored)
         if not scored:
@@ -125,13 +132,13 @@ class LegacyReader:
         """
         file, cursor = self._file, self._cursor
         tensors: dict[str, Tensor] = {}
-        samples: list[tuple[Blocks, int, int]] = []
+        samples: list[tuple[Blocks, Tensor]] = []
         with self._reading("a tensor's record"):
             while cursor.remaining or not tensors:
                 name, type_id, shape, end = self._record(most_dims)
                 if not tensors and not belongs(name):
                     raise FormatError(f"the tensor {name} is not one of this architecture's")
-                cursor.offset = end
+                cursor.offset, self._is_recognised = end, True
                 if name in tensors or len(tensors) == _MOST_TENSORS:
                     raise FormatError(f"the tensor {name} is repeated, or is one too many")
                 if type_id not in type_ids:
@@ -139,13 +146,12 @@ class LegacyReader:
                 blocks = Blocks(type_ids[type_id], era)
                 start = -(-end // self._alignment) * self._alignment
                 row_bytes, n_rows = blocks.row_bytes(shape[0]), math.prod(shape[1:])
-                file.require(start + n_rows * row_bytes, f"the tensor {name}")
-                tensors[name] = blocks.tensor(file, start, shape, name)
+                self.stored[name] = Tensor.in_file(file, start, TensorType.I8, (row_bytes, n_rows), name)
+                tensors[name] = blocks.tensor(self.stored[name], shape)
                 cursor.offset = start + n_rows * row_bytes
-                self.stored_types.add(blocks.name)
                 if maybe_planar and blocks.name in ("q4_0", "q4_1") and blocks.wide_fields:
-                    samples.append((blocks, start + n_rows // 2 * row_bytes, row_bytes))
-            self._check_scales(samples[:_ROWS_SAMPLED])
+                    samples.append((blocks, self.stored[name]))
+            _check_scales(samples[:_ROWS_SAMPLED])
         return tensors
 
     def _record(self, most_dims: int) -> tuple[str, int, Shape, int]:
@@ -160,13 +166,12 @@ class LegacyReader:
                 return name, type_id, shape, cursor.offset
         raise FormatError(f"there is no tensor's record at byte {self._cursor.offset:,}")
 
-    def _check_scales(self, rows: list[tuple[Blocks, int, int]]) -> None:
-        """Planar and block rows have the same size, but nibbles read as floats are mostly absurd."""
-        found = [
-            fits
-            for blocks, offset, size in rows
-            if size < 1 << 20
-            for fits in blocks.plausible_scales(self._file.read(offset, size))
-        ]
-        if found and (absurd := 1 - sum(found) / len(found)) > 0.05:
-            raise FormatError(f"{absurd:.0%} of the blocks' scales are absurd when read this way")
+
+def _check_scales(samples: list[tuple[Blocks, Tensor]]) -> None:
+    """Planar and block rows have the same size, but nibbles read as floats are mostly absurd."""
+    found = [
+        blocks.plausible_scales(rows.read(rows.n_rows // 2, rows.n_rows // 2 + 1)[0])
+        for blocks, rows in samples
+    ]
+    if found and (absurd := 1 - np.concatenate(found).mean()) > _MOST_ABSURD:
+        raise FormatError(f"{absurd:.0%} of the blocks' scales are absurd when read this way")

@@ -26,6 +26,11 @@ class Metadata:
     def under(self, prefix: str) -> "Metadata":
         return Metadata(self.values, f"{self.prefix}{prefix}.")
 
+    def nested(self, key: str) -> "Metadata":
+        """A JSON object inside this one. Empty if there is none."""
+        inner: Mapping[str, Any] = self._read(key, {}, lambda value: isinstance(value, dict), "an object")
+        return Metadata({f"{key}.{name}": value for name, value in inner.items()}).under(key)
+
     def __contains__(self, key: str) -> bool:
         return self.get(key) is not None
 

@@ -4,10 +4,11 @@ import enum
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from framework.errors import FormatError
 from framework.formats.conversion import expand_blocks, renew_blocks
-from framework.formats.file import Bytes, File
+from framework.formats.file import Bytes
 from framework.formats.tensor import Shape, Tensor
 from framework.formats.types import TensorType
 
@@ -65,33 +66,31 @@ class Blocks:
             raise FormatError(f"a row of {width} values cannot be {self.name}")
         return width // n_values * n_bytes
 
-    def tensor(self, file: File, offset: int, shape: Shape, name: str) -> Tensor:
-        kind, row_bytes = self._sizes()[2], self.row_bytes(shape[0])
+    def tensor(self, stored: Tensor, shape: Shape) -> Tensor:
+        """What the rows of bytes in `stored` stand for."""
+        kind = self._sizes()[2]
         adjacent = self.era in (Era.PLANAR, Era.ADJACENT) and self.name in _NIBBLES
 
-        def stored(start: int, stop: int) -> Bytes:
-            return file.view(offset + start * row_bytes, (stop - start) * row_bytes).reshape(-1, row_bytes)
-
         def expanded(start: int, stop: int) -> Bytes:
-            return expand_blocks(self.name, shape[0], stored(start, stop)).view(np.uint8)
+            return expand_blocks(self.name, shape[0], stored.read(start, stop)).view(np.uint8)
 
         def renewed(start: int, stop: int) -> Bytes:
-            return renew_blocks(kind, shape[0], stored(start, stop), adjacent, self.is_planar)
+            return renew_blocks(kind, shape[0], stored.read(start, stop), adjacent, self.is_planar)
 
         if self.name in _WITHDRAWN:
             exact = Tensor(TensorType.F32, shape, expanded)
             return exact.converted(TensorType.F16 if shape[0] % kind.block_values else kind)
         if adjacent or self.wide_fields:
             return Tensor(kind, shape, renewed)
-        return Tensor.in_file(file, offset, kind, shape, name)
+        return attrs.evolve(stored, type=kind, shape=shape)
 
-    def plausible_scales(self, row: bytes) -> list[bool]:
+    def plausible_scales(self, row: Bytes) -> NDArray[np.bool_]:
         """For each block of a Q4_0 or Q4_1 row with f32 scales: could a quantiser have written that scale?"""
-        words = np.frombuffer(row, "<f4")
+        words = row.view("<f4")
         stride = self.wide_fields + 4
         count = len(words) // stride
         scales = words[(self.wide_fields - 1) * count :][:count] if self.is_planar else words[::stride]
         if self.name == "q4_0":
             scales = np.abs(scales)
         with np.errstate(invalid="ignore"):
-            return list((scales == 0) | ((scales > 1e-12) & (scales < 1e3)))
+            return np.asarray((scales == 0) | ((scales > 1e-12) & (scales < 1e3)))

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -54,6 +54,26 @@ class Tensor:
         """An F32 tensor. `values` is in numpy's order, slowest dimension first."""
         rows = np.ascontiguousarray(values, np.float32).reshape(-1, values.shape[-1]).view(np.uint8)
         return cls(TensorType.F32, values.shape[::-1], lambda start, stop: rows[start:stop])
+
+    @classmethod
+    def joined(cls, parts: "Sequence[Tensor]", axis: int) -> "Tensor":
+        """Matrices of one type and shape, side by side (axis 0) or one after the other (axis 1)."""
+        width, n_rows = parts[0].width, parts[0].n_rows
+
+        def side_by_side(start: int, stop: int) -> Bytes:
+            return np.hstack([part.read(start, stop) for part in parts])
+
+        def in_turn(start: int, stop: int) -> Bytes:
+            return np.vstack(
+                [
+                    parts[index].read(max(start - index * n_rows, 0), min(stop - index * n_rows, n_rows))
+                    for index in range(start // n_rows, -(-stop // n_rows))
+                ]
+            )
+
+        if axis == 0:
+            return cls(parts[0].type, (width * len(parts), n_rows), side_by_side)
+        return cls(parts[0].type, (width, n_rows * len(parts)), in_turn)
 
     @property
     def width(self) -> int:

@@ -1,17 +1,25 @@
 """All that a plugin's Python module needs. The bundled plugins use nothing else."""
 
 from framework.formats.container import Container, Source
-from framework.formats.legacy import Legacy, LegacyReader
+from framework.formats.legacy import Legacy, LegacyReader, PartlyReadError
 from framework.formats.metadata import Metadata
 from framework.formats.old_blocks import GGML_TYPE_IDS, Era
 from framework.formats.tensor import Order, Shape, Tensor
 from framework.formats.types import TensorType
 from framework.hooks import hookimpl
-from framework.plugin.architecture import Architecture, Blueprint, Checkpoint, Reading
+from framework.plugin.architecture import Architecture, Blueprint, Checkpoint, Reading, Trial
 from framework.plugin.naming import Naming, group_fused_heads, pair_rotary_halves
 from framework.plugin.rope import huggingface_rope, rope_settings
 from framework.plugin.standard import HuggingFace, standard_readings
 from framework.plugin.transformer import Activation, Transformer, refuse_unless
+from framework.plugin.unversioned import (
+    OldFile,
+    Unversioned,
+    old_checkpoint,
+    require_sizes,
+    unversioned_readings,
+)
+from framework.text.legacy import from_llama_entries
 
 __all__ = [
     "GGML_TYPE_IDS",
@@ -26,18 +34,26 @@ __all__ = [
     "LegacyReader",
     "Metadata",
     "Naming",
+    "OldFile",
     "Order",
+    "PartlyReadError",
     "Reading",
     "Shape",
     "Source",
     "Tensor",
     "TensorType",
     "Transformer",
+    "Trial",
+    "Unversioned",
+    "from_llama_entries",
     "group_fused_heads",
     "hookimpl",
     "huggingface_rope",
+    "old_checkpoint",
     "pair_rotary_halves",
     "refuse_unless",
+    "require_sizes",
     "rope_settings",
     "standard_readings",
+    "unversioned_readings",
 ]

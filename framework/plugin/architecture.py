@@ -9,10 +9,20 @@ import attrs
 from framework.errors import UnsupportedError, VersionMismatchError
 from framework.formats.metadata import Metadata
 from framework.formats.tensor import Shape, Tensor, squeezed
+from framework.plugin.naming import Naming
 
 if TYPE_CHECKING:
     from framework.plugin.standard import HuggingFace
     from framework.text.vocabulary import Vocabulary
+
+
+@attrs.frozen
+class Trial:
+    """An assumed setting that only running the model can settle. Loading does that; sniffing does not."""
+
+    key: str
+    values: tuple[Any, ...]
+    texts: tuple[str, ...]  # the first on which one value is clearly the best predictor decides
 
 
 @attrs.frozen
@@ -24,12 +34,25 @@ class Checkpoint:
     # Given `values`, with any overrides. None if the model comes without a vocabulary.
     read_vocabulary: "Callable[[Mapping[str, Any]], Vocabulary | None]" = lambda _: None
     assumed: Mapping[str, str] = attrs.Factory(dict)  # keys that the file does not state, with the grounds
+    trial: Trial | None = None
 
     @property
     def settings(self) -> Metadata:
         """The architecture's own keys, without its name before them."""
         metadata = Metadata(self.values)
         return metadata.under(metadata.text("general.architecture"))
+
+    def full_key(self, key: str) -> str:
+        """The architecture's name may be left off its own keys."""
+        prefix = self.settings.prefix
+        return key if key.startswith((prefix, "general.", "tokenizer.")) else prefix + key
+
+    def stating(self, settings: Mapping[str, Any]) -> "Checkpoint":
+        stated = {self.full_key(key): value for key, value in settings.items()}
+        return attrs.evolve(self, values={**self.values, **stated})
+
+    def assuming(self, key: str, value: Any, grounds: str) -> "Checkpoint":
+        return attrs.evolve(self.stating({key: value}), assumed={**self.assumed, self.full_key(key): grounds})
 
     def shape(self, name: str) -> Shape:
         if name not in self.tensors:
@@ -60,11 +83,11 @@ class Blueprint:
         }
 
     def check(self, tensors: Mapping[str, Tensor]) -> None:
-        for name, shape in {**self.optional, **self.required}.items():
+        for name in self.required:
             if name not in tensors:
-                if name in self.required:
-                    raise VersionMismatchError(f"the tensor {name} is missing")
-            elif tensors[name].shape != squeezed(shape):
+                raise VersionMismatchError(f"the tensor {name} is missing")
+        for name, shape in {**self.optional, **self.required}.items():
+            if name in tensors and tensors[name].shape != squeezed(shape):
                 raise VersionMismatchError(f"{name} is {list(tensors[name].shape)}, expected {list(shape)}")
         if unknown := sorted(tensors.keys() - self.required.keys() - self.optional.keys()):
             others = f" (and {len(unknown) - 1} more)" if unknown[1:] else ""
@@ -80,7 +103,12 @@ class Architecture:
     describe: Callable[[Checkpoint], Blueprint] = attrs.field(repr=False)
     gguf_names: tuple[str, ...] = ()  # values of `general.architecture`
     huggingface: "tuple[HuggingFace, ...]" = attrs.field(default=(), repr=False)
+    old_namings: tuple[Naming, ...] = attrs.field(default=(), repr=False)  # which `ggla` adapters may use
     default_pre: str = "default"  # the pre-tokenizer for files that name none
+
+    @property
+    def gguf_name(self) -> str:
+        return (*self.gguf_names, self.name)[0]
 
 
 @attrs.frozen
@@ -90,3 +118,6 @@ class Reading:
     architecture: Architecture
     format: str  # "gguf-v3"
     read: Callable[[], Checkpoint]
+    era: str = ""  # how its quantised blocks are laid out, in words
+    only_if_forced: bool = False  # it contradicts the header, so it is tried only if `format=` names it
+    is_specific: bool = False  # it goes before another plugin's reading that fits too

@@ -31,15 +31,26 @@ class Naming:
     def is_ignored(self, name: str) -> bool:
         return bool(self.ignored and re.search(self.ignored, name))
 
+    def knows(self, name: str) -> bool:
+        return self.is_ignored(name) or self._look_up(name) is not None
+
     def rename(self, name: str) -> str:
         """An unknown name stays, for the blueprint to refuse."""
+        return self._look_up(name) or name
+
+    def as_tensorflow(self) -> "Naming":
+        """The same layers as TensorFlow names them: model/h0/ln_1/g for h.0.ln_1.weight."""
+        names = {theirs.replace(".{}", "{}").replace(".", "/"): ours for theirs, ours in self.names.items()}
+        return Naming(names, ("model/",), {"": ".weight", "/w": ".weight", "/g": ".weight", "/b": ".bias"})
+
+    def _look_up(self, name: str) -> str | None:
         short = functools.reduce(str.removeprefix, self.prefixes, name)
         number = _LAYER_NUMBER.search(short)
         pattern = _LAYER_NUMBER.sub("{}", short, count=1)
-        for theirs, ours in ("", ""), *self.suffixes.items():
+        for theirs, ours in {"": "", **self.suffixes}.items():
             if pattern.endswith(theirs) and (found := self.names.get(pattern.removesuffix(theirs))):
                 return found.format(number and number[0]) + ours
-        return name
+        return None
 
     def reorder(self, name: str, tensor: Tensor, settings: Metadata) -> Tensor:
         """The weight or bias that GGUF calls `name`, or an adapter's B matrix for it, in GGUF's order."""

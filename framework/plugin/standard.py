@@ -52,7 +52,7 @@ def _read_gguf(architecture: Architecture, file: Gguf) -> Checkpoint:
 def _read_folder(
     architecture: Architecture, translation: HuggingFace, folder: HuggingFaceFolder
 ) -> Checkpoint:
-    name = (*architecture.gguf_names, architecture.name)[0]
+    name = architecture.gguf_name
     translated = translation.settings(folder.config)
     computed = {key: value for key, value in translated.items() if isinstance(value, Tensor)}
     values = {"general.architecture": name} | {

@@ -2,7 +2,7 @@
 
 import enum
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -70,14 +70,15 @@ class Transformer:
     context_length: int
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Transformer":
+    def of(cls, checkpoint: Checkpoint, grouped: bool = True) -> "Transformer":
+        """`grouped` is whether the model can have fewer key/value heads than query heads."""
         settings = checkpoint.settings
         if settings.integer("expert_count", 0, least=0) > 0:
             raise UnsupportedError("mixtures of experts (expert_count) are not implemented")
         refuse_unless(settings, {"attention.causal": True})
         width = settings.integer("embedding_length")
         n_head = settings.integer("attention.head_count")
-        n_head_kv = settings.integer("attention.head_count_kv", n_head)
+        n_head_kv = settings.integer("attention.head_count_kv", n_head, least=1 if grouped else n_head)
         key_size = settings.integer("attention.key_length", width // n_head)
         value_size = settings.integer("attention.value_length", key_size)
         if n_head % n_head_kv or key_size == 0:
@@ -127,14 +128,14 @@ class Transformer:
         layers: Sequence[str] | Mapping[str, Shape],
         settings: Mapping[str, float | Sequence[float]],
         *,
-        biases: bool = False,
+        biases: bool | Collection[str] = False,
         learned_positions: bool = False,
         optional: Mapping[str, Shape] | None = None,
     ) -> Blueprint:
         """`layers` are each block's, by name or with their shapes.
 
-        Any layer may have a bias; with `biases`, all but the output must. The C++ model gets `settings`,
-        and n_layer, n_head and n_head_kv.
+        Any layer may have a bias; `biases` are those that must (True: all but the output). The C++ model
+        gets `settings`, and n_layer, n_head and n_head_kv.
         """
         shapes = layers if isinstance(layers, Mapping) else self.layer_shapes()
         weights = {f"blk.{i}.{name}": shapes[name] for i in range(self.n_layer) for name in layers}
@@ -143,6 +144,7 @@ class Transformer:
         weights["token_embd"] = (self.width, self.n_vocab)
         if learned_positions:
             weights["position_embd"] = (self.width, self.context_length)
+        biased = [*layers, "output_norm"] if biases is True else biases or ()
         output = {"output.weight": weights["token_embd"], "output.bias": (self.n_vocab,)}
         return Blueprint(
             settings={
@@ -152,7 +154,7 @@ class Transformer:
                 **settings,
             },
             required={f"{name}.weight": shape for name, shape in weights.items()}
-            | (bias_shapes if biases else {}),
+            | {name: shape for name, shape in bias_shapes.items() if name.split(".")[-2] in biased},
             optional={**bias_shapes, **output, **(optional or {})},
             n_vocab=self.n_vocab,
             n_layer=self.n_layer,

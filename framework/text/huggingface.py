@@ -26,10 +26,11 @@ TOKENIZER_FILES = (
 _MOST_TOKENS = 1 << 22
 
 
-def read_vocabulary(folder: Path) -> Vocabulary:
+def read_vocabulary(folder: Path, file: Path | None = None) -> Vocabulary:
+    """`file` is a tokenizer.json or a SentencePiece model under any name, in place of the folder's."""
     try:
         settings = _json(folder / "special_tokens_map.json") | _json(folder / "tokenizer_config.json")
-        vocabulary = _with_added_tokens(_read_tokens(folder, settings), _added_tokens(folder, settings))
+        vocabulary = _with_added_tokens(_read_tokens(folder, file, settings), _added_tokens(folder, settings))
         return _with_roles(vocabulary, folder, settings)
     except Error:
         raise
@@ -41,7 +42,7 @@ def read_vocabulary(folder: Path) -> Vocabulary:
         ) from error
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
@@ -59,16 +60,17 @@ def _parse(text: str, path: Path) -> dict[str, Any]:
 
 
 def _json(path: Path) -> dict[str, Any]:
-    return _parse(_text(path), path) if path.is_file() else {}
+    return _parse(read_text(path), path) if path.is_file() else {}
 
 
-def _read_tokens(folder: Path, settings: Mapping[str, Any]) -> Vocabulary:
-    if (folder / "tokenizer.json").is_file():
-        return _from_definition(folder / "tokenizer.json")
-    if (folder / "tokenizer.model").is_file():
-        vocabulary = sentencepiece.read_model((folder / "tokenizer.model").read_bytes())
+def _read_tokens(folder: Path, file: Path | None, settings: Mapping[str, Any]) -> Vocabulary:
+    file = file or next(filter(Path.is_file, (folder / "tokenizer.json", folder / "tokenizer.model")), None)
+    if file and file.suffix == ".json":
+        return _from_definition(file)
+    if file:
+        vocabulary = sentencepiece.read_model(file.read_bytes())
     elif (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file():
-        lines = _text(folder / "merges.txt").split("\n")
+        lines = read_text(folder / "merges.txt").split("\n")
         vocabulary = Vocabulary(
             model="gpt2",
             tokens=_by_id(_json(folder / "vocab.json")),
@@ -83,8 +85,10 @@ def _read_tokens(folder: Path, settings: Mapping[str, Any]) -> Vocabulary:
 
 
 def _from_definition(path: Path) -> Vocabulary:
-    text = _text(path)
+    text = read_text(path)
     definition = _parse(text, path)
+    if "model" not in definition:
+        raise FormatError(f"{path} is not a tokenizer.json; give that file, or its folder")
     model = definition["model"]
     stages = [definition.get(stage) for stage in ("normalizer", "pre_tokenizer", "decoder")]
     steps = [step for stage in stages for step in patterns.steps(stage)]
@@ -202,7 +206,7 @@ def _with_roles(vocabulary: Vocabulary, folder: Path, settings: Mapping[str, Any
 
 def _chat_template(folder: Path, settings: Mapping[str, Any]) -> str | None:
     if (folder / "chat_template.jinja").is_file():
-        return _text(folder / "chat_template.jinja")
+        return read_text(folder / "chat_template.jinja")
     template = settings.get("chat_template")
     if isinstance(template, list):
         template = {entry["name"]: entry["template"] for entry in template}.get("default")

@@ -9,14 +9,17 @@ from framework.plugin import (
     Blueprint,
     Checkpoint,
     Container,
+    Era,
     HuggingFace,
     Metadata,
     Naming,
     Reading,
     Transformer,
+    Unversioned,
     hookimpl,
     refuse_unless,
     standard_readings,
+    unversioned_readings,
 )
 
 LAYERS = ("attn_norm", "attn_qkv", "attn_output", "ffn_norm", "ffn_up", "ffn_down")
@@ -27,7 +30,9 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
         "epsilon": checkpoint.settings.number("attention.layer_norm_epsilon"),
         "activation": Activation.of(checkpoint.settings, "gelu_new"),
     }
-    return Transformer.of(checkpoint).blueprint(LAYERS, settings, biases=True, learned_positions=True)
+    return Transformer.of(checkpoint, grouped=False).blueprint(
+        LAYERS, settings, biases=True, learned_positions=True
+    )
 
 
 def settings_from_config(config: Metadata) -> dict[str, Any]:
@@ -65,6 +70,15 @@ HUGGING_FACE_NAMES = Naming(
     transposed=("attn_qkv", "attn_output", "ffn_up", "ffn_down"),  # transformers' Conv1D
 )
 
+OLD_FILES = Unversioned(
+    header="n_vocab n_ctx n_embd n_head n_layer ftype n_entries",
+    naming=HUGGING_FACE_NAMES.as_tensorflow(),
+    activation="gelu_new",
+    required=(),
+    unmarked_eras=(Era.ADJACENT, Era.PLANAR),
+    once_transposed=("attn_qkv", "attn_output", "ffn_up"),
+)
+
 GPT2 = Architecture(
     name="gpt2",
     extension=f"{__name__}._gpt2",
@@ -75,6 +89,7 @@ GPT2 = Architecture(
             model_types=("gpt2",), settings=settings_from_config, naming=HUGGING_FACE_NAMES, tied=True
         ),
     ),
+    old_namings=(OLD_FILES.naming,),
     default_pre="gpt-2",
 )
 
@@ -86,4 +101,5 @@ def architectures() -> Iterable[Architecture]:
 
 @hookimpl
 def read_model(container: Container) -> Iterable[Reading]:
-    return standard_readings(GPT2, container)
+    yield from standard_readings(GPT2, container)
+    yield from unversioned_readings(GPT2, container, OLD_FILES)

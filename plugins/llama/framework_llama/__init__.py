@@ -20,6 +20,7 @@ from framework.plugin import (
     rope_settings,
     standard_readings,
 )
+from framework_llama.old_files import OLD_NAMES, old_readings
 
 LAYERS = (
     "attn_norm",
@@ -103,6 +104,7 @@ LLAMA = Architecture(
             model_types=("llama", "mistral"), settings=settings_from_config, naming=HUGGING_FACE_NAMES
         ),
     ),
+    old_namings=(OLD_NAMES,),
 )
 
 
@@ -113,4 +115,5 @@ def architectures() -> Iterable[Architecture]:
 
 @hookimpl
 def read_model(container: Container) -> Iterable[Reading]:
-    return standard_readings(LLAMA, container)
+    yield from standard_readings(LLAMA, container)
+    yield from old_readings(LLAMA, container)

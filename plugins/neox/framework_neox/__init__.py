@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import attrs
+
 from framework.plugin import (
     Activation,
     Architecture,
@@ -12,20 +14,24 @@ from framework.plugin import (
     HuggingFace,
     Metadata,
     Naming,
+    OldFile,
     Reading,
     Transformer,
+    Trial,
+    Unversioned,
     group_fused_heads,
     hookimpl,
     huggingface_rope,
     rope_settings,
     standard_readings,
+    unversioned_readings,
 )
 
 LAYERS = ("attn_norm", "attn_qkv", "attn_output", "ffn_norm", "ffn_up", "ffn_down")
 
 
 def describe(checkpoint: Checkpoint) -> Blueprint:
-    model, stated = Transformer.of(checkpoint), checkpoint.settings
+    model, stated = Transformer.of(checkpoint, grouped=False), checkpoint.settings
     settings = {
         "epsilon": stated.number("attention.layer_norm_epsilon"),
         "activation": Activation.of(stated, "gelu"),
@@ -69,6 +75,38 @@ HUGGING_FACE_NAMES = Naming(
     row_orders={"attn_qkv": group_fused_heads},
 )
 
+RESIDUAL_TRIAL = Trial(
+    "use_parallel_residual",
+    (True, False),
+    texts=(
+        "1 2 3 4 5 6 7 8",  # the smallest model can count, whatever its language
+        "The capital of France is Paris, and the capital of the United Kingdom is London. "
+        "There are seven days in a week, and twelve months in a year.",
+    ),
+)
+
+
+def with_residual(checkpoint: Checkpoint, file: OldFile) -> Checkpoint:
+    header = file.header
+    if "par_res" in header:
+        return checkpoint.stating({RESIDUAL_TRIAL.key: bool(header["par_res"])})
+    is_parallel = header["n_rot"] < header["n_embd"] // header["n_head"]
+    grounds = (
+        "a guess from the rope's width; loading (or inspect --probe) runs the model both ways to settle it"
+    )
+    return attrs.evolve(checkpoint.assuming(RESIDUAL_TRIAL.key, is_parallel, grounds), trial=RESIDUAL_TRIAL)
+
+
+OLD_FILES = Unversioned(
+    header="n_vocab n_ctx n_embd n_head n_layer n_rot par_res ftype",
+    naming=HUGGING_FACE_NAMES,
+    activation="gelu",
+    stop_tokens=(b"### End",),  # Dolly
+    finish=with_residual,
+)
+# Until 13 May 2023 the header did not say how the residual runs.
+FIRST_FILES = attrs.evolve(OLD_FILES, name="ggml-short", header=OLD_FILES.header.replace(" par_res", ""))
+
 NEOX = Architecture(
     name="neox",
     extension=f"{__name__}._neox",
@@ -77,6 +115,7 @@ NEOX = Architecture(
     huggingface=(
         HuggingFace(model_types=("gpt_neox",), settings=settings_from_config, naming=HUGGING_FACE_NAMES),
     ),
+    old_namings=(OLD_FILES.naming,),
     default_pre="olmo",
 )
 
@@ -88,4 +127,6 @@ def architectures() -> Iterable[Architecture]:
 
 @hookimpl
 def read_model(container: Container) -> Iterable[Reading]:
-    return standard_readings(NEOX, container)
+    yield from standard_readings(NEOX, container)
+    for layout in OLD_FILES, FIRST_FILES:
+        yield from unversioned_readings(NEOX, container, layout)

@@ -1,0 +1,71 @@
+"""Settles a setting that nothing in a file reveals, by running the model each way."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from framework.identify import Identified
+from framework.info import DroppedReading
+from framework.options import LoadOptions
+from framework.runtime.engine import Engine
+from framework.runtime.loading import start_engine
+from framework.text.tokenizer import build_tokenizer
+
+# In nats a token. A wrong graph costs several; rounding costs hundredths.
+_CLEAR_MARGIN = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+def settle(found: Identified, options: LoadOptions) -> Identified:
+    """`found`, with the value that best predicts the first text on which one is clearly ahead."""
+    trial, checkpoint = found.checkpoint.trial, found.checkpoint
+    if trial is None or (vocabulary := checkpoint.read_vocabulary(checkpoint.values)) is None:
+        return found
+    logger.info("the file does not state %s, so the model is run with each value", trial.key)
+    tokenizer = build_tokenizer(vocabulary)
+    texts = [tokenizer.encode(text) for text in trial.texts]
+    losses = []
+    for value in trial.values:
+        engine = start_engine(_with_value(found, trial.key, value, ""), options)
+        losses.append([_loss(engine, ids) for ids in texts])
+        engine.close()
+    key = checkpoint.full_key(trial.key)
+    for on_text in zip(*losses, strict=True):
+        (least, best), *others = sorted((loss, index) for index, loss in enumerate(on_text))
+        # A model that does no better than chance says nothing about its graph.
+        if least + _CLEAR_MARGIN < min(others[0][0], math.log(len(vocabulary))):
+            grounds = f"the model was run with each value, and this predicts text best (loss {least:.2f})"
+            reading = found.reading
+            dropped = [
+                DroppedReading(
+                    reading.architecture.name,
+                    reading.format,
+                    f"{key} = {trial.values[index]} predicts text worse (loss {loss:.2f})",
+                )
+                for loss, index in others
+            ]
+            settled = _with_value(found, key, trial.values[best], grounds)
+            return attrs.evolve(settled, dropped=(*found.dropped, *dropped))
+    logger.warning("running the model did not settle %s; if the text is nonsense, override it", key)
+    return _with_value(found, key, checkpoint.values[key], "a guess: running the model did not settle it")
+
+
+def _with_value(found: Identified, key: str, value: object, grounds: str) -> Identified:
+    checkpoint = attrs.evolve(found.checkpoint.assuming(key, value, grounds), trial=None)
+    blueprint = found.reading.architecture.describe(checkpoint)
+    return attrs.evolve(found, checkpoint=checkpoint, blueprint=blueprint)
+
+
+def _loss(engine: Engine, ids: Sequence[int]) -> float:
+    """The mean negative log-probability of each token after the first."""
+    if len(ids) < 2:
+        return math.inf
+    logits = engine.step([(engine.create(), ids[:-1], len(ids) - 1)])
+    if not np.isfinite(logits).all():
+        return math.inf
+    chosen = logits[np.arange(len(logits)), ids[1:]]
+    return float(np.mean(np.logaddexp.reduce(logits, axis=1, dtype=np.float64) - chosen))

@@ -1,0 +1,1 @@
+framework_add_plugin(framework_gptj._gptj model.cpp)

@@ -1,0 +1,1 @@
+framework_add_plugin(framework_starcoder._starcoder model.cpp)
