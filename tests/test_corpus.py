@@ -23,10 +23,10 @@ def test_case(case, kernels):
         )
         if case["prompt"] is not None:
             assert model.tokenize(case["prompt"]) == case["tokens"]
-        done = model.generate(case["tokens"], max_tokens=len(case["continuation_tokens"]), temperature=0)
-        assert done.tokens == case["continuation_tokens"]
-        if case["continuation"] is not None:
-            assert done.text == case["continuation"]
+        if (expected := case["continuation_tokens"]) is not None:
+            done = model.generate(case["tokens"], max_tokens=len(expected), temperature=0)
+            assert done.tokens == expected
+            assert case["continuation"] in (None, done.text)
         if case.get("tokens_before_eos"):
             whole = model.generate(case["tokens"], max_tokens=100, temperature=0)
             assert (len(whole.tokens), whole.finish_reason) == (case["tokens_before_eos"], "stop")

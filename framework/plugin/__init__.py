@@ -19,7 +19,8 @@ from framework.plugin.unversioned import (
     require_sizes,
     unversioned_readings,
 )
-from framework.text.legacy import from_llama_entries
+from framework.text.legacy import byte_vocabulary, from_llama_entries, from_world_list
+from framework.text.vocabulary import Vocabulary
 
 __all__ = [
     "GGML_TYPE_IDS",
@@ -45,7 +46,10 @@ __all__ = [
     "Transformer",
     "Trial",
     "Unversioned",
+    "Vocabulary",
+    "byte_vocabulary",
     "from_llama_entries",
+    "from_world_list",
     "group_fused_heads",
     "hookimpl",
     "huggingface_rope",

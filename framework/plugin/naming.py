@@ -14,7 +14,7 @@ from framework.formats.tensor import Order, Tensor
 # Given the architecture's settings and a layer's number of outputs: where each output comes from.
 RowOrder = Callable[[Metadata, int], Order]
 
-_LAYER_NUMBER = re.compile(r"(?<![A-Za-z_\d])\d+(?=[./])|(?<=/h)\d+(?=/)")
+_LAYER_NUMBER = re.compile(r"(?<![A-Za-z_\d])\d+(?=[./])|(?<=^h)\d+(?=/)")
 
 
 @attrs.frozen
