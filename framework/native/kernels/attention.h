@@ -7,6 +7,7 @@ namespace framework::kernels {
 namespace {
 
 constexpr float kMasked = -__builtin_inff();
+constexpr int kPagesAhead = 3;
 constexpr int kQ8Values = 32, kQ8Bytes = 34;
 
 // Q8_0 keys: [channel][position] quants, then [block][position] scales.
@@ -88,10 +89,17 @@ void attend(const QueryTile& tile, int segment, float* partials) {
   const auto values = [&](int at) { return tile.values + page(at) * tile.value_page_bytes; };
   const auto multiply = tile.type == GGML_TYPE_F16 ? multiply_page<Half> : multiply_page<Single>;
   const auto* floats = reinterpret_cast<const std::byte*>(expanded);
+  // What is read a few pages later: keys, then values, then the next segment's keys.
+  const int span = (end - begin + kPagePositions - 1) / kPagePositions * kPagePositions;
+  const auto upcoming = [&](int done) {
+    const int later = done + kPagesAhead * kPagePositions, last = tile.positions[tile.count - 1] - origin;
+    if (later < span) return keys(begin + later);
+    return later < 2 * span ? values(begin + later - span) : keys(least(begin + later - span, last));
+  };
   const bool quantised = tile.type == GGML_TYPE_Q8_0;
 
   for (int at = begin; at < end; at += kPagePositions) {
-    const std::byte* next = at + kPagePositions < end ? keys(at + kPagePositions) : values(begin);
+    const std::byte* next = upcoming(at - begin);
     if (quantised) expand_keys(keys(at), tile.key_size, expanded);
     multiply(tile.queries, tile.key_size, tile.count, quantised ? floats : keys(at), next, tile.key_size,
              kPagePositions, scores + at, kSegmentPositions, false);
@@ -104,10 +112,9 @@ void attend(const QueryTile& tile, int segment, float* partials) {
     softmax(scores + q * kSegmentPositions, begin, end, oldest(q), tile.positions[q] - origin,
             tile.slopes ? tile.slopes[q] : 0, partials + q * stride + tile.value_size);
   }
-  const int last = tile.positions[tile.count - 1] - origin;
   for (int at = begin; at < end; at += kPagePositions) {
-    const int following = at + kPagePositions, depth = least(kPagePositions, end - at);
-    const std::byte* next = following < end ? values(following) : keys(following <= last ? following : at);
+    const int depth = least(kPagePositions, end - at);
+    const std::byte* next = upcoming(span + at - begin);
     if (quantised) expand_values(values(at), depth * tile.value_size, expanded);
     multiply(scores + at, kSegmentPositions, tile.count, quantised ? floats : values(at), next, depth,
              tile.value_size, partials, stride, at > begin);

@@ -48,7 +48,7 @@ INLINE void multiply_rows(const Tile& tile, int first) {
   _Pragma("GCC unroll 1") for (int k = 0; k < tile.depth; ++k, right += tile.right_stride) {
     Floats row[kVectors];
     UNROLL for (int v = 0; v < kVectors; ++v) {
-      __builtin_prefetch(right + v * tile.vector_gap + tile.ahead);
+      if (v == 0 || tile.vector_gap >= 64) __builtin_prefetch(right + v * tile.vector_gap + tile.ahead);
       row[v] = Element::read(right + v * tile.vector_gap);
     }
     UNROLL for (int r = 0; r < kRows; ++r) {
