@@ -190,6 +190,19 @@ def test_the_world_vocabulary_is_chosen_by_size(write):
     assert (tokenizer.encode("Hello world"), tokenizer.eos_id) == ([33155, 40213], 0)
 
 
+def test_the_choice_of_vocabulary_is_shown_and_can_be_overridden(write, tiny_folder):
+    path = write(4, n_head=1, n_vocab=65536)
+    assert ["World" in each.grounds for each in framework.sniff(path).assumptions] == [True]
+    with framework.load(path, tokenizer=tiny_folder) as model:
+        assert (len(model.tokenize("Hello")), model.info.assumptions) == (5, ())
+
+
+def test_a_checkpoint_without_a_tokenizer_gets_one_by_size(tmp_path):
+    random_rwkv(tmp_path, vocab_size=256)
+    (tmp_path / "tokenizer.json").unlink()
+    assert framework.load_tokenizer(tmp_path).encode("Hi") == list(b"Hi")
+
+
 def test_a_world_model_names_its_chat_format_as_llama_cpp_does(write, tmp_path):
     out = framework.convert(write(7, n_head=1, n_vocab=65536), tmp_path / "out.gguf")
     assert framework.sniff(out).metadata["tokenizer.chat_template"] == "rwkv-world"

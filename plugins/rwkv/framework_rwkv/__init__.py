@@ -35,4 +35,5 @@ def read_model(container: Container) -> Iterator[Reading]:
     for reading in standard_readings(RWKV, container):
         yield _followed_by(reading, finish)
     if isinstance(container, Legacy) and container.name == "ggmf" and container.version in rwkv_cpp.ERAS:
-        yield Reading(RWKV, container.label, functools.partial(rwkv_cpp.read, container))
+        read = functools.partial(rwkv_cpp.read, container)
+        yield Reading(RWKV, container.label, read, era=rwkv_cpp.ERAS[container.version].value)

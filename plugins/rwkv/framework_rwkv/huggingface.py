@@ -8,7 +8,7 @@ import numpy as np
 from framework.plugin import Checkpoint, HuggingFace, Metadata, Naming
 from framework_rwkv.blueprint import CONTEXT_LENGTH
 from framework_rwkv.layout import blocks, computed, fuse_blends, reverse_blends, take
-from framework_rwkv.vocabulary import vocabulary_of_size
+from framework_rwkv.vocabulary import with_vocabulary_by_size
 
 _PROJECTIONS = ("key", "value", "receptance")
 
@@ -68,9 +68,9 @@ def converted(checkpoint: Checkpoint) -> Checkpoint:
         decay = take(tensors, name)
         tensors[name] = computed(decay.shape, [decay], lambda w: -np.exp(w))
     reverse_blends(tensors)
-    n_vocab = checkpoint.shape("token_embd.weight")[-1]
+    by_size = with_vocabulary_by_size(checkpoint).read_vocabulary
     return attrs.evolve(
         checkpoint,
         tensors=tensors,
-        read_vocabulary=lambda values: checkpoint.read_vocabulary(values) or vocabulary_of_size(n_vocab),
+        read_vocabulary=lambda values: checkpoint.read_vocabulary(values) or by_size(values),
     )

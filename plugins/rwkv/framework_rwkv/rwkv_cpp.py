@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import attrs
 import numpy as np
 
 from framework import VersionMismatchError
 from framework.plugin import GGML_TYPE_IDS, Checkpoint, Era, Legacy, Metadata, Naming, Tensor, TensorType
 from framework_rwkv.blueprint import CONTEXT_LENGTH, RANKS_7
 from framework_rwkv.layout import Tensors, blocks, computed, fuse_blends, modernised, reverse_blends, take
-from framework_rwkv.vocabulary import vocabulary_of_size
+from framework_rwkv.vocabulary import with_vocabulary_by_size
 
 ERAS = {100: Era.ADJACENT, 101: Era.CURRENT}
 # rwkv.cpp put a type of its own at 4, which moved the later ones up.
@@ -77,11 +76,7 @@ def read(container: Legacy) -> Checkpoint:
         reverse_blends(tensors)
     name = f"rwkv{version}"
     values = {"general.architecture": name} | {f"{name}.{key}": value for key, value in settings.items()}
-    return modernised(
-        attrs.evolve(
-            found, values=values, tensors=tensors, read_vocabulary=lambda _: vocabulary_of_size(n_vocab)
-        )
-    )
+    return with_vocabulary_by_size(modernised(Checkpoint(values, tensors)))
 
 
 def _sizes(found: Checkpoint, version: int, width: int) -> dict[str, Any]:

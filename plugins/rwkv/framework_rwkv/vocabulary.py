@@ -3,18 +3,11 @@
 import importlib.metadata
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import attrs
 
 from framework import load_tokenizer
-
-if TYPE_CHECKING:
-    from framework.text.vocabulary import Vocabulary
-
-# From the number of tokens to the most rows that models pad it to.
-_WORLD_SIZES = range(65530, 65536 + 1)
-_NEOX_SIZES = range(50277, 50432 + 1)
+from framework.plugin import Checkpoint, Vocabulary, byte_vocabulary, from_world_list
 
 _WORLD_LIST = "rwkv/rwkv_vocab_v20230424.txt"
 _NEOX_REPOSITORY = "EleutherAI/pythia-70m"
@@ -23,19 +16,7 @@ _ADVICE = "Until then the model takes only token ids, unless it is given a token
 logger = logging.getLogger("framework.rwkv")
 
 
-def vocabulary_of_size(n_vocab: int) -> "Vocabulary | None":
-    from framework.text.legacy import byte_vocabulary
-
-    if n_vocab == 256:
-        return byte_vocabulary()
-    if n_vocab in _WORLD_SIZES:
-        return _world()
-    return _neox() if n_vocab in _NEOX_SIZES else None
-
-
-def _world() -> "Vocabulary | None":
-    from framework.text.legacy import from_world_list
-
+def _world() -> Vocabulary | None:
     try:
         listing = Path(str(importlib.metadata.distribution("rwkv").locate_file(_WORLD_LIST))).read_text(
             "utf-8"
@@ -46,7 +27,7 @@ def _world() -> "Vocabulary | None":
     return attrs.evolve(from_world_list(listing), chat_template="rwkv-world")
 
 
-def _neox() -> "Vocabulary | None":
+def _neox() -> Vocabulary | None:
     import huggingface_hub
 
     path = huggingface_hub.try_to_load_from_cache(_NEOX_REPOSITORY, "tokenizer.json")
@@ -61,4 +42,22 @@ def _neox() -> "Vocabulary | None":
             reason = str(error).strip().partition("\n")[0]
             logger.warning("Fetching it failed (%s); load the model again when online. %s", reason, _ADVICE)
             return None
-    return attrs.evolve(load_tokenizer(Path(path).parent).vocabulary, bos_id=0, eos_id=0)
+    return attrs.evolve(load_tokenizer(path).vocabulary, bos_id=0, eos_id=0)
+
+
+# Numbers of embeddings (models pad their vocabularies), with the name, GGUF's algorithm and the reader.
+_KNOWN = [
+    (range(256, 257), "the bytes", "rwkv", byte_vocabulary),
+    (range(65530, 65537), "World", "rwkv", _world),
+    (range(50277, 50433), "GPT-NeoX-20B", "gpt2", _neox),
+]
+
+
+def with_vocabulary_by_size(checkpoint: Checkpoint) -> Checkpoint:
+    n_vocab = checkpoint.shape("token_embd.weight")[-1]
+    for sizes, name, algorithm, read in _KNOWN:
+        if n_vocab in sizes:
+            grounds = f"the file has no vocabulary, and {n_vocab:,} embeddings fit {name}"
+            assumed = checkpoint.assuming("tokenizer.ggml.model", algorithm, grounds)
+            return attrs.evolve(assumed, read_vocabulary=lambda _: read())  # noqa: B023 (the loop ends here)
+    return checkpoint
