@@ -70,7 +70,8 @@ def convert(
     found = find_model(source, reading)
     adapters = [located(adapter) for adapter in adapters]
     _refuse_own_source(target, [*found.container.source.paths, *(Path(each.path) for each in adapters)])
-    tensors = _in_final_types(found, read_adapters(adapters, found).merge(found.checkpoint.tensors), recipe)
+    merged = read_adapters(adapters, found).merge(found.checkpoint.tensors, exact=bool(recipe))
+    tensors = _in_final_types(found, merged, recipe)
     with blaming(found.container.source.path):
         header = gguf_writer.header(_values(found, tensors, recipe), tensors)
     size = sum(tensor.nbytes for tensor in tensors.values())

@@ -28,8 +28,8 @@ def _lazy(shape: Shape, rows: Callable[[int, int], Floats]) -> Tensor:
 
 def computed(base: Tensor, rows: Callable[[int, int], Floats]) -> Tensor:
     """New values for `base`, in a type that keeps a small change. Quantised types and BF16 would not."""
-    is_small = base.type == TensorType.F32 or len(base.shape) == 1
-    return narrowed(_lazy(base.shape, rows), TensorType.F32 if is_small else TensorType.F16)
+    keeps_f32 = base.type == TensorType.F32 or len(base.shape) == 1
+    return narrowed(_lazy(base.shape, rows), TensorType.F32 if keeps_f32 else TensorType.F16)
 
 
 def _left(changes: Sequence[LowRank], start: int, stop: int) -> Floats:
@@ -93,11 +93,12 @@ class Adaptation:
                 tensors |= {f"{layer}.lora_a": right, f"{layer}.lora_b": left}
         return tensors
 
-    def merge(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """`tensors`, with every change in them."""
+    def merge(self, tensors: Mapping[str, Tensor], exact: bool) -> dict[str, Tensor]:
+        """`tensors`, with every change in them. With `exact` the sums stay F32, to be rounded later."""
         result = self.replace(tensors)
         if self.low_rank.keys() & {EMBEDDINGS, OUTPUT}:
             result.setdefault(OUTPUT, result[EMBEDDINGS])  # tied matrices now differ
         for name, changes in self.low_rank.items():
-            result[name] = computed(result[name], functools.partial(_merge, result[name], changes))
+            rows = functools.partial(_merge, result[name], changes)
+            result[name] = _lazy(result[name].shape, rows) if exact else computed(result[name], rows)
         return result
