@@ -53,7 +53,8 @@ def verdict(met: bool) -> str:
 def speed_line(result: Result, figure: str, engines: Sequence[str]) -> dict[str, str]:
     line = {"Model": result.row.label, **{engine: number(result.value(engine, figure)) for engine in engines}}
     if figure == "generation":
-        line |= {f"{name} GB/s": number(result.bytes_per_second(name), 1e9) for name in (OURS, BASELINE)}
+        line["Ceiling, GB/s"] = number(result.value(OURS, "ceiling"), 1e9)
+        line |= {f"{name} %": number(result.share_of_ceiling(name), 0.01) for name in (OURS, BASELINE)}
     line |= {f"vs {peer}": number(result.ratio(figure, peer), suffix="x") for peer in engines if peer != OURS}
     ratio, target = result.ratio(figure), result.row.targets[figure]
     return line | {"Target": f"{target:g}x", "Met": "" if ratio is None else verdict(ratio >= target)}

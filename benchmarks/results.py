@@ -1,7 +1,10 @@
 """Runs a row's passes, and turns the best figures into ratios."""
 
+import contextlib
+import subprocess
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import attrs
@@ -11,8 +14,8 @@ from .layouts import weight_bytes_per_token
 from .rows import Row
 from .worker import tokens_held
 
-RATES = ("prompt", "generation")
-"""Figures in tokens per second. For the others, which are seconds or bytes, less is better."""
+RATES = ("prompt", "generation", "ceiling")
+"""Figures per second. For the others, which are seconds or bytes, less is better."""
 MEMORY_ALLOWANCE = 1.15
 MOST_PASSES, ENOUGH_SECONDS = 3, 15
 
@@ -49,6 +52,10 @@ class Result:
         weights = weight_bytes_per_token(shape, self.row.quantization) / work["sequences"]
         return rate * (weights + shape.cache_bytes_per_token * (work["depth"] + work["generate"] / 2))
 
+    def share_of_ceiling(self, engine: str) -> float | None:
+        reads, ceiling = self.bytes_per_second(engine), self.value(OURS, "ceiling")
+        return reads / ceiling if reads and ceiling else None
+
     def memory_limit(self) -> float | None:
         interpreter = self.value(OURS, "interpreter")
         if interpreter is None:
@@ -68,7 +75,8 @@ def run_row(row: Row, path: Path, engines: Sequence[Engine], threads: int, passe
         for engine in engines:
             read_into_page_cache(path)
             try:
-                figures = engine.measure(path, row, threads)
+                with busy_process() if row.busy else contextlib.nullcontext():
+                    figures = engine.measure(path, row, threads)
             except EngineError as error:
                 result.errors[engine.name] = str(error)
                 continue
@@ -86,6 +94,15 @@ def run_row(row: Row, path: Path, engines: Sequence[Engine], threads: int, passe
             )
         ]
     return result
+
+
+@contextlib.contextmanager
+def busy_process() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def read_into_page_cache(path: Path) -> None:

@@ -22,6 +22,8 @@ class Row:
     """For each figure, how many times as fast as llama.cpp it should be."""
     work: Work = SHORT
     note: str = ""
+    busy: bool = False
+    """Whether another process keeps one core busy."""
 
     @property
     def label(self) -> str:
@@ -53,6 +55,8 @@ ROWS = [
     *(Row(shape.name, shape, "Q8_0", speed(1.7, 2)) for shape in (shapes.SMOLLM2, shapes.GPT2)),
     Row("q4_0-4096", TINYLLAMA, "Q4_0", speed(2, 2.3), LONG, "4096 tokens"),
     Row("q4_0-batch", TINYLLAMA, "Q4_0", {"generation": 2.5}, BATCH, "8 sequences"),
+    Row("q4_0-busy", TINYLLAMA, "Q4_0", speed(1, 1), note="a core busy", busy=True),
+    Row("smollm2-busy", shapes.SMOLLM2, "Q8_0", speed(1, 1), note="a core busy", busy=True),
     *(Row(shape.name, shape, "Q4_0", speed(2, 2)) for shape in OTHER_SHAPES),
     *(Row(f"{name.lower()}-load", TINYLLAMA, name, {"load": 1}, LOAD) for name in ("Q4_0", "Q4_K_M", "F16")),
     Row("smollm2-load", shapes.SMOLLM2, "Q8_0", {"load": 1}, LOAD),

@@ -7,6 +7,7 @@ import importlib
 import json
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, Protocol, TypedDict
 
@@ -184,14 +185,32 @@ def time_batch(engine: Engine, work: Work) -> dict[str, float]:
     return {"generation": work["sequences"] * work["generate"] / min(seconds)}
 
 
+def read_speed(threads: int) -> float:
+    """Bytes per second when the threads do nothing but read: what generation cannot exceed."""
+    numpy = importlib.import_module("numpy")
+    parts = [numpy.ones(2**29 // 4 // threads, "i4") for _ in range(threads)]
+    seconds = []
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(12):
+            start = time.perf_counter()
+            list(pool.map(numpy.max, parts))
+            seconds.append(time.perf_counter() - start)
+    return 2**29 / min(seconds)
+
+
 def measure(job: Job) -> dict[str, float]:
     engine_type: type[Engine] = Framework if job["engine"] == "framework" else LlamaCpp
     work = job["work"]
     if work["kind"] == "start":
         return {"start": engine_type.answer(job) - job["launched"]}
 
-    for module in ("numpy", engine_type.module):
-        importlib.import_module(module)
+    importlib.import_module("numpy")
+    library = importlib.import_module(engine_type.module)
+    for name in (
+        "load",
+        "Model",
+    ):  # Ours imports these on first use, where the peer imports everything at once.
+        getattr(library, name, None)
     interpreter = peak_memory()
     start = time.perf_counter()
     engine = engine_type(job)
@@ -199,7 +218,8 @@ def measure(job: Job) -> dict[str, float]:
         engine.run(some_tokens(work["prompt"], 0), 0)
         return {"load": time.perf_counter() - start}
     figures = time_batch(engine, work) if work["kind"] == "batch" else time_speed(engine, work)
-    return {**figures, "memory": peak_memory(), "interpreter": interpreter}
+    figures |= {"memory": peak_memory(), "interpreter": interpreter}
+    return figures | {"ceiling": read_speed(job["threads"])} if engine_type is Framework else figures
 
 
 if __name__ == "__main__":
