@@ -1,6 +1,7 @@
 """Run GGUF files, older ggml files and Hugging Face checkpoints: `framework.load(path)`."""
 
 import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from framework.errors import (
@@ -25,8 +26,11 @@ if TYPE_CHECKING:
     from framework.info import ModelInfo
     from framework.loader import load, load_tokenizer, sniff
     from framework.model import Model
-    from framework.registry import Registry, architectures
+    from framework.registry import Registry, architectures, default_registry
     from framework.text.tokenizer import Tokenizer
+
+# In a checkout's root Python finds the sources first. The installed package then supplies the extensions.
+__path__ = pkgutil.extend_path(__path__, __name__)
 
 # Imported on first use, so that `import framework` costs nothing.
 _LAZY = {
@@ -45,6 +49,7 @@ _LAZY = {
     "Tokenizer": "text.tokenizer",
     "architectures": "registry",
     "convert": "conversion",
+    "default_registry": "registry",
     "load": "loader",
     "load_tokenizer": "loader",
     "sniff": "loader",
@@ -76,6 +81,7 @@ __all__ = [
     "VersionMismatchError",
     "architectures",
     "convert",
+    "default_registry",
     "load",
     "load_tokenizer",
     "sniff",

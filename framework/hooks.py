@@ -32,6 +32,12 @@ def open_container(source: "Source") -> "Container | None":
 
 
 @hookspec
+def formats() -> "Mapping[str, str]":
+    """A line about each container that `open_container` returns, by the container's name."""
+    raise NotImplementedError
+
+
+@hookspec
 def read_model(container: "Container") -> "Iterable[Reading]":
     """The ways in which this plugin might read the container, best first; none if it is someone else's."""
     raise NotImplementedError

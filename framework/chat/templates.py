@@ -104,11 +104,8 @@ BUILT_IN = {
 
 def named_templates(registry: Registry) -> dict[str, Template]:
     found = dict(BUILT_IN)
-    for plugin, offered in registry.ask("chat_templates"):
-        try:
-            found |= {_plain(name): Template(str(source)) for name, source in offered.items()}
-        except (AttributeError, TypeError) as error:
-            registry.report(plugin, "chat_templates", error)
+    for _, offered in registry.ask("chat_templates"):
+        found |= {_plain(name): Template(source) for name, source in offered.items()}
     return found
 
 

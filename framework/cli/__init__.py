@@ -29,13 +29,8 @@ _COMMANDS = (
 def _plugin_commands() -> dict[str, click.Command]:
     from framework.registry import default_registry
 
-    registry = default_registry()
-    commands: dict[str, click.Command] = {}
-    for plugin, offered in registry.ask("commands"):
-        if isinstance(offered, list | tuple) and all(isinstance(each, click.Command) for each in offered):
-            commands |= {_dashed(str(each.name)): each for each in offered}
-        else:
-            registry.report(plugin, "commands", TypeError("expected a list of click commands"))
+    offered = (each for _, found in default_registry().ask("commands") for each in found)
+    commands = {_dashed(str(each.name)): each for each in offered}
     return {name: command for name, command in commands.items() if name not in _COMMANDS}
 
 

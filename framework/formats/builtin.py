@@ -8,6 +8,17 @@ from framework.hooks import hookimpl
 
 
 @hookimpl
+def formats() -> dict[str, str]:
+    return {
+        "ggml": "the first ggml files, which have no version",
+        "ggmf": "ggml files with a version",
+        "ggjt": "ggml files with aligned tensors",
+        "gguf": "GGUF, versions 1 to 3",
+        "safetensors": "Hugging Face checkpoints",
+    }
+
+
+@hookimpl
 def open_container(source: Source) -> Container | None:
     if source.path.is_dir():
         return HuggingFaceFolder(source, source.path)

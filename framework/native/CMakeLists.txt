@@ -30,3 +30,4 @@ framework_add_plugin(framework._native ${binding_sources})
 target_include_directories(_native PRIVATE .)
 
 add_subdirectory(text)
+add_subdirectory(cmake)

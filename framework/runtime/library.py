@@ -19,7 +19,7 @@ _SUFFIX = ".dylib" if sys.platform == "darwin" else ".so"
 def _origin(module: str) -> Path | None:
     try:
         spec = importlib.util.find_spec(module)
-    except ImportError:
+    except (ImportError, ValueError):
         return None
     return Path(spec.origin) if spec and spec.origin else None
 
@@ -31,13 +31,23 @@ def _stamp(module: str) -> str | None:
     return stamp.read_text() if stamp and stamp.is_file() else None
 
 
+def runtime_folder() -> Path:
+    """Holds the core's extension, `lib` and `include`; in an editable install, not with the sources."""
+    core = _origin(_CORE)
+    if core is None:
+        raise EngineError(f"the sources in {Path(__file__).parents[2]} are not built; install them with pip")
+    return core.parent
+
+
 def extension_problem(module: str) -> str | None:
     """Why a plugin's extension cannot be used, found without loading it."""
     theirs, ours = _stamp(module), _stamp(_CORE)
+    if ours is None:
+        return "framework's own runtime is not built; install the package with pip"
     if theirs is None:
         return f"its extension {module} is not built; install the plugin again"
     if theirs != ours:
-        return f"it was built for {theirs}, and this is {ours}; build it again"
+        return f"it was built for {theirs}, and this is {ours}; build it again from its source"
     return None
 
 
@@ -50,6 +60,21 @@ def _open(path: Path) -> None:
     ctypes.CDLL(str(path), mode)
 
 
+def _ggml_library(lib: Path) -> Path:
+    """The system's ggml if the package was built against that, or else libggml-python's."""
+    if (chosen := lib / "system-ggml.txt").exists():
+        return Path(chosen.read_text())
+    if missing := missing_features():
+        raise EngineError(
+            f"this CPU lacks {', '.join(missing)}, which the prebuilt ggml needs; "
+            "build the package against a ggml compiled for it"
+        )
+    package = _origin("libggml")
+    for library in package.parent.glob(f"lib*/libggml{_SUFFIX}") if package else ():
+        return library
+    raise ImportError("the package libggml-python is missing")
+
+
 def _import(module: str) -> ModuleType:
     if origin := _origin(module):
         _open(origin)
@@ -58,23 +83,12 @@ def _import(module: str) -> ModuleType:
 
 @functools.cache
 def load_runtime() -> None:
-    core = _origin(_CORE)
-    if core is None:
-        raise EngineError(
-            "the runtime is not built; install the package with pip, and run outside its sources"
-        )
+    lib = runtime_folder() / "lib"
     try:
-        # Without that package, the system's ggml serves.
-        if package := _origin("libggml"):
-            if missing := missing_features():
-                raise EngineError(
-                    f"this CPU lacks {', '.join(missing)}, which the prebuilt ggml needs; "
-                    "build the package against a ggml compiled for it"
-                )
-            _open(next(package.parent.glob(f"lib*/libggml{_SUFFIX}")))
-        _open(core.parent / "lib" / f"libframework_runtime{_SUFFIX}")
+        _open(_ggml_library(lib))
+        _open(lib / f"libframework_runtime{_SUFFIX}")
         module = _import(_CORE)
-    except (OSError, ImportError, StopIteration) as error:
+    except (OSError, ImportError) as error:
         raise EngineError(f"cannot load the runtime: {error}; install the package again") from error
     if not str(_stamp(_CORE)).endswith(f"ggml {module.ggml_version()}"):
         raise EngineError(

@@ -3,8 +3,9 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
+
+from framework.testing import relative_error as relative_error
 
 CORPUS = Path(__file__).parents[3] / "shared/corpus"
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"the corpus is not at {CORPUS}")
@@ -19,7 +20,3 @@ def cases(wanted=lambda case: True):
     ]
     chosen = [pytest.param(case, id=case["logits"].removesuffix(".npy")) for case in found if wanted(case)]
     return chosen if found else [pytest.param(None, marks=needs_corpus)]
-
-
-def relative_error(found, expected):
-    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))

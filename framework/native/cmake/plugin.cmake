@@ -4,7 +4,11 @@
 set(FRAMEWORK_ABI 1)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(nanobind CONFIG REQUIRED)
+if(NOT nanobind_DIR)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_hint
+                  OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+find_package(nanobind CONFIG REQUIRED HINTS ${nanobind_hint})
 find_package(ggml CONFIG REQUIRED PATH_SUFFIXES lib64/cmake/ggml)
 if(NOT ggml_VERSION)
   # libggml-python names its version file unlike its config file, so find_package misses it.
@@ -22,7 +26,11 @@ function(framework_compile_options target)
 endfunction()
 
 # framework_add_plugin(framework_mine._mine model.cpp ...) builds and installs that extension module.
+# Its target is the module's last name, here _mine.
 function(framework_add_plugin module)
+  if(NOT module MATCHES "^[A-Za-z0-9_.]+\\.[A-Za-z0-9_]+$" OR NOT ARGN)
+    message(FATAL_ERROR "framework_add_plugin takes package.module, then sources; it got: ${ARGV}")
+  endif()
   string(REPLACE "." "/" path ${module})
   cmake_path(GET path FILENAME name)
   cmake_path(GET path PARENT_PATH package)
