@@ -112,7 +112,10 @@ def chat(model: framework.Model, _: argparse.Namespace) -> Iterator[Row]:
         messages.append({"role": "assistant", "content": reply.text})
     new = reply.timings.prompt_tokens
     alone = statistics.median(seconds(partial(model.logits, [100 + each] * new)) for each in range(5))
-    yield "20th turn", f"{new} of {reply.prompt_tokens} tokens evaluated, in {waited / alone:.2f}x their time alone"
+    yield (
+        "20th turn",
+        f"{new} of {reply.prompt_tokens} tokens evaluated, in {waited / alone:.2f}x their time alone",
+    )
 
 
 def tokenising(model: framework.Model, _: argparse.Namespace) -> Iterator[Row]:
@@ -127,12 +130,13 @@ def sessions(model: framework.Model, _: argparse.Namespace) -> Iterator[Row]:
     evaluating = seconds(partial(session.append, model.tokenize(TEXT[:8000])[:1000]))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "session")
-        for name, work in {
+        works: dict[str, Callable[[], object]] = {
             "fork": session.fork,
             "first save": partial(session.save, path),
             "save": partial(session.save, path),
             "restore": partial(model.restore_session, path),
-        }.items():
+        }
+        for name, work in works.items():
             yield name, f"{seconds(work) / evaluating:.2%} of evaluating its {len(session.tokens)} tokens"
 
 
@@ -156,7 +160,9 @@ def perplexity(model: framework.Model, arguments: argparse.Namespace) -> Iterato
         path.write_text(text, "utf-8")
         command = [arguments.llama_perplexity, "-m", arguments.model, "-f", path, "-c", "512"]
         start = time.perf_counter()
-        peer = subprocess.run([*command, "-t", str(model.threads), "--no-escape"], capture_output=True, check=True)
+        peer = subprocess.run(
+            [*command, "-t", str(model.threads), "--no-escape"], capture_output=True, check=True
+        )
     share = elapsed / (time.perf_counter() - start)
     theirs = float(re.findall(rb"PPL = ([\d.]+)", peer.stdout + peer.stderr)[-1])
     yield "beside llama.cpp", f"{ours / theirs - 1:+.2%} from its {theirs}, in {share:.2f}x its time"
@@ -164,10 +170,8 @@ def perplexity(model: framework.Model, arguments: argparse.Namespace) -> Iterato
 
 def speculation(model: framework.Model, arguments: argparse.Namespace) -> Iterator[Row]:
     code = "".join(Path(json.__file__).with_name("scanner.py").read_text().splitlines(True)[14:45])
-    prompts = {
-        "editing": f"{code}\n# The same code, with `context` renamed to `decoder`:\n\n{code[:28].replace('context', 'decoder')}",
-        "prose": STORY,
-    }
+    edit = f"{code}\n# The same code, with `context` renamed to `decoder`:\n\ndef py_make_scanner(decoder):"
+    prompts = {"editing": edit, "prose": STORY}
     drafts: dict[str, Any] = {"lookup": "lookup"}
     if arguments.draft:
         drafts["draft model"] = framework.load(arguments.draft, threads=model.threads)
@@ -176,10 +180,16 @@ def speculation(model: framework.Model, arguments: argparse.Namespace) -> Iterat
             plain = partial(model.generate, prompt, **LONG, temperature=0 if task == "editing" else 0.8)
             timings = plain(draft=draft).timings
             gain = ratio(plain, partial(plain, draft=draft))
-            yield f"{name}, {task}", f"{gain:.2f}x the speed; {timings.accepted_tokens} of {timings.drafted_tokens} guesses right"
+            yield (
+                f"{name}, {task}",
+                f"{gain:.2f}x the speed; {timings.accepted_tokens} of {timings.drafted_tokens} guesses right",
+            )
 
 
-PARTS = {each.__name__: each for each in (samplers, streaming, chat, tokenising, sessions, embedding, perplexity, speculation)}
+PARTS = {
+    each.__name__: each
+    for each in (samplers, streaming, chat, tokenising, sessions, embedding, perplexity, speculation)
+}
 
 
 def main() -> None:

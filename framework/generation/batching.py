@@ -111,7 +111,9 @@ class Batch:
         if job.leader:
             leader, length = job.leader
             is_coming = not (leader.finished or leader.cancelled or leader.parked or leader.is_ahead())
-            if is_coming and (not leader.context or len(leader.context.tokens) < length):
+            if is_coming and (
+                not leader.context or len(leader.context.tokens) < min(length, leader.first_output)
+            ):
                 return
             job.leader = None
         try:
@@ -122,7 +124,7 @@ class Batch:
         if job.cached_tokens is None:
             job.cached_tokens = len(context.tokens)
         if context.logits is not None and len(context.tokens) > job.first_output:
-            self._deliver(job, context.logits[None])
+            self._deliver(job, context.logits)
 
     def _plan(self) -> list[Part]:
         """Jobs that need one token go first, and prompts share what room is left."""
@@ -192,12 +194,12 @@ class Batch:
         self._lost_work = False
         row = 0
         for job, context, (_, tokens, n_outputs), n_guesses in parts:
-            rows = results[row : row + n_outputs]
+            rows = results[row : row + n_outputs] if len(parts) > 1 else results
             row += n_outputs
             context.logits = None
             context.tokens += tokens
             if n_outputs and not hidden:
-                context.logits = rows[-1]
+                context.logits = rows[-1:] if n_outputs > 1 else rows
             if job.marks and job.marks[0] <= len(context.tokens):
                 del job.marks[0]
                 self._prefixes.put(context.fork())

@@ -1,24 +1,27 @@
 """JSON schemas, regular expressions and GBNF grammars, through llguidance."""
 
+import functools
 import json
+import os
+import re
+import subprocess
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import llguidance
 import numpy as np
-from llguidance.gbnf_to_lark import gbnf_to_lark
 from numpy.typing import NDArray
 
 from framework.errors import OptionError
+from framework.generation import grammars
 from framework.generation.options import GenerationOptions
 from framework.text.tokenizer import Tokenizer
 
 LONGEST_CONSTRAINT = 1 << 18  # characters
 
-# Left to itself, llguidance tokenises fixed text and allows only those tokens. The model chooses instead.
-_HEADER = '%llguidance {"no_forcing": true}\n'
-# Where any white space is allowed, a small model may never stop writing it.
-_JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
+_LONGEST_PLAIN = 2048
+_MULTIPLYING = re.compile(r"\$ref|allOf|anyOf|oneOf")
 _LIMITS = llguidance.LLParserLimits(verbose_errors=False)
 
 
@@ -39,7 +42,7 @@ class _Pieces:
         self.eos_token_id = n_vocab
 
     def __call__(self, text: bytes) -> list[int]:
-        return []  # see _HEADER
+        return []  # never asked, as no grammar forces tokens
 
 
 def token_table(tokenizer: Tokenizer, n_vocab: int) -> llguidance.LLTokenizer:
@@ -47,27 +50,31 @@ def token_table(tokenizer: Tokenizer, n_vocab: int) -> llguidance.LLTokenizer:
     return llguidance.LLTokenizer(llguidance.TokenizerWrapper(_Pieces(tokenizer, n_vocab)), eos_token=ends)
 
 
-def _from_schema(text: str) -> str:
-    schema = json.loads(text)
-    if not isinstance(schema, dict):
-        raise ValueError("it must be a JSON object")
-    schema["x-guidance"] = {**_JSON_STYLE, **schema.get("x-guidance", {})}
-    return f"start: %json {json.dumps(schema, allow_nan=False)}"
+@functools.lru_cache(maxsize=64)
+def _tried_apart(kind: str, text: str) -> str:
+    """Long chains of rules overflow llguidance's stack, and a short grammar can compile for ever."""
+    child = subprocess.run(
+        [sys.executable, "-S", grammars.__file__],
+        input=json.dumps([kind, text]).encode(),
+        capture_output=True,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
+    )
+    if child.returncode:
+        raise ValueError(f"it is nested too deeply, or takes over {grammars.CPU_SECONDS} seconds to compile")
+    lark, error = json.loads(child.stdout)
+    if error:
+        raise ValueError(error)
+    return str(lark)
 
 
-def _from_regex(text: str) -> str:
-    return str(json.loads(llguidance.LLMatcher.grammar_from_regex(text))["grammars"][0]["lark_grammar"])
-
-
-def _from_gbnf(text: str) -> str:
-    return gbnf_to_lark(text.replace("\r\n", "\n"))
-
-
-def _as_lark(name: str, source: Mapping[str, Any] | str) -> str:
+def _as_lark(kind: str, source: Mapping[str, Any] | str) -> str:
     text = source.removeprefix("\ufeff") if isinstance(source, str) else json.dumps(dict(source))
     if len(text) > LONGEST_CONSTRAINT:
         raise ValueError(f"it has {len(text):,} characters, and the limit is {LONGEST_CONSTRAINT:,}")
-    return _HEADER + {"json_schema": _from_schema, "regex": _from_regex, "grammar": _from_gbnf}[name](text)
+    is_plain = kind != "grammar" and len(text) <= _LONGEST_PLAIN
+    if is_plain and not (kind == "json_schema" and _MULTIPLYING.search(json.dumps(json.loads(text)))):
+        return grammars.as_lark(kind, text)
+    return _tried_apart(kind, text)
 
 
 class Constraint:
@@ -80,7 +87,7 @@ class Constraint:
         try:
             lark = _as_lark(self._name, getattr(options, self._name))
             self._matcher = llguidance.LLMatcher(table, lark, log_level=0, limits=_LIMITS)
-        except Exception as error:  # the GBNF reader raises plain exceptions
+        except (ValueError, TypeError, RecursionError, OSError) as error:
             raise self._refusal(str(error)) from None
         self._check()
         self._bits = np.zeros((table.vocab_size + 31) // 32, np.uint32)
@@ -107,4 +114,7 @@ class Constraint:
             raise self._refusal(self._matcher.get_error())
 
     def _refusal(self, reason: str) -> OptionError:
-        return OptionError(f"{self._name} cannot be used: {reason[:500].strip()}")
+        reason = re.split("<backtrace>|<state>|<non-verbose/>", reason)[0][:500].strip()
+        if reason.startswith("NoExtension"):
+            reason = "no text that this vocabulary can write would satisfy it"
+        return OptionError(f"{self._name} cannot be used: {reason}")

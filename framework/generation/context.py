@@ -28,11 +28,16 @@ class Context:
         self.engine = engine
         self.sequence = engine.create() if sequence is None else sequence
         self.tokens = list(tokens)
-        # After the last token, where known: a recurrent state cannot compute them again.
+        # [1, n_vocab] after the last token, where known: a recurrent state cannot compute them again.
         self.logits: Floats | None = None
         # It still bears traces of erased tokens, so its results are not a fresh run's.
         self.is_shifted = False
         weakref.finalize(self, engine.release, self.sequence)
+
+    @property
+    def size(self) -> int:
+        """In bytes, as if it shared nothing."""
+        return self.engine.size(len(self.tokens)) + (0 if self.logits is None else self.logits.nbytes)
 
     def fork(self, length: int | None = None) -> "Context":
         twin = Context(self.engine, self.engine.copy(self.sequence), self.tokens)

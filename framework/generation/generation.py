@@ -108,7 +108,7 @@ class Generation(Job):
             self._window.slide(self)
         self.texts.append(text)
         if (unread := self.unread) is not None:
-            unread.append(Chunk(text, [token], logprobs=logprobs))
+            unread.append(Chunk(text, [token], None, logprobs))
         return None
 
     def abandon(self) -> None:

@@ -87,6 +87,6 @@ class PrefixCache:
         return is_prefix and (older.is_shifted or not newer.is_shifted)
 
     def _shrink(self, budget: int, spare: int) -> None:
-        total = sum(self._engine.size(len(each.tokens)) for each in self._kept)
+        total = sum(each.size for each in self._kept)
         while len(self._kept) > spare and (total > budget or len(self._kept) > _MOST_KEPT):
-            total -= self._engine.size(len(self._kept.pop(0).tokens))
+            total -= self._kept.pop(0).size

@@ -37,14 +37,14 @@ class TokenLogprob:
     alternatives: list[tuple[int, float]]  # the likeliest tokens with their log-probabilities, best first
 
 
-@attrs.frozen
+@attrs.define  # a frozen class takes five times as long to make, once for each token
 class Chunk:
     """A token and the text that it completes, which may be none yet. The last chunk has a `finish_reason`."""
 
     text: str
     tokens: list[int]  # empty in a last chunk that only ends the text
     finish_reason: FinishReason | None = None
-    logprobs: list[TokenLogprob] | None = attrs.field(default=None, kw_only=True)  # one for each token
+    logprobs: list[TokenLogprob] | None = None  # one for each token
 
 
 @attrs.frozen

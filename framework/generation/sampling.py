@@ -26,8 +26,8 @@ PENALTIES = ("penalties", "dry")
 FILTERS = ("top_k", "top_a", "tfs", "typical", "top_p", "min_p", "xtc", "temperature")
 
 
-def _last(history: list[int], window: int) -> list[int]:
-    return history if window < 0 else history[-window:]
+def _reach(window: int, runner: "Runner") -> int:
+    return runner.context_length if window < 0 else int(window)
 
 
 class Sampler:
@@ -116,10 +116,10 @@ class Sampler:
 
     def _penalties(self) -> Iterator[Step]:
         options, history, penalise = self._options, self._history, self._candidates.penalise
-        factor, window = float(options.repetition_penalty), options.repetition_window
+        factor, window = float(options.repetition_penalty), _reach(options.repetition_window, self._runner)
         presence, frequency = float(options.presence_penalty), float(options.frequency_penalty)
         if factor != 1 and window:
-            yield lambda: penalise(_last(history, window), factor, 0, 0)
+            yield lambda: penalise(history[-window:], factor, 0, 0)
         if presence or frequency:
             yield lambda: penalise(history[self._n_prompt :], 1, presence, frequency)
 
@@ -178,7 +178,8 @@ class _Dry:
         self._history = history
         self._breakers = [each.encode(errors="replace") for each in options.dry_breakers]
         self._longest = max(map(len, self._breakers), default=1)
-        self._read = 0
+        self._window = _reach(options.dry_window, runner)
+        self._read = max(0, len(history) - self._window)
         self._tail = b""  # the latest text, in which a breaker may have begun
         self._unbroken = 0  # tokens since the last breaker
 
@@ -194,7 +195,7 @@ class _Dry:
         allowed = int(options.dry_allowed_length)
         if self._unbroken < allowed:
             return
-        found = native.repeats(_last(self._history, options.dry_window), allowed, self._unbroken)
+        found = native.repeats(self._history[-self._window :], allowed, self._unbroken)
         tokens = [token for token in found if not self._is_breaker(token)]
         if tokens:
             growth = math.log(options.dry_base)

@@ -79,22 +79,21 @@ class Scheduler:
         while not has_news() and not job.done:
             if job.parked:
                 self.submit(job)
-            self.drive(lambda: has_news() or job.done or job.parked, job)
+            self.drive(has_news, job)
         if job.error and not has_news():
             raise job.error
 
     def drive(self, until: Condition, job: Job | None = None) -> None:
-        """Steps, or sleeps while another thread does."""
+        """Steps, or sleeps while another thread does, `until` it holds or `job` has left the batch."""
         me, driver = threading.get_ident(), self._driver
         if driver.get(None) == me:
             raise OptionError("a model cannot be called from inside one of its own callbacks")
         try:
             while driver.setdefault(None, me) != me:
-                self._sleep(until)
-                if until():
+                if self._sleep(lambda: until() or (job and (job.done or job.parked))):
                     return
             self._driven = job
-            while not until():
+            while not (until() or (job and (job.done or job.parked))):
                 self._engine.require_open()
                 self._batch.step(self._should_stop)
                 if self._sleepers or self.on_progress:
@@ -111,7 +110,7 @@ class Scheduler:
         self._engine.after_fork(was_in_use=bool(self._driver))
         self._driver, self._sleepers, self.on_progress = {}, {}, None
 
-    def _sleep(self, until: Condition) -> None:
+    def _sleep(self, until: Condition) -> bool:
         alarm = threading.Event()
         try:
             self._sleepers[alarm] = until
@@ -119,6 +118,7 @@ class Scheduler:
                 alarm.wait(_LONGEST_SLEEP)
         finally:
             self._sleepers.pop(alarm, None)
+        return bool(until())
 
     def _wake(self) -> None:
         for alarm, until in self._sleepers.copy().items():

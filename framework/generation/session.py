@@ -65,7 +65,8 @@ class Session(Generator):
         """Adds text or token ids, and evaluates them. It takes `generate`'s `overflow` and `keep`."""
         tokens = self.tokens
         whole = tokens + continuation_ids(self.runner, tokens, text) if tokens else text
-        self.generate(whole, **{**options, "max_tokens": 0})
+        if not isinstance(whole, str | list) or whole:
+            self.generate(whole, **{**options, "max_tokens": 0})
 
     def fork(self) -> "Session":
         """A session with the same text. The two share the memory that holds it."""

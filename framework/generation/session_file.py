@@ -36,7 +36,7 @@ def _as_path(path: object) -> Path:
 def write(path: object, runner: "Runner", tokens: list[int], context: Context) -> None:
     target = _as_path(path)
     logits = np.empty(0) if context.logits is None else context.logits
-    counts = len(tokens), len(context.tokens), len(logits)
+    counts = len(tokens), len(context.tokens), logits.size
     parts: list[bytes | memoryview] = [
         _HEADER.pack(_MAGIC, _VERSION, context.is_shifted, runner.fingerprint, *counts),
         np.array(tokens + context.tokens, "<i4").tobytes(),
@@ -94,5 +94,5 @@ def read(path: object, runner: "Runner") -> tuple[list[int], Context]:
         raise damaged
     context = Context(engine, engine.restore(n_context, body[state_start:]), ids[n_tokens:].tolist())
     context.is_shifted = bool(is_shifted)
-    context.logits = body[ids_end:state_start].view("<f4").copy() if n_logits and n_context else None
+    context.logits = body[ids_end:state_start].view("<f4")[None].copy() if n_logits and n_context else None
     return ids[:n_tokens].tolist(), context

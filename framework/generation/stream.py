@@ -19,13 +19,14 @@ class Stream(Iterator[Chunk], AsyncIterator[Chunk]):
         self._runner = runner
         self._job = job
         self._unread: collections.deque[Chunk] = collections.deque()
+        self._has_news = self._unread.__len__
         job.unread = self._unread
         runner.scheduler.submit(job)
 
     def __next__(self) -> Chunk:
         unread = self._unread
         try:
-            self._runner.scheduler.wait(self._job, unread.__len__)
+            self._runner.scheduler.wait(self._job, self._has_news)
         except BaseException:
             self.cancel()
             raise
@@ -35,7 +36,7 @@ class Stream(Iterator[Chunk], AsyncIterator[Chunk]):
 
     async def __anext__(self) -> Chunk:
         if not self._unread:
-            await self._awaited(self._unread.__len__)
+            await self._awaited(self._has_news)
         if not self._unread:
             raise StopAsyncIteration
         return self._unread.popleft()

@@ -39,6 +39,20 @@ def test_a_complete_text_ends_at_once(tiny):
     assert tiny.generate("a", regex="a{2,}", logit_bias={0: 100}).text == "aa"
 
 
+def test_gbnf_escapes(tiny):
+    assert (
+        tiny.generate("a", grammar=r'root ::= "\u00e9\x41\\u0041" [\u0009] [\U0001F600]').text
+        == "éA\\u0041\t😀"
+    )
+
+
+def test_a_recursive_grammar(tiny):
+    text = tiny.generate(
+        "a", grammar='root ::= "(" root ")" | "x"', seed=0, logit_bias={tiny.tokenize("(")[0]: 1}
+    ).text
+    assert text == "(" * (len(text) // 2) + "x" + ")" * (len(text) // 2)
+
+
 def test_a_real_model(smollm2):
     done = smollm2.generate("A person as JSON: ", json_schema=SCHEMA, temperature=0)
     jsonschema.validate(json.loads(done.text), SCHEMA)
@@ -58,6 +72,11 @@ def test_every_vocabulary_of_the_corpus(case):
         ("json_schema", {"$ref": "#/$defs/missing"}),
         ("json_schema", {"type": "integer", "minimum": 2, "maximum": 1}),
         ("json_schema", {"description": "a" * 300_000}),
+        ("json_schema", {"$ref": "#/0", **{str(n): {"$ref": f"#/{n + 1}"} for n in range(6000)}, "6000": {}}),
+        (
+            "grammar",
+            "root ::= r0\nr60 ::= [a]\n" + "".join(f"r{n} ::= r{n + 1} r{n + 1}\n" for n in range(60)),
+        ),
         *[("regex", each) for each in ("(", "(" * 10_000, r"(a)\1", "\ud800")],
         *[("grammar", each) for each in ("", "root ::= missing", 'root ::= "a', "root ::= " + "(" * 10_000)],
     ],

@@ -120,13 +120,23 @@ VECTORISED void apply_mask(const uint32_t* words, size_t n, float* scores) {
 // The tokens that may still be chosen, in the order of their ids, with their scores.
 class Candidates {
  public:
-  // Borrows `logits`, and never writes to them. False if one is NaN or infinitely large.
-  bool reset(const Array<const float>& logits) { return view(span_of(logits_ = logits)); }
+  Candidates() = default;
+  Candidates(const Candidates&) = delete;
+  ~Candidates() { PyBuffer_Release(&logits_); }
 
-  bool view(std::span<const float> logits) {
-    if (logits.empty()) throw Error("there are no logits");
-    scores_ = logits;
-    n_vocab_ = logits.size();
+  // Borrows `logits`, and never writes to them. False if one is NaN or infinitely large.
+  bool reset(nb::handle logits) {
+    // The bare buffer protocol, as nanobind's arrays cost a noticeable share of a small model's token.
+    Py_buffer next;
+    if (PyObject_GetBuffer(logits.ptr(), &next, PyBUF_SIMPLE) != 0) throw nb::python_error();
+    if (next.itemsize != sizeof(float) || next.len == 0) {
+      PyBuffer_Release(&next);
+      throw Error("logits must be float32");
+    }
+    PyBuffer_Release(&logits_);
+    logits_ = next;
+    n_vocab_ = next.len / sizeof(float);
+    scores_ = {static_cast<const float*>(next.buf), n_vocab_};
     ids_.clear();
     return survey() && best_ < INFINITY;
   }
@@ -172,11 +182,7 @@ class Candidates {
 
   void top_k(size_t k) {
     if (empty() || k == 0 || k >= size()) return;
-    if (k <= peaks_.size() / 2 || size() <= kChunk) {
-      Ids kept = best(k);
-      std::ranges::sort(kept);
-      return keep(kept);
-    }
+    if (k <= peaks_.size() / 2 || size() <= kChunk) return keep(select(k));
     weights_.assign(size(), 1);
     keep_nearest(best_, k);
   }
@@ -317,9 +323,10 @@ class Candidates {
     return total_;
   }
 
-  Ids at_least(float floor) const {
+  Ids& at_least(float floor) {
     floor = std::max(floor, std::numeric_limits<float>::lowest());
-    Ids found;
+    Ids& found = ranked_;
+    found.clear();
     for (size_t chunk = 0; chunk < peaks_.size(); ++chunk) {
       if (peaks_[chunk] < floor) continue;
       int32_t hits[kChunk], count = 0;
@@ -332,23 +339,31 @@ class Candidates {
     return found;
   }
 
-  // The indices of up to `count` of the best, best first and the lower id first among equals.
-  Ids best(size_t count) {
+  // The indices of up to `count` of the best, in ascending order. Among equals the lower id is better.
+  Ids select(size_t count) {
     if (count == 0 || empty()) return {};
     float floor = count == 1 ? best_ : kRemoved;
     if (count > 1 && count <= peaks_.size()) {
-      // That many chunks reach this peak, so that many tokens do.
+      // If that many groups of tokens reach a peak, that many tokens do. Fewer groups are quicker to rank.
       keys_ = peaks_;
+      for (size_t half; (half = keys_.size() / 2) >= 2 * count; keys_.resize(half)) {
+        for (size_t i = 0; i < half; ++i) keys_[i] = std::max(keys_[i], keys_[half + i]);
+      }
       std::ranges::nth_element(keys_, keys_.begin() + count - 1, std::greater());
       floor = keys_[count - 1];
     }
     Ids found = at_least(floor);
-    if (found.size() > 2 * count) {
-      std::ranges::nth_element(found, found.begin() + count, Better{scores_.data()});
-      found.resize(count);
+    if (found.size() > count) {
+      const Better better{scores_.data()};
+      std::ranges::nth_element(ranked_, ranked_.begin() + count - 1, better);
+      std::erase_if(found, [&](int32_t at) { return better(ranked_[count - 1], at); });
     }
+    return found;
+  }
+
+  Ids best(size_t count) {
+    Ids found = select(count);
     std::ranges::sort(found, Better{scores_.data()});
-    found.resize(std::min(count, found.size()));
     return found;
   }
 
@@ -368,7 +383,9 @@ class Candidates {
         high = middle;
       }
     }
-    Ids kept, edge;
+    Ids kept, &edge = ranked_;
+    kept.reserve(kChunk);
+    edge.clear();
     indices_below(keys_.data(), size(), high, kept);
     std::ranges::copy_if(kept, std::back_inserter(edge), [&](int32_t at) { return keys_[at] >= low; });
     const auto rank = [&](int32_t at) { return std::pair(keys_[at], at); };
@@ -397,11 +414,11 @@ class Candidates {
     survey();
   }
 
-  Array<const float> logits_;
+  Py_buffer logits_ = {};
   std::span<const float> scores_;  // the logits until something changes, then `owned_`
   std::vector<float> owned_, peaks_, weights_, keys_;
   Ids ids_;  // empty while every token has its place in `scores_`
-  Ids counts_;
+  Ids counts_, ranked_;
   size_t n_vocab_ = 0;
   float best_ = kRemoved;
   double total_ = 0;
