@@ -6,12 +6,8 @@ import framework
 from framework.runtime.loading import kernel_sets
 
 
-def is_implemented(case):
-    return case["architecture"] in framework.architectures() and not case.get("lora")
-
-
 @pytest.mark.parametrize("kernels", kernel_sets())
-@pytest.mark.parametrize("case", cases(is_implemented))
+@pytest.mark.parametrize("case", cases())
 def test_case(case, kernels):
     folder = case["folder"]
     adapter = {"lora": folder / case["lora"]} if case.get("lora") else {}

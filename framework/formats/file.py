@@ -114,7 +114,7 @@ class Cursor:
         while len(found) < count:
             (size,) = self.unpack(length_layout)
             if size > longest:
-                raise FormatError(f"{self.what} has a string of {size:,} bytes: the file is damaged")
+                raise FormatError(f"{self.what} has an impossible string of {size:,} bytes")
             found.append(self.take(size + trailer))
             buffer, at = self._buffer, self.offset - self._start
             last = len(buffer) - width

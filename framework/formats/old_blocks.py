@@ -17,8 +17,8 @@ class Era(enum.Enum):
     """How quantised blocks were laid out. The values are for people."""
 
     PLANAR = "rows stored field by field, f32 scales, adjacent nibbles (March 2023)"
-    ADJACENT = "f32 scales, adjacent nibbles (until 12 May 2023)"
-    SPLIT = "f32 scales, split nibbles (12 to 19 May 2023)"
+    ADJACENT = "adjacent nibbles; f32 scales in Q4_0, Q4_1 and Q8_0 (until 12 May 2023)"
+    SPLIT = "split nibbles; f32 scales in Q4_0, Q4_1 and Q8_0 (12 to 19 May 2023)"
     CURRENT = "today's blocks (from 19 May 2023)"
 
 
@@ -27,13 +27,9 @@ GGML_TYPE_IDS = {4: "q4_2", 5: "q4_3"} | {
     kind.id: str(kind) for kind in TensorType if kind.id <= 14 and kind != TensorType.Q8_1
 }
 
-# Types without a counterpart: values and bytes in a block, and the type that takes their place. Rounding
-# to Q8_0 adds little to 4 bits' own error, unless a block has an outlier.
-_WITHDRAWN = {
-    "q4_2": (16, 10, TensorType.Q8_0),
-    "q4_3": (16, 12, TensorType.Q8_0),
-    "q4_1_o": (32, 24, TensorType.F16),
-}
+# Values and bytes in a block of the types without a counterpart. They become F16, because rounding them
+# again to Q8_0 can move the logits by several per cent.
+_WITHDRAWN = {"q4_2": (16, 10), "q4_3": (16, 12), "q4_1_o": (32, 24)}
 # How many of a block's leading fields were f32, and are now f16.
 _WIDE_FIELDS = {"q4_0": 1, "q4_1": 2, "q8_0": 1}
 _NIBBLES = ("q4_0", "q4_1", "q5_0", "q5_1")
@@ -56,7 +52,7 @@ class Blocks:
 
     def _sizes(self) -> tuple[int, int, TensorType]:
         if self.name in _WITHDRAWN:
-            return _WITHDRAWN[self.name]
+            return *_WITHDRAWN[self.name], TensorType.F16
         kind = TensorType[self.name.upper()]
         return kind.block_values, kind.block_bytes + 2 * self.wide_fields, kind
 
@@ -78,8 +74,7 @@ class Blocks:
             return renew_blocks(kind, shape[0], stored.read(start, stop), adjacent, self.is_planar)
 
         if self.name in _WITHDRAWN:
-            exact = Tensor(TensorType.F32, shape, expanded)
-            return exact.converted(TensorType.F16 if shape[0] % kind.block_values else kind)
+            return Tensor(TensorType.F32, shape, expanded).converted(kind)
         if adjacent or self.wide_fields:
             return Tensor(kind, shape, renewed)
         return attrs.evolve(stored, type=kind, shape=shape)

@@ -10,6 +10,8 @@ from framework.text import spelling
 from framework.text.vocabulary import TokenType, Vocabulary
 
 _CONTROL = re.compile(rb"<\|[\w-]+\|>|<fim[_-]\w+>")
+_MARKUP = re.compile(rb"<\w+>")
+_SEVERAL_WORDS = re.compile(rb"[!-~] ")  # merging never crosses words, so such a token was added
 _REPLACEMENT = "\ufffd".encode()
 _NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 _ADDED_TOKEN_SCORE = -1000.0
@@ -18,15 +20,18 @@ _FIRST_LLAMA_PIECE = 259
 
 def from_raw_bytes(entries: Sequence[bytes], pre: str, stop_tokens: Collection[bytes] = ()) -> Vocabulary:
     """Byte-level BPE with no merges. `stop_tokens` are control tokens that end a reply, if present."""
-    entries = _with_single_bytes(entries)
+    entries = _with_lost_spaces(_with_single_bytes(entries))
+    first_byte = entries.index(b"!") if b"!" in entries else 0
     added_spaces = _added_spaces(entries)
     ids: dict[bytes, int] = {}
     tokens, types = [], []
     for index, entry in enumerate(entries):
         if not entry or ids.setdefault(entry, index) != index:
             kind, token = TokenType.UNUSED, entry and spelling.to_byte_level(entry)
-        elif entry in stop_tokens or _CONTROL.fullmatch(entry):
+        elif entry in stop_tokens or _CONTROL.fullmatch(entry) or (index < first_byte and _MARKUP.fullmatch(entry)):
             kind, token = TokenType.CONTROL, entry
+        elif _SEVERAL_WORDS.search(entry):
+            kind, token = TokenType.USER_DEFINED, entry
         else:
             kind, token = TokenType.NORMAL, spelling.to_byte_level(entry)
         if index in added_spaces:
@@ -56,6 +61,19 @@ def _added_spaces(entries: Sequence[bytes]) -> set[int]:
             if first < last:
                 return set(range(first, last + 1))
     return set()
+
+
+def _with_lost_spaces(entries: Sequence[bytes]) -> Sequence[bytes]:
+    """Some converters' decoder turned " ." into ".". Of two such twins, the later nearly always had the space."""
+    if b" ." in entries or b" ," in entries:
+        return entries
+    seen: set[bytes] = set()
+    repaired = []
+    for entry in entries:
+        is_twin = entry in seen and entry.startswith((b".", b",", b"?", b"!")) and entry != entries[-1]
+        repaired.append(b" " + entry if is_twin else entry)
+        seen.add(entry)
+    return repaired
 
 
 def _with_single_bytes(entries: Sequence[bytes]) -> Sequence[bytes]:

@@ -1,0 +1,45 @@
+"""One pass of old_files.py, in a fresh process of either environment: ENGINE PATH THREADS."""
+
+import importlib
+import json
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+PROMPT = list(range(300, 364))
+STEPS = 16
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def main(engine: str, path: str, threads: int) -> None:
+    figures = {}
+    library = importlib.import_module(engine)
+    if engine == "framework":
+        library.architectures()  # imports are the same for every file
+        figures["sniff, s"] = seconds(lambda: library.sniff(path))
+        start = time.perf_counter()
+        model = library.load(path, threads=threads)
+        evaluate = lambda ids, _: model.logits(ids)  # noqa: E731 (it finds the past in its prefix cache)
+    else:
+        start = time.perf_counter()
+        model = library.LLM(path, "gptj", config=library.Config(threads=threads, batch_size=len(PROMPT)))
+        evaluate = lambda ids, count: model.eval(ids[-count:])  # noqa: E731
+    figures["load, s"] = time.perf_counter() - start
+    figures["prompt, tokens/s"] = len(PROMPT) / seconds(lambda: evaluate(PROMPT, len(PROMPT)))
+    steps = [[*PROMPT, *PROMPT[: step + 1]] for step in range(STEPS)]
+    figures["generation, tokens/s"] = STEPS / seconds(lambda: [evaluate(ids, 1) for ids in steps])
+    # Unlike getrusage's, this peak does not inherit the parent's.
+    (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    figures["peak memory, GiB"] = int(peak) / 2**20
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
