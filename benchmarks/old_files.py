@@ -16,12 +16,12 @@ from typing import Any
 
 import gguf
 import numpy as np
+from framework_gptj import NAMES as GPTJ_NAMES
+from framework_llama.old_files import OLD_NAMES
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
 from framework.runtime.cpu import available_cores
-from framework_gptj import NAMES as GPTJ_NAMES
-from framework_llama.old_files import OLD_NAMES
 
 from .engines import Figures, output_of
 from .layouts import Tensor
@@ -40,7 +40,9 @@ def write_old(path: Path, header: bytes, n_vocab: int, records: Iterable[Record]
             token = bytes([index]) if index < 256 else b"t%d" % index
             file.write(struct.pack("<I", len(token)) + token)
         for name, shape, kind, data in records:
-            file.write(struct.pack(f"<{3 + len(shape)}i", len(shape), len(name), kind, *shape) + name.encode())
+            file.write(
+                struct.pack(f"<{3 + len(shape)}i", len(shape), len(name), kind, *shape) + name.encode()
+            )
             file.write(data.tobytes())
 
 

@@ -38,7 +38,9 @@ def test_checkpoint(tmp_path, family, changes):
 
 
 def change_config(folder, changes):
-    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
+    (folder / "config.json").write_text(
+        json.dumps(json.loads((folder / "config.json").read_text()) | changes)
+    )
 
 
 def test_mpt_variants(tmp_path):

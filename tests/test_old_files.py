@@ -143,7 +143,11 @@ def test_assumptions_can_be_overridden(make, path):
     reference = make("llama", rope_parameters={"rope_type": "default", "rope_theta": 50.0})
     write_llama(path, reference, "f16", 2, "ggjt", 3)
     assumed = {each.key for each in framework.sniff(path).assumptions}
-    assert assumed == {"llama.context_length", "llama.attention.layer_norm_rms_epsilon", "llama.rope.freq_base"}
+    assert assumed == {
+        "llama.context_length",
+        "llama.attention.layer_norm_rms_epsilon",
+        "llama.rope.freq_base",
+    }
     info = assert_matches(path, reference, overrides={"rope.freq_base": 50})
     assert len(info.assumptions) == 2
     assert framework.load_tokenizer(path, overrides={"tokenizer.ggml.eos_token_id": 7}).eos_id == 7
@@ -153,7 +157,9 @@ def test_assumptions_can_be_overridden(make, path):
 
 def test_code_llama_is_known_by_its_vocabulary(make, path):
     entries = [*LLAMA_ENTRIES, *(b"%d" % index for index in range(300, 32016))]
-    info = framework.sniff(write_llama(path, make("llama", vocab_size=32016), "f16", 2, "ggjt", 3, 1, entries))
+    info = framework.sniff(
+        write_llama(path, make("llama", vocab_size=32016), "f16", 2, "ggjt", 3, 1, entries)
+    )
     assert (info.context_length, info.metadata["llama.rope.freq_base"]) == (16384, 1e6)
 
 

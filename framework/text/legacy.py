@@ -28,7 +28,11 @@ def from_raw_bytes(entries: Sequence[bytes], pre: str, stop_tokens: Collection[b
     for index, entry in enumerate(entries):
         if not entry or ids.setdefault(entry, index) != index:
             kind, token = TokenType.UNUSED, entry and spelling.to_byte_level(entry)
-        elif entry in stop_tokens or _CONTROL.fullmatch(entry) or (index < first_byte and _MARKUP.fullmatch(entry)):
+        elif (
+            entry in stop_tokens
+            or _CONTROL.fullmatch(entry)
+            or (index < first_byte and _MARKUP.fullmatch(entry))
+        ):
             kind, token = TokenType.CONTROL, entry
         elif _SEVERAL_WORDS.search(entry):
             kind, token = TokenType.USER_DEFINED, entry

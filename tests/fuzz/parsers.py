@@ -58,7 +58,9 @@ def seed_folder():
         for listing in CORPUS.glob("*/cases.json")
         for case in json.loads(listing.read_text())
     ]
-    for kind, file in {kind: file for file, kind in sorted(files, key=lambda f: -f[0].stat().st_size)}.items():
+    for kind, file in {
+        kind: file for file, kind in sorted(files, key=lambda f: -f[0].stat().st_size)
+    }.items():
         shutil.copyfile(file, folder / kind)
     for magic in b"lmgg", b"fmgg\1\0\0\0", b"tjgg\3\0\0\0", b"GGUF\3\0\0\0":
         (folder / magic[:4].decode()).write_bytes(magic + bytes(64))

@@ -27,7 +27,9 @@ def damaged(data, rng):
     if rng.random() < 0.2:
         return data[:at]
     (old,) = struct.unpack_from("<I", data, at)
-    new = rng.choice([rng.choice(_AWKWARD), old + 1, old - 1, old * 2, old // 2, old ^ 1 << rng.randrange(32)])
+    new = rng.choice(
+        [rng.choice(_AWKWARD), old + 1, old - 1, old * 2, old // 2, old ^ 1 << rng.randrange(32)]
+    )
     return data[:at] + struct.pack("<I", new % 2**32) + data[at + 4 :]
 
 

@@ -43,7 +43,9 @@ def encode(values, kind, era):
     parts = [each.view(np.uint8) for each in fields]
     if bits == 5:
         parts.append(np.packbits(quants >> 4, axis=-1, bitorder="little"))
-    first, second = (quants[..., 0::2], quants[..., 1::2]) if era in ("planar", 0) else np.split(quants, 2, -1)
+    first, second = (
+        (quants[..., 0::2], quants[..., 1::2]) if era in ("planar", 0) else np.split(quants, 2, -1)
+    )
     parts.append(quants ^ 128 if bits == 8 else first & 15 | second << 4)
     if era == "planar":
         parts = [part.reshape(len(values), -1) for part in [*parts[-2::-1], parts[-1]]]
