@@ -9,6 +9,15 @@ using kernels::kGroupRows, kernels::kPanelRows, kernels::kSlice, kernels::kTileT
 
 constexpr size_t kLookaheadBytes = 384 << 10;  // fits any second-level cache, with room for the rest
 
+// Takes a cache line from whichever core last read it, long before it is written.
+void claim_line(const float* address) {
+#ifdef __x86_64__
+  asm volatile("prefetchw %a0" : : "p"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // Group g is panel g and the panel half a matrix later, so a run of groups reads two long streams.
 int64_t first_row(const Weight& matrix, int64_t group, int panel) {
   return (group + panel * matrix.groups()) * kPanelRows;
@@ -133,7 +142,7 @@ class ProductOperation {
           }
         }
       };
-      each_result([](float* to, int, int) { __builtin_prefetch(to, 1, 2); });
+      each_result([](float* to, int, int) { claim_line(to); });
 
       alignas(64) float sums[kTileTokens * kGroupRows], factors[kTileTokens * kGroupRows];
       step->multiply(group, input(step->operand, tile), n, sums);
