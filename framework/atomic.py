@@ -8,11 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from framework.errors import Error, OptionError
-
-
-class WriteError(Error):
-    """A file cannot be written."""
+from framework.errors import OptionError, WriteError
 
 
 @contextlib.contextmanager

@@ -9,6 +9,10 @@ class NotFoundError(Error):
     """A file, folder or hub repository is missing or cannot be read."""
 
 
+class WriteError(Error):
+    """A file cannot be written."""
+
+
 class FormatError(Error):
     """A file is damaged, or is not a model."""
 

@@ -128,5 +128,5 @@ def choose_template(asked: str | None, own: str | None, registry: Registry) -> T
 
 
 def _plain(name: str) -> str:
-    """Makes Llama-2 the same name as llama2."""
-    return name.lower().replace("-", "").replace(" ", "")
+    """Makes Llama-2 the same name as llama2, and GGUF's rwkv-world the same as rwkv."""
+    return name.lower().removesuffix("-world").replace("-", "").replace(" ", "")

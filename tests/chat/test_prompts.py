@@ -214,6 +214,7 @@ def test_there_is_one_bos(sentencepiece, template):
             "<|system|>\nS<|end|>\n<|user|>\nA<|end|>\n"
             "<|assistant|>\nB<|end|>\n<|user|>\nC<|end|>\n<|assistant|>",
         ),
+        ("rwkv-world", "System: S\n\nUser: A\n\nAssistant: B\n\nUser: C\n\nAssistant:"),
         ("rwkv", "System: S\n\nUser: A\n\nAssistant: B\n\nUser: C\n\nAssistant:"),
     ],
 )
