@@ -26,12 +26,15 @@ def main(engine: str, path: str, threads: int) -> None:
         figures["sniff, s"] = seconds(lambda: library.sniff(path))
         start = time.perf_counter()
         model = library.load(path, threads=threads)
-        evaluate = lambda ids, _: model.logits(ids)  # noqa: E731 (it finds the past in its prefix cache)
     else:
         start = time.perf_counter()
         model = library.LLM(path, "gptj", config=library.Config(threads=threads, batch_size=len(PROMPT)))
-        evaluate = lambda ids, count: model.eval(ids[-count:])  # noqa: E731
     figures["load, s"] = time.perf_counter() - start
+
+    def evaluate(ids: list[int], n_new: int) -> object:
+        """framework finds the earlier tokens in its prefix cache; ctransformers takes only the new ones."""
+        return model.logits(ids) if engine == "framework" else model.eval(ids[-n_new:])
+
     figures["prompt, tokens/s"] = len(PROMPT) / seconds(lambda: evaluate(PROMPT, len(PROMPT)))
     steps = [[*PROMPT, *PROMPT[: step + 1]] for step in range(STEPS)]
     figures["generation, tokens/s"] = STEPS / seconds(lambda: [evaluate(ids, 1) for ids in steps])

@@ -1,4 +1,4 @@
-"""A damaged file of any container gives a result or a `framework.Error`, and a cut one says that it is cut."""
+"""A damaged file of any container gives a result or a `framework.Error`, and a cut one says so."""
 
 import random
 import struct

@@ -68,7 +68,7 @@ def _added_spaces(entries: Sequence[bytes]) -> set[int]:
 
 
 def _with_lost_spaces(entries: Sequence[bytes]) -> Sequence[bytes]:
-    """Some converters' decoder turned " ." into ".". Of two such twins, the later nearly always had the space."""
+    """Some converters turned " ." into ".". Of two such twins, the later nearly always had the space."""
     if b" ." in entries or b" ," in entries:
         return entries
     seen: set[bytes] = set()
