@@ -88,6 +88,7 @@ def compare(runs: dict[str, tuple[str | Path, str, Path]], passes: int, threads:
     results: dict[str, list[Figures]] = {label: [] for label in runs}
     for _ in range(passes):
         for label, (python, engine, path) in runs.items():
+            print(f"Running {label}", file=sys.stderr)
             output = output_of(python, WORKER, engine, path, str(threads))
             results[label].append(json.loads(output.splitlines()[-1]))
     first, second = results.values()

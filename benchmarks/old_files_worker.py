@@ -28,7 +28,7 @@ def main(engine: str, path: str, threads: int) -> None:
         model = library.load(path, threads=threads)
     else:
         start = time.perf_counter()
-        model = library.LLM(path, "gptj", config=library.Config(threads=threads, batch_size=len(PROMPT)))
+        model = library.LLM(path, "gptj", config=library.Config(threads=threads))
     figures["load, s"] = time.perf_counter() - start
 
     def evaluate(ids: list[int], n_new: int) -> object:

@@ -101,7 +101,9 @@ def identify(container: Container, registry: Registry, options: ReadOptions) -> 
             except Exception as error:
                 registry.report(plugin, f"reading {reading.format}", error)
     if not claims:
-        raise _nothing_fits(container, registry, failures)
+        raise _nothing_fits(
+            container, registry, failures, bool(options.architecture or options.format or options.plugin)
+        )
     winner, *rivals = [claim for claim in claims if claim.reading.is_specific] or claims
     if rivals:
         names = " and ".join(sorted(claim.plugin for claim in (winner, *rivals)))
@@ -204,7 +206,10 @@ def _no_such_setting(key: str, known: set[str]) -> OptionError:
 
 
 def _nothing_fits(
-    container: Container, registry: Registry, failures: list[tuple[Reading, VersionMismatchError]]
+    container: Container,
+    registry: Registry,
+    failures: list[tuple[Reading, VersionMismatchError]],
+    is_forced: bool,
 ) -> Error:
     if not failures:
         stated = container.stated_architecture
@@ -217,14 +222,14 @@ def _nothing_fits(
     best = max((mismatch for _, mismatch in failures), key=_evidence)
     if isinstance(best.__cause__, TruncatedError):
         return best.__cause__
-    if _evidence(best) or len(failures) == 1:
+    if _evidence(best) or (len(failures) == 1 and not is_forced):
         return FormatError(
             f"{best}; the file is cut short or damaged, or is a variant that is not implemented"
         )
     reasons = "".join(f"\n  as {each.architecture.name}, {each.format}: {why}" for each, why in failures)
+    other = "is not what the options say" if is_forced else "no plugin knows its architecture"
     return FormatError(
-        f"no reading fits; the file is damaged, or no plugin knows its architecture{reasons}"
-        f"{_broken_plugins(registry)}"
+        f"no reading fits; the file is damaged, or {other}{reasons}{_broken_plugins(registry)}"
     )
 
 

@@ -122,7 +122,7 @@ def test_forcing_a_reading(make, path):
     assert framework.sniff(path, plugin="gpt2").plugin == "gpt2"
     with pytest.raises(framework.OptionError, match="ggml-q0, ggml-q1, ggml-q2"):
         framework.sniff(path, architecture="starcoder", format="ggjt-v3")
-    with pytest.raises(framework.FormatError):
+    with pytest.raises(framework.FormatError, match="not what the options say"):
         framework.sniff(path, architecture="mpt")
 
 
