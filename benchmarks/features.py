@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import framework
+from framework.chat import render
 
 Row = tuple[str, str]
 
@@ -104,18 +105,19 @@ def streaming(model: framework.Model, _: argparse.Namespace) -> Iterator[Row]:
 
 def chat(model: framework.Model, _: argparse.Namespace) -> Iterator[Row]:
     messages: list[dict[str, Any]] = []
-    for turn in range(20):
+    for turn in range(19):
         messages.append({"role": "user", "content": f"Tell me fact number {turn} about the sea, briefly."})
+        messages.append(model.chat(messages, max_tokens=12, temperature=0).message)
+    shares: list[float] = []
+    for opening in "Now", "Finally", "Please", "And", "So":
+        asked = [*messages, {"role": "user", "content": f"{opening} tell me the last fact, briefly."}]
         start = time.perf_counter()
-        reply = model.chat(messages, max_tokens=12, temperature=0)
-        waited = time.perf_counter() - start - reply.timings.generation_seconds
-        messages.append({"role": "assistant", "content": reply.text})
-    new = reply.timings.prompt_tokens
-    alone = statistics.median(seconds(partial(model.logits, [100 + each] * new)) for each in range(5))
-    yield (
-        "20th turn",
-        f"{new} of {reply.prompt_tokens} tokens evaluated, in {waited / alone:.2f}x their time alone",
-    )
+        timings = model.chat(asked, max_tokens=1).timings
+        waited = time.perf_counter() - start
+        # As many other tokens at the same positions, with no template and no tokenising.
+        ids = render(model, asked).ids[: timings.cached_tokens] + [100 + len(shares)] * timings.prompt_tokens
+        shares.append(waited / seconds(partial(model.logits, ids)))
+    yield "20th turn", f"{statistics.median(shares):.2f}x the time of its {timings.prompt_tokens} new tokens"
 
 
 def tokenising(model: framework.Model, _: argparse.Namespace) -> Iterator[Row]:

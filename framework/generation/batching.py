@@ -28,7 +28,7 @@ class Batch:
         self.running: list[Job] = []
         self._engine = engine
         self._batch_size = batch_size
-        self._prefixes = PrefixCache(engine, prefix_cache_bytes)
+        self.prefixes = PrefixCache(engine, prefix_cache_bytes)
         self._parts: list[Part] = []
         self._passes = 0
         self._interrupted = False
@@ -97,7 +97,7 @@ class Batch:
             if not other.context or len(other.context.tokens) < other.first_output
         ]
         length, leader = max(shares, key=lambda pair: pair[0], default=(0, None))
-        if not leader or length < self._prefixes.best(job, self._at_hand(job))[0] + _WORTH_SHARING:
+        if not leader or length < self.prefixes.best(job, self._at_hand(job))[0] + _WORTH_SHARING:
             return None
         if self._engine.is_recurrent and not (leader.context and len(leader.context.tokens) >= length):
             leader.marks = sorted({*leader.marks, length})
@@ -117,7 +117,7 @@ class Batch:
                 return
             job.leader = None
         try:
-            context = job.context = self._prefixes.take(job, self._at_hand(job))
+            context = job.context = self.prefixes.take(job, self._at_hand(job))
         except Error as error:
             job.fail(error)
             return
@@ -202,7 +202,7 @@ class Batch:
                 context.logits = rows[-1:] if n_outputs > 1 else rows
             if job.marks and job.marks[0] <= len(context.tokens):
                 del job.marks[0]
-                self._prefixes.put(context.fork())
+                self.prefixes.put(context.fork())
             if n_guesses:
                 self._verify(job, context, list(tokens[1:]), rows, backups.get(job))
             elif n_outputs and not job.finished:
@@ -253,6 +253,6 @@ class Batch:
             if job.slot:
                 job.slot.context = context
             elif job.leaves_prefix:
-                self._prefixes.put(context)
+                self.prefixes.put(context)
         job.context = job.leader = None
         self.running.remove(job)

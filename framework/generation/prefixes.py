@@ -44,7 +44,8 @@ class PrefixCache:
             if self._engine.is_recurrent:
                 job.marks = sorted({*job.marks, *self._snapshots(job, length)})
             # Before the new context grows, so that it can reuse the memory.
-            self._shrink(self._budget - self._engine.size(len(job.tokens)), spare=0)
+            growth = self._engine.size(len(job.tokens)) - self._engine.size(length)
+            self._shrink(self._budget - growth, spare=0)
         job.marks = [mark for mark in job.marks if mark > length]
         return context
 
@@ -52,6 +53,9 @@ class PrefixCache:
         if context.tokens:
             self._kept = [each for each in self._kept if not self._covers(context, each)] + [context]
             self._shrink(self._budget, spare=1)
+
+    def clear(self) -> None:
+        self._kept = []
 
     def _shifted(self, job: Job, others: Sequence[Context], exact: int) -> Context | None:
         """Looks for what follows the job's kept tokens further on in a context, and moves it down."""

@@ -59,7 +59,7 @@ class Runner:
         self._background: dict[None, Background] = {}
 
     def close(self) -> None:
-        self.engine.close()
+        self.scheduler.close()
         # These hold the files open.
         self._found, self._make_tokenizer = None, lambda: None
 

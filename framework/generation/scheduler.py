@@ -106,6 +106,10 @@ class Scheduler:
                     for alarm in self._sleepers.copy():
                         alarm.set()
 
+    def close(self) -> None:
+        self._engine.close()
+        self._batch.prefixes.clear()
+
     def after_fork(self) -> None:
         self._engine.after_fork(was_in_use=bool(self._driver))
         self._driver, self._sleepers, self.on_progress = {}, {}, None

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _ROW_COST = 0.25  # what checking one more token is taken to cost, as a share of a pass
 _MATCH_SIZES = (8, 4, 2)
-_PROBE_INTERVAL = 24  # tokens after which a draft model that has stopped paying is tried again
+_PROBE_INTERVAL = 24  # tokens after which a draft model that has stopped paying is first tried again
 
 
 class _Odds:
@@ -96,15 +96,18 @@ class DraftModel(Drafter):
         self._context: Context | None = None
         self._expected: list[int] = []
         self._until_probe = 0
+        self._interval = _PROBE_INTERVAL
 
     def guess(self, tokens: list[int], most: int) -> list[int]:
         count = self._odds.worthwhile(self._cost, most)
-        if not count and self._until_probe <= 0:
-            count = min(2, most)
+        if count:
+            self._interval = _PROBE_INTERVAL
+        elif self._until_probe <= 0:
+            count, self._interval = min(2, most), 2 * self._interval
         count = min(count, self._draft.context_length - len(tokens) + 1)
         if count <= 0:
             return []
-        self._until_probe = _PROBE_INTERVAL
+        self._until_probe = self._interval
         try:
             self._expected = self._continuation(tokens, count)
         except CancelledError:

@@ -50,6 +50,13 @@ def test_the_prefix_cache_keeps_to_its_budget(folder):
         assert len(set(used)) == 1
 
 
+def test_conversations_that_just_fit_the_budget_all_stay(tiny, tiny_folder):
+    with framework.load(tiny_folder, prefix_cache_bytes=tiny.runner.engine.size(3 * 230)) as model:
+        chats = [random_ids(200, seed) for seed in range(3)]
+        costs = [model.generate(chat, **GREEDY).timings.prompt_tokens for chat in chats * 3]
+    assert costs == [200] * 3 + [1] * 6
+
+
 def test_a_batch_evaluates_a_shared_prefix_once(model, fresh):
     prompts = [random_ids(300) + random_ids(5, seed) for seed in (1, 2, 3, 3)] + [random_ids(7, 4)]
     passes = record_passes(model)

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.corpus import relative_error
+from support.corpus import cases, relative_error
 from support.models import TINY_LLAMA, random_checkpoint, random_ids, reference_logits
 
 import framework
@@ -70,3 +70,16 @@ def test_a_text_tokenised_in_stretches_has_the_same_ids(smollm2, monkeypatch):
     pieces = [ids for ids, _ in scoring._pieces(smollm2.tokenizer, text)]
     assert len(pieces) > 50
     assert [token for piece in pieces for token in piece] == smollm2.tokenize(text)
+
+
+@pytest.mark.parametrize("case", cases(lambda case: case.get("prompt") and not case.get("lora"))[::4])
+def test_other_vocabularies_continue_a_text_as_they_would_tokenise_it_whole(case, monkeypatch):
+    text = "Once upon a time, the  cat sat.\nThen it left. " * 20
+    monkeypatch.setattr(scoring, "_PIECE", 70)
+    with framework.load(case["folder"] / case["file"]) as model, model.session() as session:
+        assert [each for ids, _ in scoring._pieces(model.tokenizer, text) for each in ids] == model.tokenize(
+            text
+        )
+        for part in "the cat", ",", " the dog":
+            session.append(part)
+        assert model.detokenize(session.tokens) == model.detokenize(model.tokenize("the cat, the dog"))

@@ -139,6 +139,7 @@ def test_any_damage_is_refused_and_changes_nothing(tiny, saved):
     session.append([1, 2])
     for at in [*range(0, 100, 3), *range(100, len(whole), 499), len(whole) - 1]:
         for damaged in whole[:at], whole[:at] + bytes([whole[at] ^ 0x40]) + whole[at + 1 :]:
+            saved.unlink()
             saved.write_bytes(damaged)
             with pytest.raises(framework.FormatError, match=saved.name):
                 session.restore(saved)
