@@ -25,6 +25,7 @@ from framework.info import Assumption, DroppedReading, ModelInfo
 from framework.options import ReadOptions
 from framework.plugin.architecture import Blueprint, Checkpoint, Reading
 from framework.registry import Registry
+from framework.runtime.library import extension_problem
 from framework.validation import suggestion
 
 if TYPE_CHECKING:
@@ -104,6 +105,8 @@ def identify(container: Container, registry: Registry, options: ReadOptions) -> 
         raise _nothing_fits(
             container, registry, failures, bool(options.architecture or options.format or options.plugin)
         )
+    if claims[1:]:  # a plugin that cannot run does not stand in another's way
+        claims = [c for c in claims if not extension_problem(c.reading.architecture.extension)] or claims
     winner, *rivals = [claim for claim in claims if claim.reading.is_specific] or claims
     if rivals:
         names = " and ".join(sorted(claim.plugin for claim in (winner, *rivals)))
@@ -216,7 +219,8 @@ def _nothing_fits(
         subject = f"the architecture {stated!r}" if stated else f"this {container.label} file"
         return UnsupportedError(
             f"no plugin implements {subject} (installed: {', '.join(registry.architectures()) or 'none'}); "
-            f"install a plugin package for it, or write one{_broken_plugins(registry)}"
+            f"install a plugin package for it, or start one with `framework plugins new NAME`"
+            f"{_broken_plugins(registry)}"
         )
     # The reading that understood most of the file knows best what is wrong with it.
     best = max((mismatch for _, mismatch in failures), key=_evidence)

@@ -1,0 +1,115 @@
+"""Choosing plugins, and living with broken ones."""
+
+import json
+
+import framework_llama
+import pytest
+from support.cli import run_cli
+from support.ggufs import write_gguf
+
+import framework
+from framework import plugin
+
+TWIN = """
+import attrs, framework_llama
+TWIN = attrs.evolve(framework_llama.LLAMA, name="twin", extension=%s)
+@hookimpl
+def architectures(): return [TWIN]
+@hookimpl
+def read_model(container): return standard_readings(TWIN, container)
+"""
+WORKING_TWIN = TWIN % "'framework_llama._llama'"
+OLD_TWIN = TWIN % "__name__ + '._twin'"
+OLD_EXTENSION = {"_twin.so": "never loaded", "_twin.abi": "framework ABI 0, ggml 0.1"}
+
+# A plugin's source, and what `framework plugins` must say of it.
+BROKEN = {
+    "importing": ("import a_missing_module", "No module named 'a_missing_module'"),
+    "exiting": ("raise SystemExit('no licence')", "no licence"),
+    "misspelt": (
+        "@hookimpl\ndef read_modle(container): ...",
+        "no hook named read_modle; did you mean read_model",
+    ),
+    "argument": ("@hookimpl\ndef read_model(file): ...", "'file'"),
+    "unmarked": ("def read_model(container): ...", "@hookimpl"),
+    "sniffing": ("@hookimpl\ndef read_model(container): yield 1 / 0", "read_model raised ZeroDivisionError"),
+    "opening": ("@hookimpl\ndef open_container(source): return [][0]", "open_container raised IndexError"),
+    "answering": ("@hookimpl\ndef read_model(container): return ['mine']", "expected a list of Reading"),
+    "refusing": (
+        "import framework\n@hookimpl\ndef architectures(): raise framework.UnsupportedError('no GPU')",
+        "no GPU",
+    ),
+    "old": (OLD_TWIN, "built for framework ABI 0"),
+}
+
+
+def test_broken_plugins_are_listed_with_their_reasons_and_stop_nothing(site, tiny_folder):
+    for name, (source, _) in BROKEN.items():
+        site.install(name, source, OLD_EXTENSION)
+    listing = run_cli("plugins", env=site.variables).stdout
+    lines = {line.split()[0]: line for line in listing.splitlines() if line}
+    for name, (_, reason) in BROKEN.items():
+        assert "unavailable" in lines[name]
+        assert reason in lines[name]
+    assert "unavailable" not in lines["llama"]
+    assert run_cli("run", tiny_folder, "-p", "Hi", "-n", 2, env=site.variables).returncode == 0
+    forced = run_cli("run", tiny_folder, "-p", "Hi", "--plugin", "old", env=site.variables)
+    assert "built for framework ABI 0" in forced.stderr
+
+
+def test_one_plugins_verdict_does_not_overrule_anothers_reading(tiny_folder):
+    class Grumpy:
+        @plugin.hookimpl
+        def read_model(self):
+            raise framework.FormatError("not for me")
+
+    registry = framework.Registry()
+    registry.register(Grumpy(), "grumpy")
+    with pytest.raises(framework.FormatError, match="not for me"):
+        framework.sniff(tiny_folder, registry=registry)
+    registry.register(framework_llama, "llama")
+    assert framework.sniff(tiny_folder, registry=registry).plugin == "llama"
+
+
+@pytest.mark.parametrize(("name", "listed"), [("twin", "twin"), ("llama", "llama@theirs")])
+def test_rivals_are_named_and_the_user_chooses(site, tiny_folder, name, listed):
+    site.install(name, WORKING_TWIN, distribution="theirs")
+    refusal = run_cli("inspect", tiny_folder, env=site.variables).stderr
+    assert f"llama and {listed}" in refusal
+    assert "--plugin" in refusal
+    chosen = run_cli("inspect", tiny_folder, "--json", "--plugin", listed, env=site.variables)
+    assert json.loads(chosen.stdout)["architecture"] == "twin"
+
+
+def test_a_file_without_a_plugin_names_its_architecture_and_the_way_to_add_it(tmp_path):
+    with pytest.raises(framework.UnsupportedError, match=r"'novel'.*framework plugins new"):
+        framework.load(write_gguf(tmp_path / "model.gguf", architecture="novel"))
+
+
+def test_a_registry_with_only_some_plugins(tiny_folder):
+    registry = framework.Registry.installed(only=["gpt2"])
+    assert list(registry.architectures()) == ["gpt2"]
+    with pytest.raises(framework.UnsupportedError, match="'llama'"):
+        framework.load(tiny_folder, registry=registry)
+    registry.register(framework_llama, "mine")
+    assert framework.sniff(tiny_folder, registry=registry).plugin == "mine"
+    assert framework.sniff(tiny_folder).plugin == "llama"
+    with pytest.raises(framework.PluginError, match="already"):
+        registry.register(framework_llama, "again")
+    with pytest.raises(framework.OptionError, match="did you mean llama"):
+        framework.Registry.installed(only=["lama"])
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("Phi 3", "lower-case"), ("../up", "lower-case"), ("", "lower-case"), ("mistral", "already uses")],
+)
+def test_a_new_project_needs_a_usable_name(tmp_path, name, reason):
+    assert reason in run_cli("plugins", "new", name, cwd=tmp_path).stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_new_project_overwrites_nothing(tmp_path):
+    (tmp_path / "model.cpp").write_text("mine")
+    assert "not an empty folder" in run_cli("plugins", "new", "novel", tmp_path).stderr
+    assert (tmp_path / "model.cpp").read_text() == "mine"
