@@ -5,7 +5,6 @@ float32; the engine's state; and a CRC-32 of all that.
 """
 
 import os
-import secrets
 import struct
 import zlib
 from pathlib import Path
@@ -13,7 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from framework.errors import FormatError, NotFoundError, OptionError
+from framework import atomic
+from framework.errors import FormatError, OptionError
 from framework.formats.file import File
 from framework.generation.context import Context
 
@@ -35,6 +35,7 @@ def _as_path(path: object) -> Path:
 
 def write(path: object, runner: "Runner", tokens: list[int], context: Context) -> None:
     target = _as_path(path)
+    atomic.check_target(target, overwrite=True)
     logits = np.empty(0) if context.logits is None else context.logits
     counts = len(tokens), len(context.tokens), logits.size
     parts: list[bytes | memoryview] = [
@@ -43,23 +44,12 @@ def write(path: object, runner: "Runner", tokens: list[int], context: Context) -
         logits.astype("<f4").tobytes(),
         runner.engine.save(context.sequence).data,
     ]
-    scratch = target.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        file = scratch.open("xb")
-        try:
-            with file:
-                checksum = 0
-                for part in parts:
-                    file.write(part)
-                    checksum = zlib.crc32(part, checksum)
-                file.write(_CHECKSUM.pack(checksum))
-                file.flush()
-                os.fsync(file.fileno())
-            scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise NotFoundError(f"cannot write {target}: {error.strerror}") from None
+    with atomic.new_file(target, sum(map(len, parts)), overwrite=True) as file:
+        checksum = 0
+        for part in parts:
+            file.write(part)
+            checksum = zlib.crc32(part, checksum)
+        file.write(_CHECKSUM.pack(checksum))
 
 
 def read(path: object, runner: "Runner") -> tuple[list[int], Context]:
