@@ -15,6 +15,7 @@ from framework.errors import (
     PluginError,
     UnsupportedError,
     VersionMismatchError,
+    WriteError,
 )
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ __all__ = [
     "Tokenizer",
     "UnsupportedError",
     "VersionMismatchError",
+    "WriteError",
     "architectures",
     "convert",
     "default_registry",

@@ -40,8 +40,8 @@ class LoadOptions(ReadOptions):
     context_length: int | None = attrs.field(default=None, validator=check.integer(1))
     batch_size: int = attrs.field(default=256, validator=check.integer(1, 1 << 16))
     threads: int | None = attrs.field(default=None, validator=check.integer(1, MOST_THREADS))
-    cache_type: str = attrs.field(
-        default="f16", converter=check.lower_case, validator=check.one_of(CACHE_TYPES)
+    cache_type: str | None = attrs.field(
+        default=None, converter=check.lower_case, validator=check.one_of(CACHE_TYPES)
     )
     prefix_cache_bytes: int = attrs.field(default=1 << 28, validator=check.integer(0, 1 << 60))
     quantize: str | None = attrs.field(

@@ -17,7 +17,7 @@ _FILE_SUFFIX = re.compile(r"\.(gguf|ggml|bin|safetensors|json|pt|pth|ckpt|model|
 
 def locate(location: Location, weights: bool = True) -> tuple[Path, ...]:
     """The local paths, after any download. Without `weights`, only what a tokenizer needs is fetched."""
-    if isinstance(location, str) and (named := _as_hub_name(location)):
+    if isinstance(location, str) and (named := as_hub_name(location)):
         from framework import hub
 
         return (hub.fetch(named["repo"], named["tag"], weights),)
@@ -31,7 +31,7 @@ def locate(location: Location, weights: bool = True) -> tuple[Path, ...]:
     return tuple(_existing(os.fsdecode(part)) for part in parts)
 
 
-def _as_hub_name(text: str) -> re.Match[str] | None:
+def as_hub_name(text: str) -> re.Match[str] | None:
     """`owner/repo`, unless it could be meant as a path: it ends like a file, or `owner` is a folder here."""
     named = _HUB_NAME.fullmatch(text)
     if not named or _FILE_SUFFIX.search(named["repo"]) or os.path.lexists(text.partition("/")[0]):

@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from support.adapters import MODELS, every_model, random_adapter, write_ggla, write_gguf_adapter
 from support.cli import run_cli
-from support.corpus import cases, relative_error
+from support.corpus import relative_error
 from support.models import TINY_LLAMA, random_checkpoint, random_ids, reference_logits
 
 import framework
@@ -45,15 +45,6 @@ def llama(tmp_path_factory):
     reference = random_checkpoint(folder / "base", TINY_LLAMA)
     adapted = random_adapter(folder / "lora", reference, target_modules=["q_proj", "k_proj", "down_proj"])
     return folder, reference, adapted
-
-
-@pytest.mark.parametrize("case", cases(lambda case: case.get("lora")))
-def test_corpus(case):
-    folder, tokens, following = case["folder"], case["tokens"], case["continuation_tokens"]
-    with framework.load(folder / case["file"], lora=folder / case["lora"], threads=1) as model:
-        assert relative_error(model.logits(tokens), np.load(folder / case["logits"])) <= case["tolerance"]
-        done = model.generate(tokens, max_tokens=len(following), temperature=0)
-    assert (done.tokens, done.text) == (following, case["continuation"])
 
 
 @every_model

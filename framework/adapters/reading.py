@@ -17,12 +17,12 @@ from framework.formats.container import Source
 from framework.formats.foreign import explain
 from framework.formats.safetensors import is_safetensors
 from framework.identify import Identified, blaming
-from framework.sources import _as_hub_name, locate
+from framework.sources import as_hub_name, locate
 
 
 def located(adapter: Adapter) -> Adapter:
     """With a local path, after any download."""
-    named = _as_hub_name(adapter.path) if isinstance(adapter.path, str) else None
+    named = as_hub_name(adapter.path) if isinstance(adapter.path, str) else None
     folder = _fetch_peft(named["repo"]) if named and not named["tag"] else None
     return attrs.evolve(adapter, path=folder or locate(adapter.path)[0])
 

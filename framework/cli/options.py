@@ -117,7 +117,7 @@ load_options = section(
     option("-b", "--batch-size", type=int, help="Tokens in a forward pass.  [default: 256]"),
     option("-t", "--threads", type=int, callback=unset_by(-1), help="[default: the cores available]"),
     option("--quantize", metavar="TYPE", help="Quantise while loading: q8_0, q4_k_m, q4_0, ..."),
-    option("--cache-type", metavar="TYPE", help="f16, f32 or q8_0.  [default: f16]"),
+    option("--cache-type", metavar="TYPE", help="f16, f32 or q8_0.  [default: f16 for most models]"),
     option("--memory-f32", is_flag=True, help="The same as --cache-type f32."),
     option("--mmap/--no-mmap", help="Map the file, or read it.  [default: mmap]"),
     option("--mlock", is_flag=True, help="Keep the weights from being swapped out."),

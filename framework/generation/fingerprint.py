@@ -44,5 +44,6 @@ def adapters_fingerprint(found: Identified, options: LoadOptions) -> bytes:
 def fingerprint(found: Identified, options: LoadOptions, adapters: bytes) -> bytes:
     settings = {key: np.asarray(value, float).tolist() for key, value in found.blueprint.settings.items()}
     overrides = {key: str(value) for key, value in (options.overrides or {}).items()}
-    described = [found.reading.architecture.name, settings, overrides, options.quantize, options.cache_type]
+    cache_type = options.cache_type or found.blueprint.cache_type
+    described = [found.reading.architecture.name, settings, overrides, options.quantize, cache_type]
     return _digest(found.checkpoint.tensors, json.dumps(described, sort_keys=True).encode() + adapters)

@@ -72,6 +72,7 @@ class Blueprint:
     width: int
     context_length: int  # what it was trained for
     fixed_context: bool = False  # positions are a learned table, so there can be no more
+    cache_type: str = "f16"  # the default; "f32" where keys are too large for F16's precision
     precise: str = r"position_embd"  # a pattern for matrices that are never quantised
 
     def matrices(self, tensors: Mapping[str, Tensor]) -> set[str]:

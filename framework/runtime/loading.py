@@ -50,7 +50,7 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         {key: value if isinstance(value, Sequence) else [value] for key, value in blueprint.settings.items()},
         [(name, tensor.type.id, tensor.shape) for name, tensor in tensors.items()],
         kernels,
-        TensorType[options.cache_type.upper()].id,
+        TensorType[(options.cache_type or blueprint.cache_type).upper()].id,
         threads,
     )
     for name in sorted(adapters.keys() - {name for name, *_ in model.demands()}):

@@ -39,7 +39,9 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
         **rope_settings(checkpoint, model.key_size),
     }
     # attention_bias=False leaves attention without any.
-    return model.blueprint(LAYERS, settings, biases="blk.0.attn_qkv.bias" in checkpoint.tensors)
+    blueprint = model.blueprint(LAYERS, settings, biases="blk.0.attn_qkv.bias" in checkpoint.tensors)
+    # With an F16 cache, a fifth of Pythia-70M's predictions move by over 0.05.
+    return attrs.evolve(blueprint, cache_type="f32")
 
 
 def settings_from_config(config: Metadata) -> dict[str, Any]:
