@@ -2,7 +2,7 @@
 
 import collections
 import math
-import secrets
+import random
 import time
 from typing import TYPE_CHECKING
 
@@ -38,7 +38,7 @@ class Generation(Job):
 
         self._options = options
         self._candidates = runner.candidates
-        self._seed = secrets.randbits(32) if options.seed is None else int(options.seed)
+        self._seed = random.SystemRandom().getrandbits(32) if options.seed is None else int(options.seed)
         self._stop_ids = runner.stop_ids
         self._constraint = runner.constraint(options) if options.constraints else None
         banned = self._stop_ids if options.ignore_eos else ()

@@ -10,7 +10,6 @@ import numpy as np
 
 from framework.errors import OptionError, UnsupportedError
 from framework.generation.context import Context
-from framework.generation.fingerprint import adapters_fingerprint, fingerprint
 from framework.generation.options import GenerationOptions
 from framework.generation.overflow import Halves
 from framework.generation.scheduler import Scheduler
@@ -53,7 +52,11 @@ class Runner:
         self._found: Identified | None = found
         self._make_tokenizer = make_tokenizer
         self._options = options
-        self._adapters = adapters_fingerprint(found, options) if options.lora else b""
+        self._adapters = b""
+        if options.lora:
+            from framework.generation.fingerprint import adapters_fingerprint
+
+            self._adapters = adapters_fingerprint(found, options)
         self._path = found.container.source.path
         self._same_vocabulary: weakref.WeakSet[Runner] = weakref.WeakSet()
         self._background: dict[None, Background] = {}
@@ -73,6 +76,8 @@ class Runner:
 
     @functools.cached_property
     def fingerprint(self) -> bytes:
+        from framework.generation.fingerprint import fingerprint
+
         found = self._found
         self.engine.require_open()
         assert found

@@ -58,8 +58,8 @@ struct Q4_1 : BlockLayout<32, 20, 2>, Quants<15, kHasOffsets> {
 
 // The file has the fifth bit of weight i at bit i. Exchanging bits 0 and 3, then 1 and 4, of that index
 // moves it into the byte that the weight's other bits decode to.
-INLINE uint32_t spread_fifth_bits(uint32_t x) {
-  uint32_t moved = (x ^ x >> 7) & 0x00aa00aa;
+INLINE auto spread_fifth_bits(auto x) {
+  auto moved = (x ^ x >> 7) & 0x00aa00aa;
   x ^= moved ^ moved << 7;
   moved = (x ^ x >> 14) & 0x0000cccc;
   return x ^ moved ^ moved << 14;
@@ -72,7 +72,7 @@ INLINE void five_bit_quants(Block block, Slice& out) {
 }
 
 struct Q5_0 : BlockLayout<32, 22, 1>, Quants<31, 16> {
-  static uint32_t shuffle(int word, uint32_t x) { return word == 0 ? spread_fifth_bits(x) : x; }
+  static INLINE auto shuffle(int word, auto x) { return word == 0 ? spread_fifth_bits(x) : x; }
   static INLINE void decode(Columns<Q5_0> block, int, Slice& out) {
     five_bit_quants(block, out);
     out.scales[0] = block.half(0);
@@ -80,7 +80,7 @@ struct Q5_0 : BlockLayout<32, 22, 1>, Quants<31, 16> {
 };
 
 struct Q5_1 : BlockLayout<32, 24, 2>, Quants<31, kHasOffsets> {
-  static uint32_t shuffle(int word, uint32_t x) { return word == 0 ? spread_fifth_bits(x) : x; }
+  static INLINE auto shuffle(int word, auto x) { return word == 0 ? spread_fifth_bits(x) : x; }
   static INLINE void decode(Columns<Q5_1> block, int, Slice& out) {
     five_bit_quants(block, out);
     scale_and_offset(block, out);

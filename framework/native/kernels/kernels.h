@@ -26,7 +26,7 @@ struct Product {
   int block_values;
   int block_bytes;
   int slice_bytes;
-  // Up to kPanelRows rows in the file's layout become a panel, whose other bytes must be zero.
+  // Up to kPanelRows rows in the file's layout become a panel, with zeros for the rest.
   void (*pack)(const std::byte* rows, size_t row_bytes, int n_rows, std::byte* panel);
   void (*unpack)(const std::byte* panel, int row, size_t row_bytes, std::byte* out);
   // One token's slices, `stride` bytes apart. Formats with the same function can share the result.

@@ -6,6 +6,11 @@
 namespace framework::kernels {
 namespace {
 
+// How far ahead of its reads a stream asks for memory.
+constexpr int kPrefetchBytes = 4096;
+
+using FourWords = uint32_t __attribute__((vector_size(16)));
+
 // A block of `kBytesIn` bytes: `kHalvesIn` 16-bit fields at offset `kHalvesAtIn`, and 32-bit words otherwise.
 // A panel stores each word for all its rows, then each half.
 template <int kValuesIn, int kBytesIn, int kHalvesIn = 0, int kHalvesAtIn = 0>
@@ -23,35 +28,57 @@ struct BlockLayout {
     return word_offset(kWords, 0) + 2 * (half * kPanelRows + row);
   }
   // A format may reorder the bits of a word, by a permutation that is its own inverse.
-  static uint32_t shuffle(int /*word*/, uint32_t bits) { return bits; }
+  static INLINE auto shuffle(int /*word*/, auto bits) { return bits; }
 };
 
+// Four rows' blocks, `stride` bytes apart, go to rows [row, row + 4) of a panel's block.
 template <class Format>
-INLINE void pack_block(const std::byte* block, int row, std::byte* panel) {
-  UNROLL for (int i = 0; i < Format::kWords; ++i) {
-    const auto word = load<uint32_t>(block + Format::kWordsAt + 4 * i);
-    store(panel + Format::word_offset(i, row), Format::shuffle(i, word));
+INLINE void pack_four(const std::byte* block, size_t stride, int row, std::byte* panel) {
+  UNROLL for (int next = 0; next < Format::kWords; next += 4) {
+    const int first = least(next, Format::kWords - 4);  // the last four may overlap those before
+    __m128 words[4];
+    UNROLL for (int r = 0; r < 4; ++r) words[r] =
+        load<__m128>(block + r * stride + Format::kWordsAt + 4 * first);
+    _MM_TRANSPOSE4_PS(words[0], words[1], words[2], words[3]);
+    UNROLL for (int i = 0; i < 4; ++i) {
+      store(panel + Format::word_offset(first + i, row), Format::shuffle(first + i, FourWords(words[i])));
+    }
   }
-  UNROLL for (int i = 0; i < Format::kHalves; ++i) {
-    store(panel + Format::half_offset(i, row), load<uint16_t>(block + Format::kHalvesAt + 2 * i));
+  int half = 0;
+  UNROLL for (; half + 4 <= Format::kHalves; half += 4) {
+    __m128i rows[4];
+    UNROLL for (int r = 0; r < 4; ++r) rows[r] =
+        _mm_loadu_si64(block + r * stride + Format::kHalvesAt + 2 * half);
+    const __m128i upper = _mm_unpacklo_epi16(rows[0], rows[1]), lower = _mm_unpacklo_epi16(rows[2], rows[3]);
+    const __m128i pairs[] = {_mm_unpacklo_epi32(upper, lower), _mm_unpackhi_epi32(upper, lower)};
+    UNROLL for (int i = 0; i < 4; ++i) store(panel + Format::half_offset(half + i, row), pairs[i / 2][i % 2]);
+  }
+  UNROLL for (; half < Format::kHalves; ++half) {
+    UNROLL for (int r = 0; r < 4; ++r) {
+      std::memcpy(panel + Format::half_offset(half, row + r),
+                  block + r * stride + Format::kHalvesAt + 2 * half, 2);
+    }
   }
 }
 
 template <class Format>
 void pack(const std::byte* rows, size_t row_bytes, int n_rows, std::byte* panel) {
-  size_t at = 0;
-  for (; at + Format::kBytes <= row_bytes; at += Format::kBytes, panel += Format::kPanelBytes) {
-    for (int row = 0; row < n_rows; ++row) {
-      const std::byte* block = rows + row * row_bytes + at;
-      prefetch<Format::kBytes>(block + 256);
-      pack_block<Format>(block, row, panel);
+  for (size_t at = 0; at < row_bytes; at += Format::kBytes, panel += Format::kPanelBytes) {
+    // The next panel's rows, in address order.
+    prefetch<Format::kPanelBytes>(rows + (row_bytes + at) * kPanelRows);
+    prefetch<Format::kPanelBytes>(panel + kPrefetchBytes);
+    const std::byte* blocks = rows + at;
+    size_t stride = row_bytes;
+    // The last panel may lack rows, and a row of floats may end inside a block.
+    std::byte padded[kPanelRows][Format::kBytes];
+    if (n_rows < kPanelRows || at + Format::kBytes > row_bytes) {
+      std::memset(padded, 0, sizeof padded);
+      for (int r = 0; r < n_rows; ++r)
+        std::memcpy(padded[r], blocks + r * stride, least(Format::kBytes, row_bytes - at));
+      blocks = reinterpret_cast<std::byte*>(padded), stride = Format::kBytes;
     }
-  }
-  // Only rows of floats can end inside a block.
-  for (int row = 0; at < row_bytes && row < n_rows; ++row) {
-    std::byte padded[Format::kBytes] = {};
-    std::memcpy(padded, rows + row * row_bytes + at, row_bytes - at);
-    pack_block<Format>(padded, row, panel);
+    for (int row = 0; row < kPanelRows; row += 4)
+      pack_four<Format>(blocks + row * stride, stride, row, panel);
   }
 }
 
@@ -79,9 +106,6 @@ struct Columns {
   INLINE Words word(int i) const { return load<Words>(block + Format::word_offset(i, row)); }
   INLINE Floats half(int i) const { return to_floats(load<Halves>(block + Format::half_offset(i, row))); }
 };
-
-// How far ahead of its reads a product asks for weights.
-constexpr int kPrefetchBytes = 4096;
 
 }  // namespace
 }  // namespace framework::kernels
