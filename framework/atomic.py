@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,7 +36,7 @@ def check_target(path: Path, overwrite: bool) -> None:
 @contextlib.contextmanager
 def new_file(path: Path, size: int, overwrite: bool) -> Iterator[BinaryIO]:
     """A stream for about `size` bytes, which become `path` if the block ends without an exception."""
-    draft = path.with_name(f"{path.name[:40]}.{secrets.token_hex(6)}.part")
+    draft = path.with_name(f"{path.name[:40]}.{os.urandom(6).hex()}.part")
     with _explained(path):
         disk = shutil.disk_usage(path.parent)
         if disk.total and disk.free < size:  # some network file systems report no sizes

@@ -118,8 +118,9 @@ class Cursor:
             found.append(self.take(size + trailer))
             buffer, at = self._buffer, self.offset - self._start
             last = len(buffer) - width
-            for _ in range(count - len(found)):
-                if at > last or (end := at + around + read_length(buffer, at)[0]) > last:
+            for _ in range(count - len(found) if at <= last else 0):
+                end = at + around + read_length(buffer, at)[0]
+                if end > last:
                     break
                 found.append(buffer[at + width : end])
                 at = end

@@ -4,8 +4,7 @@ import re
 import string
 from pathlib import Path
 
-from framework.atomic import WriteError
-from framework.errors import OptionError
+from framework.errors import OptionError, WriteError
 from framework.registry import default_registry
 
 _TEMPLATES = Path(__file__).with_name("project")

@@ -1,6 +1,8 @@
 """Between a `Vocabulary` and GGUF's `tokenizer.*` keys."""
 
+import itertools
 import json
+import operator
 from typing import Any
 
 import attrs
@@ -27,7 +29,7 @@ def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
         pre = keys.text("pre", "default")
         pre = default_pre if pre in ("default", "") else pre
         merges = _strings(keys, "merges")
-        if not all(32 in merge for merge in merges):
+        if not all(map(operator.contains, merges, itertools.repeat(ord(" ")))):
             raise FormatError(f"{keys.prefix}merges has an entry that is not two tokens and a space")
 
     def token_id(key: str, sentencepiece_default: int | None = None) -> int | None:

@@ -1,6 +1,7 @@
 """A model's tokens and the rules that go with them, whichever file they came from."""
 
 import enum
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -95,7 +96,7 @@ class Vocabulary:
         """Marks the tokens that begin and end a text as control tokens, which many converters did not."""
         named = {self.bos_id, self.eos_id, *self.stop_ids}
         marks = [index for index in named if index is not None and _MARKUP.fullmatch(self.tokens[index])]
-        marks += [index for index, token in enumerate(self.tokens) if token in END_OF_TURN]
+        marks += itertools.compress(itertools.count(), map(END_OF_TURN.__contains__, self.tokens))
         types = list(self.types)
         for index in marks:
             types[index] = TokenType.CONTROL

@@ -9,17 +9,21 @@ namespace framework::text {
 
 Merger::Merger(const std::vector<std::string_view>& tokens, const std::vector<int32_t>& reserved,
                std::vector<float> scores, const std::vector<std::string_view>& merges, Options options)
-    : reserved_(tokens.size()), scores_(std::move(scores)), by_merges_(!merges.empty()), options_(options) {
+    : ids_(tokens.size()),
+      reserved_(tokens.size()),
+      scores_(std::move(scores)),
+      merges_(merges.size()),
+      by_merges_(!merges.empty()),
+      options_(options) {
   if (!by_merges_ && scores_.size() != tokens.size()) throw std::invalid_argument("a token has no score");
   for (int32_t id : reserved) reserved_.at(id) = true;
   for (std::string_view token : tokens) storage_ += token;
 
-  ids_.reserve(tokens.size());
   std::string_view rest = storage_;
   for (size_t id = 0; id < tokens.size(); ++id) {
     std::string_view token = rest.substr(0, tokens[id].size());
     rest.remove_prefix(token.size());
-    int32_t& holder = ids_.try_emplace(token, static_cast<int32_t>(id)).first->second;
+    int32_t& holder = ids_.try_emplace(token, static_cast<int32_t>(id));
     if (reserved_[holder]) holder = static_cast<int32_t>(id);
 
     std::string_view previous;
@@ -33,7 +37,6 @@ Merger::Merger(const std::vector<std::string_view>& tokens, const std::vector<in
 }
 
 void Merger::add_merges(const std::vector<std::string_view>& merges) {
-  merges_.reserve(merges.size());
   std::string joined;
   for (size_t rank = 0; rank < merges.size(); ++rank) {
     std::string_view merge = merges[rank];
@@ -55,10 +58,7 @@ size_t Merger::neighbour_slot(std::string_view left, std::string_view right) {
   return bytes * 0x9E3779B97F4A7C15u >> (64 - kNeighbourBits);
 }
 
-int32_t Merger::find(std::string_view token) const {
-  auto found = ids_.find(token);
-  return found == ids_.end() ? -1 : found->second;
-}
+int32_t Merger::find(std::string_view token) const { return ids_.get(token, -1); }
 
 int32_t Merger::find_ordinary(std::string_view token) const {
   int32_t id = find(token);
@@ -66,10 +66,7 @@ int32_t Merger::find_ordinary(std::string_view token) const {
 }
 
 Merger::Join Merger::join(const Symbol& left, const Symbol& right) const {
-  if (by_merges_) {
-    auto found = merges_.find(pair_key(left.id, right.id));
-    return found == merges_.end() ? Join{0, -1} : found->second;
-  }
+  if (by_merges_) return merges_.get(pair_key(left.id, right.id), {0, -1});
   int32_t id = find_ordinary({left.start, size_t{left.size} + right.size});
   return {id < 0 ? 0 : scores_[id], id};
 }

@@ -5,8 +5,9 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
+
+#include "flat_map.h"
 
 namespace framework::text {
 
@@ -63,10 +64,10 @@ class Merger {
   void merge_and_emit(Scratch& scratch, std::vector<int32_t>& ids) const;
 
   std::string storage_;
-  std::unordered_map<std::string_view, int32_t> ids_;
+  FlatMap<std::string_view, int32_t> ids_;
   std::vector<bool> reserved_;
   std::vector<float> scores_;
-  std::unordered_map<uint64_t, Join> merges_;
+  FlatMap<uint64_t, Join> merges_;
   bool by_merges_;
   // Which two characters are neighbours in some token. A word is cut between all others, which keeps the
   // time linear; a collision only loses a cut.
