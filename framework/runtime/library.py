@@ -84,22 +84,23 @@ def _import(module: str) -> ModuleType:
 @functools.cache
 def load_runtime() -> None:
     lib = runtime_folder() / "lib"
+    others = _loaded_copies()
     try:
         _open(_ggml_library(lib))
         _open(lib / f"libframework_runtime{_SUFFIX}")
         module = _import(_CORE)
+        if not str(_stamp(_CORE)).endswith(f"ggml {module.ggml_version()}"):
+            raise ImportError(f"it was built for {_stamp(_CORE)}, but got ggml {module.ggml_version()}")
     except (OSError, ImportError) as error:
-        raise EngineError(f"cannot load the runtime: {error}; install the package again") from error
-    if not str(_stamp(_CORE)).endswith(f"ggml {module.ggml_version()}"):
-        raise EngineError(
-            f"the runtime was built for {_stamp(_CORE)}, but ggml {module.ggml_version()} is what "
-            f"this process loaded ({', '.join(_loaded_copies()) or 'by another package'}); use two processes"
-        )
+        # The system's loader knows a library by its name, so an earlier namesake stands in for ours.
+        clash = f"another ggml is already in this process ({', '.join(others)}), so use two processes"
+        advice = clash if others else "install the package again"
+        raise EngineError(f"cannot load the runtime: {error}; {advice}") from error
 
 
 def _loaded_copies() -> list[str]:
     maps = Path("/proc/self/maps")
-    lines = maps.read_text().splitlines() if maps.exists() else []
+    lines = maps.read_text(errors="replace").splitlines() if maps.exists() else []
     return sorted({line.split(maxsplit=5)[-1] for line in lines if "libggml-base" in line})
 
 

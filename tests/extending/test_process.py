@@ -55,6 +55,21 @@ except framework.EngineError as error:
     assert report.endswith("False\n")
 
 
+def test_a_namesake_of_our_ggml_is_named_rather_than_run(tiny_folder, tmp_path):
+    namesake = tmp_path / "libggml-base.so.0"
+    compiler = ["c++", "-shared", f"-Wl,-soname,{namesake.name}", "-o", namesake, "-x", "c", "-"]
+    subprocess.run(compiler, input=b"void ggml_init(void) {}", check=True)
+    code = """
+import ctypes, framework
+ctypes.CDLL(sys.argv[2], ctypes.RTLD_GLOBAL)
+try:
+    framework.load(sys.argv[1])
+except framework.EngineError as error:
+    print(error)
+"""
+    assert f"already in this process ({namesake})" in python(code, tiny_folder, namesake)
+
+
 @pytest.fixture(scope="module")
 def real_gguf(tmp_path_factory):
     # Not importorskip: importing it here would put its ggml into the process that runs every other test.
