@@ -1,0 +1,77 @@
+"""Puts the routes together."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from importlib import resources
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route
+
+from framework.model import Model
+from framework.server import kobold, openai
+from framework.server.guard import Guard
+from framework.server.responses import RequestError, json_response
+from framework.server.service import Service, service_of
+from framework.server.settings import Settings
+
+# Not left to `mimetypes`, whose answers depend on the machine.
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+def _constant(content: bytes, media_type: str) -> Callable[[], Awaitable[Response]]:
+    async def endpoint() -> Response:
+        return Response(content, headers={"cache-control": "no-cache"}, media_type=media_type)
+
+    return endpoint
+
+
+def _page() -> APIRouter:
+    """A route for each file, so that no part of a request ever becomes a path."""
+    router = APIRouter()
+    for file in (resources.files("framework.server") / "static").iterdir():
+        if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+            path = "/" if file.name == "index.html" else f"/static/{file.name}"
+            router.add_api_route(path, _constant(file.read_bytes(), media_type), methods=["GET", "HEAD"])
+    return router
+
+
+async def _health() -> Response:
+    return json_response({"status": "ok"})
+
+
+async def _metrics(request: Request) -> Response:
+    service = service_of(request)
+    text = service.metrics.text(len(service.queue))
+    return Response(text.encode(errors="replace"), media_type="text/plain; version=0.0.4")
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    advice = "OpenAI's routes are under /v1, and KoboldAI's under /api"
+    message = f"there is no such route; {advice}" if error.status_code == 404 else error.detail.lower()
+    response = RequestError(error.status_code, message).response(request.scope["path"])
+    response.headers.update(error.headers or {})
+    return response
+
+
+def create_app(models: Mapping[str, Model], settings: Settings | None = None) -> FastAPI:
+    """An ASGI application that serves the models under these ids. Closing them is up to the caller."""
+    settings = settings or Settings()
+    app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers={HTTPException: _no_route})
+    service = app.state.service = Service(models, settings)
+    app.state.finished = kobold.Finished()
+
+    public = _page()
+    public.add_api_route("/health", _health, methods=["GET", "HEAD"])
+    for router in openai.router, kobold.router, kobold.open_router, public:
+        app.include_router(router)
+    app.add_api_route("/metrics", _metrics)
+
+    open_paths = {
+        each.path for each in (*public.routes, *kobold.open_router.routes) if isinstance(each, Route)
+    }
+    app.add_middleware(Guard, settings, service.metrics, open_paths)
+    if origins := settings.allowed_origins:
+        app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
+    return app

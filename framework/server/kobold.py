@@ -1,0 +1,289 @@
+"""KoboldAI's routes, with the extensions that its clients know from koboldcpp. They use the first model."""
+
+import asyncio
+import collections
+import time
+from collections.abc import Iterator
+
+import attrs
+from fastapi import APIRouter, Request, Response
+
+from framework.errors import OptionError
+from framework.generation.results import Chunk, Completion
+from framework.generation.stream import Stream
+from framework.server.fields import Fields
+from framework.server.guard import has_key
+from framework.server.logprobs import TextLogprobs, chat_logprobs
+from framework.server.responses import Emit, EventStream, Json, RequestError, json_response, to_json
+from framework.server.sampling import sampling_options
+from framework.server.service import Served, Work, finish_reason, service_of
+
+_DEFAULTS = {"temperature": 0.75, "top_k": 100, "top_p": 0.92, "rep_pen_range": 320}
+_DEFAULTS |= {"xtc_threshold": 0.2, "dry_penalty_last_n": 320}
+_MAX_LENGTH = 1024
+_ALTERNATIVES = 5
+_MOST_REMEMBERED = 32
+_LONGEST_KEY = 256
+_LEAST_PROMPT = 16  # tokens that a long memory leaves to the end of the prompt
+
+router = APIRouter()
+open_router = APIRouter()  # clients ask these before they have sent a key
+
+
+class Finished(collections.OrderedDict[str, Completion]):
+    """The latest generations, by their `genkey`."""
+
+    def remember(self, key: str, done: Completion) -> None:
+        self[key] = done
+        self.move_to_end(key)
+        if len(self) > _MOST_REMEMBERED:
+            self.popitem(last=False)
+
+
+def _key(fields: Fields) -> str:
+    if len(key := fields.get("genkey", str)) > _LONGEST_KEY:
+        raise fields.wrong("genkey", f"at most {_LONGEST_KEY} characters")
+    return key
+
+
+def _fitted(served: Served, fields: Fields, room: int) -> tuple[list[int], int]:
+    """Memory and prompt in at most `room` tokens, and how many of the first are never to be dropped."""
+    runner = served.model.runner
+    # What cannot fit is dropped anyway, so it is dropped before it costs any time.
+    memory = fields.get("memory", str)[: served.longest_text // 2]
+    ids = served.raw_prompt(memory + fields.get("prompt", str)[len(memory) - served.longest_text :])
+    keep = len(served.raw_prompt(memory)) if memory else int(ids[0] == runner.bos_id)
+    keep = min(keep, max(room - _LEAST_PROMPT, room // 2))
+    return ids if len(ids) <= room else ids[:keep] + runner.halves.cut(ids[keep:], room - keep), keep
+
+
+def _opened(served: Served, fields: Fields) -> Iterator[Stream]:
+    model = served.model
+    given = {name: value for name, value in fields.given.items() if value is not None}
+    cooled = {"temperature": 0} if fields.number("temperature", 1) < 0 else {}
+    options = sampling_options(Fields(_DEFAULTS | given | cooled), model.runner)
+    budget = min(max(fields.integer("max_context_length", model.context_length, 1), 8), model.context_length)
+    max_tokens = min(fields.integer("max_length", _MAX_LENGTH, 0), budget - budget // 5)
+    # A length that the client did not choose costs no prompt: the context makes room if it comes to that.
+    prompt, keep = _fitted(served, fields, budget - (max_tokens if "max_length" in given else budget // 5))
+    seed = fields.integer(fields.first("sampler_seed", "seed"), -1, -(2**63), 2**64 - 1)
+    yield model.stream(
+        prompt,
+        **options,
+        max_tokens=max_tokens,
+        seed=seed if seed > 0 else None,
+        logprobs=_ALTERNATIVES if fields.get("logprobs", bool) else None,
+        overflow="smart",
+        keep=keep,
+        context_length=budget,
+    )
+
+
+class Generating:
+    def __init__(self, request: Request, fields: Fields) -> None:
+        service = service_of(request)
+        self._key = _key(fields)
+        self._trims = fields.get("trim_stop", bool, True)
+        self._finished: Finished = request.app.state.finished
+        self.work = service.admit(request, service.first, self._key)
+
+    @staticmethod
+    async def start(request: Request) -> "Generating":
+        fields = await Fields.of(request)
+        generating = Generating(request, fields)
+        await generating.work.open(_opened(generating.work.served, fields))
+        return generating
+
+    async def finish(self, emit: Emit | None = None) -> Completion:
+        def on_chunk(_: int, chunk: Chunk) -> None:
+            if emit and chunk.text:
+                emit(_event(chunk.text))
+
+        [done] = await self.work.finish(on_chunk if emit else None)
+        if done.stop_string and not self._trims:
+            on_chunk(0, Chunk(done.stop_string, []))
+            done = attrs.evolve(done, text=done.text + done.stop_string)
+        self._finished.remember(self._key, done)
+        return done
+
+
+def _event(text: str, reason: str | None = None, more: str = "") -> str:
+    ending = to_json(reason) if reason else "null"
+    return f'event: message\ndata: {{"token": {to_json(text)}, "finish_reason": {ending}{more}}}\n\n'
+
+
+async def _logprobs(served: Served, done: Completion | None) -> Json | None:
+    if done is None or (scores := done.logprobs) is None:
+        return None
+    return await asyncio.to_thread(
+        lambda: chat_logprobs(served.model, scores) | TextLogprobs(served.model)(scores)
+    )
+
+
+@router.post("/api/v1/generate")
+async def generate(request: Request) -> Response:
+    generating = await Generating.start(request)
+    done = await generating.finish()
+    result: Json = {
+        "text": done.text,
+        "finish_reason": finish_reason(done.finish_reason),
+        "prompt_tokens": done.prompt_tokens,
+        "completion_tokens": len(done.tokens),
+        "logprobs": await _logprobs(generating.work.served, done),
+        "tool_calls": [],
+    }
+    return json_response({"results": [result]})
+
+
+@router.post("/api/extra/generate/stream")
+async def stream(request: Request) -> Response:
+    generating = await Generating.start(request)
+
+    async def produce(emit: Emit) -> None:
+        done = await generating.finish(emit)
+        emit(_event("", finish_reason(done.finish_reason)))
+
+    response = EventStream(produce, lambda body: _event("", "error", f', "error": {to_json(body["detail"])}'))
+    response.headers["connection"] = "close"  # some clients read until it does
+    return response
+
+
+async def _asked_for(request: Request) -> tuple[Work | None, Completion | None]:
+    """The generation with the request's key, under way or finished.
+
+    Without a key, it must be the only one that could be meant, so that nobody reads another's text.
+    """
+    key = _key(await Fields.of(request)) or request.query_params.get("genkey", "")
+    finished: Finished = request.app.state.finished
+    queue = service_of(request).queue
+    if not key and len(queue) > 1:
+        return None, None
+    if matches := [work for work in queue if work.key == key]:
+        return matches[-1], None
+    is_latest = not queue and next(reversed(finished), None) == key
+    return None, finished.get(key) if key or is_latest else None
+
+
+@router.api_route("/api/extra/generate/check", methods=["GET", "POST"])
+async def check(request: Request) -> Response:
+    work, done = await _asked_for(request)
+    text = work.streams[0].text if work and work.streams else done.text if done else ""
+    return json_response({"results": [{"text": text}]})
+
+
+@router.api_route("/api/extra/last_logprobs", methods=["GET", "POST"])
+async def last_logprobs(request: Request) -> Response:
+    _, done = await _asked_for(request)
+    return json_response({"logprobs": await _logprobs(service_of(request).first, done)})
+
+
+@router.post("/api/extra/abort")
+async def abort(request: Request) -> Response:
+    key, queue = _key(await Fields.of(request)), service_of(request).queue
+    # Without a key, only a lone request can be meant. It may have come by OpenAI's routes.
+    matches = [work for work in queue if (work.key == key if key else len(queue) == 1)]
+    for work in matches:
+        work.cancel()
+    return json_response(dict.fromkeys(("success", "done"), "true" if matches else "false"))
+
+
+@router.post("/api/extra/tokencount")
+@router.post("/api/extra/tokenize")
+async def tokenize(request: Request) -> Response:
+    try:
+        fields = await Fields.of(request)
+        text, add_bos = fields.get("prompt", str), None if fields.get("special", bool, True) else False
+        ids = await asyncio.to_thread(service_of(request).first.model.tokenize, text, add_bos, special=True)
+    except (RequestError, OptionError) as error:
+        return json_response({"value": -1, **RequestError.of(error).body(request.scope["path"])}, 400)
+    return json_response({"value": len(ids), "ids": ids, "prompt": text})
+
+
+@router.post("/api/extra/detokenize")
+async def detokenize(request: Request) -> Response:
+    try:
+        fields = await Fields.of(request)
+        ids, special = fields.get("ids", list), fields.get("special", bool, True)
+        text = await asyncio.to_thread(service_of(request).first.model.detokenize, ids, special)
+    except (RequestError, OptionError) as error:
+        failure = RequestError.of(error).body(request.scope["path"])
+        return json_response({"result": "", "success": False, **failure}, 400)
+    return json_response({"result": text, "success": True})
+
+
+@router.get("/props")
+async def properties(request: Request) -> Response:
+    service = service_of(request)
+    served, context = service.first, {"n_ctx": service.first.model.context_length}
+    template = service.settings.template or served.chat_template or ""
+    return json_response(
+        {"chat_template": template, "model_path": served.name, "total_slots": service.settings.max_queue}
+        | {**context, "default_generation_settings": context}
+    )
+
+
+@open_router.get("/api/v1/model")
+async def model_name(request: Request) -> Response:
+    service = service_of(request)
+    is_known = has_key(request.headers, service.settings)
+    return json_response({"result": service.first.name if is_known else "protected-model"})
+
+
+@open_router.get("/api/v1/info/version")
+async def api_version() -> Response:
+    return json_response({"result": "1.2.5"})
+
+
+@open_router.get("/api/extra/version")
+async def extensions_version(request: Request) -> Response:
+    """Names the dialect: some clients stream and abort only when they find this name and a recent number."""
+    flags = dict.fromkeys(("vision", "txt2img", "transcribe", "tts"), False)
+    flags |= {"llm": True, "embeddings": True, "protected": service_of(request).settings.api_key is not None}
+    return json_response({"result": "KoboldCpp", "version": "1.115", "server": "framework", **flags})
+
+
+@open_router.get("/api/v1/config/max_context_length")
+@open_router.get("/api/extra/true_max_context_length")
+async def max_context_length(request: Request) -> Response:
+    return json_response({"value": service_of(request).first.model.context_length})
+
+
+@open_router.get("/api/v1/config/max_length")
+async def max_length(request: Request) -> Response:
+    context = service_of(request).first.model.context_length
+    return json_response({"value": min(_MAX_LENGTH, context - context // 5)})
+
+
+@open_router.get("/api/v1/config/soft_prompt")
+async def soft_prompt() -> Response:
+    return json_response({"value": ""})
+
+
+@open_router.get("/api/v1/config/soft_prompts_list")
+async def soft_prompts() -> Response:
+    return json_response({"values": []})
+
+
+@open_router.get("/api/extra/perf")
+async def performance(request: Request) -> Response:
+    service, now = service_of(request), time.time()
+    last: Json = dict.fromkeys(("last_process", "last_eval", "last_token_count", "last_input_count"), 0)
+    last |= {"last_seed": -1, "stop_reason": -1}
+    if done := service.latest:
+        timings = done.timings
+        last = {
+            "last_process": 1000 * timings.prompt_seconds / max(timings.prompt_tokens, 1),
+            "last_eval": 1000 * timings.generation_seconds / max(timings.generated_tokens, 1),
+            "last_token_count": len(done.tokens),
+            "last_input_count": done.prompt_tokens,
+            "last_seed": done.seed,
+            "stop_reason": 2 if done.stop_string else int(finish_reason(done.finish_reason) != "length"),
+        }
+    state = {
+        "total_gens": service.n_generations,
+        "queue": service.first.model.activity.waiting,
+        "idle": int(not service.queue),
+        "uptime": now - service.started,
+        "idletime": 0 if service.queue else now - service.last_busy,
+    }
+    return json_response(last | state)

@@ -1,0 +1,182 @@
+"""Generations as OpenAI's objects, whole or as events."""
+
+import abc
+import asyncio
+import secrets
+import time
+from collections.abc import Sequence
+
+from starlette.responses import Response
+
+from framework.chat import ChatChunk, ChatCompletion
+from framework.generation.results import Chunk, Completion
+from framework.server.fields import Fields
+from framework.server.logprobs import TextLogprobs, chat_logprobs
+from framework.server.responses import Emit, EventStream, Json, json_response, to_json
+from framework.server.service import Work, finish_reason
+
+_MOST_CHOICES = 16
+_HOLE = "\0"  # marks where a frame takes its text; no other part of one can hold it
+
+
+def _event(content: Json) -> str:
+    return f"data: {to_json(content)}\n\n"
+
+
+class Reply(abc.ABC):
+    """Each prompt has `n` streams in a row."""
+
+    id_prefix: str
+    kind: str
+    chunk_kind: str
+
+    def __init__(self, work: Work, fields: Fields) -> None:
+        self.n = fields.integer("n", 1, 1, _MOST_CHOICES)
+        self._work = work
+        self._model = work.served.model
+        self._streams = fields.get("stream", bool)
+        self._streams_usage = fields.inner("stream_options").get("include_usage", bool)
+        self._head = {
+            "id": f"{self.id_prefix}-{secrets.token_hex(12)}",
+            "object": self.chunk_kind if self._streams else self.kind,
+            "created": int(time.time()),
+            "model": work.served.name,
+        }
+
+    @abc.abstractmethod
+    def whole(self, index: int, done: Completion) -> Json:
+        """The fields of a choice, but for its index and reason."""
+
+    @abc.abstractmethod
+    def opening(self, index: int) -> Json | None:
+        """Those of its first event, if one goes before the text."""
+
+    @abc.abstractmethod
+    def text(self, text: str) -> Json:
+        """Those of an event with nothing but text."""
+
+    @abc.abstractmethod
+    def details(self, index: int, chunk: Chunk) -> Json:
+        """Those of an event with log-probabilities or calls."""
+
+    async def response(self) -> Response:
+        if self._streams:
+            return EventStream(self._produce, _event)
+        results = await self._work.finish()
+
+        def render() -> Response:
+            choices = [_choice(i, self.whole(i, done), done.finish_reason) for i, done in enumerate(results)]
+            return json_response({**self._head, "choices": choices, **self._totals(results)})
+
+        return await asyncio.to_thread(render) if results[0].logprobs else render()
+
+    async def _produce(self, emit: Emit) -> None:
+        def frame(index: int, fields: Json, reason: str | None = None) -> str:
+            usage = {"usage": None} if self._streams_usage else {}
+            return _event({**self._head, "choices": [_choice(index, fields, reason)], **usage})
+
+        indices = range(len(self._work.streams))
+        around = [frame(index, self.text(_HOLE)).rsplit(to_json(_HOLE), 1) for index in indices]
+
+        def on_chunk(index: int, chunk: Chunk) -> None:
+            if chunk.logprobs or (chunk.finish_reason and isinstance(chunk, ChatChunk) and chunk.tool_calls):
+                emit(frame(index, self.details(index, chunk)))
+            elif chunk.text:
+                emit(to_json(chunk.text).join(around[index]))
+            if chunk.finish_reason:
+                emit(frame(index, self.text(""), chunk.finish_reason))
+
+        for index in indices:
+            if fields := self.opening(index):
+                emit(frame(index, fields))
+        results = await self._work.finish(on_chunk)
+        if self._streams_usage:
+            emit(_event({**self._head, "choices": [], **self._totals(results)}))
+        emit("data: [DONE]\n\n")
+
+    def _totals(self, results: Sequence[Completion]) -> Json:
+        prompts, timings = results[:: self.n], results[0].timings
+        n_read, n_written = (
+            sum(each.prompt_tokens for each in prompts),
+            sum(len(each.tokens) for each in results),
+        )
+        return {
+            "usage": {
+                "prompt_tokens": n_read,
+                "completion_tokens": n_written,
+                "total_tokens": n_read + n_written,
+                "prompt_tokens_details": {
+                    "cached_tokens": sum(each.timings.cached_tokens for each in prompts)
+                },
+            },
+            "timings": {
+                "prompt_seconds": timings.prompt_seconds,
+                "prompt_tokens_per_second": timings.prompt_tokens_per_second,
+                "tokens_per_second": timings.tokens_per_second,
+            },
+        }
+
+
+def _choice(index: int, fields: Json, reason: str | None) -> Json:
+    return {"index": index, "logprobs": None, **fields, "finish_reason": finish_reason(reason)}
+
+
+class TextReply(Reply):
+    id_prefix = "cmpl"
+    kind = chunk_kind = "text_completion"
+
+    def __init__(self, work: Work, fields: Fields) -> None:
+        super().__init__(work, fields)
+        self.echoes: list[str] = []  # for each prompt, if the request wants them
+        self._logprobs: dict[int, TextLogprobs] = {}
+
+    def whole(self, index: int, done: Completion) -> Json:
+        logprobs = None if done.logprobs is None else TextLogprobs(self._model)(done.logprobs)
+        return {"text": self._echo(index) + done.text, "logprobs": logprobs}
+
+    def opening(self, index: int) -> Json | None:
+        return self.text(self._echo(index)) if self.echoes else None
+
+    def text(self, text: str) -> Json:
+        return {"text": text}
+
+    def details(self, index: int, chunk: Chunk) -> Json:
+        if index not in self._logprobs:
+            self._logprobs[index] = TextLogprobs(self._model)
+        return {"text": chunk.text, "logprobs": self._logprobs[index](chunk.logprobs or ())}
+
+    def _echo(self, index: int) -> str:
+        return self.echoes[index // self.n] if self.echoes else ""
+
+
+class ChatReply(Reply):
+    id_prefix = "chatcmpl"
+    kind = "chat.completion"
+    chunk_kind = "chat.completion.chunk"
+
+    def __init__(self, work: Work, fields: Fields) -> None:
+        super().__init__(work, fields)
+        self._calls = slice(None if fields.get("parallel_tool_calls", bool, True) else 1)
+
+    def whole(self, index: int, done: Completion) -> Json:
+        assert isinstance(done, ChatCompletion)
+        message: Json = done.message | {"refusal": None}
+        if done.tool_calls:
+            message["tool_calls"] = message["tool_calls"][self._calls]
+        logprobs = None if done.logprobs is None else chat_logprobs(self._model, done.logprobs)
+        return {"message": message, "logprobs": logprobs}
+
+    def opening(self, index: int) -> Json:
+        return {"delta": {"role": "assistant", "content": ""}}
+
+    def text(self, text: str) -> Json:
+        return {"delta": {"content": text} if text else {}}
+
+    def details(self, index: int, chunk: Chunk) -> Json:
+        assert isinstance(chunk, ChatChunk)
+        fields = self.text(chunk.text)
+        if calls := chunk.tool_calls[self._calls]:
+            fields["delta"]["tool_calls"] = [{"index": at, **call.to_dict()} for at, call in enumerate(calls)]
+        if chunk.logprobs:
+            fields["logprobs"] = chat_logprobs(self._model, chunk.logprobs)
+        return fields

@@ -1,0 +1,91 @@
+"""Samplers that KoboldAI's clients ask for, as functions for the library's option `samplers`."""
+
+import bisect
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from framework.formats.conversion import Floats
+from framework.generation.options import SamplerFunction
+from framework.generation.runner import Runner
+
+MOST_PHRASES = 1024
+LONGEST_PHRASE = 256  # characters
+
+_spellings: "weakref.WeakKeyDictionary[Runner, tuple[list[bytes], list[int]]]" = weakref.WeakKeyDictionary()
+
+
+def top_n_sigma(sigmas: float) -> SamplerFunction:
+    """Keeps the tokens whose logits are within so many standard deviations of the best."""
+
+    def apply(logits: Floats, _: Sequence[int]) -> None:
+        if len(allowed := logits[np.isfinite(logits)]):
+            logits[logits < allowed.max() - min(sigmas, 1e6) * allowed.std()] = -np.inf
+
+    return apply
+
+
+def dynamic_temperature(temperature: float, spread: float, exponent: float) -> SamplerFunction:
+    """Follows `temperature`, and makes it higher where the model is unsure and lower where it is sure."""
+    lowest, highest = max(temperature - spread, 0), temperature + spread
+
+    def apply(logits: Floats, _: Sequence[int]) -> None:
+        if len(allowed := np.flatnonzero(np.isfinite(logits))) < 2:
+            return
+        own = (logits[allowed].astype(np.float64) - logits.max()) * temperature
+        logprobs = own - np.log(np.exp(own).sum())
+        doubt = -(np.exp(logprobs) * logprobs).sum() / np.log(len(allowed))
+        logits[allowed] = own / max(lowest + (highest - lowest) * min(doubt, 1) ** exponent, 1e-3)
+
+    return apply
+
+
+def smoothing(factor: float) -> SamplerFunction:
+    """Puts the logits on a parabola, which brings good tokens closer to the best and poor ones further."""
+
+    def apply(logits: Floats, _: Sequence[int]) -> None:
+        if np.isfinite(best := logits.max()):
+            with np.errstate(over="ignore"):
+                logits[:] = -factor * np.square(logits - best)
+
+    return apply
+
+
+def penalty_slope(penalty: float, window: int, slope: float) -> SamplerFunction:
+    """Takes back part of the repetition penalty from tokens that are only in the older half of its window."""
+    relief = penalty / (1 + (penalty - 1) * slope)
+
+    def apply(logits: Floats, history: Sequence[int]) -> None:
+        recent = history[-window:] if window > 0 else history
+        older = list(set(recent[: len(recent) // 2]).difference(recent[len(recent) // 2 :]))
+        logits[older] *= np.where(logits[older] > 0, relief, 1 / relief)
+
+    return apply
+
+
+class PhraseBan:
+    """Removes every token that would complete one of the phrases, in either case of its ASCII letters."""
+
+    def __init__(self, runner: Runner, phrases: Sequence[str]) -> None:
+        if runner not in _spellings:
+            pairs = sorted((runner.piece(token).lower(), token) for token in range(runner.engine.n_vocab))
+            _spellings[runner] = [piece for piece, _ in pairs], [token for _, token in pairs]
+        self._runner = runner
+        self._pieces, self._tokens = _spellings[runner]
+        banned = {phrase.encode(errors="replace").lower() for phrase in phrases}
+        self._longest = max(map(len, banned))
+        self._endings: dict[bytes, list[bytes]] = {}  # by the start of a phrase
+        for phrase in banned:
+            for cut in range(1, len(phrase)):
+                self._endings.setdefault(phrase[:cut], []).append(phrase[cut:])
+        holders = {at for phrase in banned for at, piece in enumerate(self._pieces) if phrase in piece}
+        self._always = np.array([self._tokens[at] for at in holders], np.intp)
+
+    def __call__(self, logits: Floats, history: Sequence[int]) -> None:
+        logits[self._always] = -np.inf
+        tail = b"".join(map(self._runner.piece, history[-self._longest :]))[-self._longest :].lower()
+        for start in range(len(tail)):
+            for ending in self._endings.get(tail[start:], ()):
+                first, end = (bisect.bisect_left(self._pieces, each) for each in (ending, ending + b"\xff"))
+                logits[self._tokens[first:end]] = -np.inf
