@@ -1,0 +1,22 @@
+import pytest
+from support.models import SMOLLM2
+from support.server import serving
+
+
+@pytest.fixture(scope="session")
+def server(tiny_folder):
+    with serving(tiny_folder) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def roomy(tiny_folder):
+    """Its context is too long to fill, so a text runs until something stops it."""
+    with serving(tiny_folder, "-c", 131072, "--max-queue", 3) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def real():
+    with serving(SMOLLM2) as running:
+        yield running
