@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from framework import validation as check
+from framework.devices.options import DeviceOptions
 from framework.formats.quantisation import RECIPES
 from framework.registry import Registry
 
@@ -36,7 +37,7 @@ class ReadOptions:
 
 
 @attrs.frozen(kw_only=True)
-class LoadOptions(ReadOptions):
+class LoadOptions(ReadOptions, DeviceOptions):
     context_length: int | None = attrs.field(default=None, validator=check.integer(1))
     batch_size: int = attrs.field(default=256, validator=check.integer(1, 1 << 16))
     threads: int | None = attrs.field(default=None, validator=check.integer(1, MOST_THREADS))
@@ -51,5 +52,4 @@ class LoadOptions(ReadOptions):
     mlock: bool = attrs.field(default=False, validator=check.flag)
     check_tensors: bool = attrs.field(default=False, validator=check.flag)
     progress: Progress | None = attrs.field(default=None, validator=check.expect(callable, "a function"))
-    device: str = attrs.field(default="auto", validator=check.one_of(("auto", "cpu")))
     kernels: str | None = attrs.field(default=None, validator=_name)

@@ -23,6 +23,9 @@ _COMMANDS = (
     "tokenize",
     "bench",
     "plugins",
+    "devices",
+    "backends",
+    "worker",
 )
 
 

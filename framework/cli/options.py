@@ -10,6 +10,7 @@ import attrs
 import click
 
 import framework
+from framework.cli.devices import device_options
 from framework.cli.terminal import progress_bar
 from framework.errors import FormatError, NotFoundError
 
@@ -104,7 +105,7 @@ lora_options = together(
     option("--lora-reorder", is_flag=True, help="For a ggla adapter whose rows are in Hugging Face's order."),
 )
 
-load_options = section(
+_loading_options = section(
     "Loading",
     option(
         "-c",
@@ -126,6 +127,8 @@ load_options = section(
     lora_options,
     read_options,
 )
+
+load_options = together(_loading_options, section("Devices", *device_options))
 
 model_argument = together(
     click.argument("model", required=False, metavar="MODEL"),

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from framework.devices.device import CPU
 from framework.errors import CancelledError, EngineError
 from framework.formats.conversion import Floats
 from framework.formats.file import Bytes
@@ -21,6 +22,8 @@ logger = logging.getLogger("framework.ggml")
 
 class Engine:
     def __init__(self, model: native.Engine, borrowed: list[Bytes], threads: int, kernels: str) -> None:
+        """`model` may be a stand-in for one in a child process, and then has a `close` as well."""
+        self.devices = {name: device for name, *_, device in model.demands()}  # of each tensor
         self.threads = threads
         self.kernels = kernels
         self.n_vocab = model.result_width(False)
@@ -29,6 +32,7 @@ class Engine:
         self._state_bytes = model.saved_size(0)
         self._bytes_per_token = model.saved_size(1) - self._state_bytes
         self._parts: tuple[native.Engine, list[Bytes]] | None = model, borrowed
+        self._disconnect: Callable[[], object] = getattr(model, "close", bool)
         self._why_closed: str | None = None
         self._lock = threading.RLock()
         self._busy = False
@@ -58,6 +62,7 @@ class Engine:
     def close(self) -> None:
         """Stops any step under way, and frees the weights and every sequence."""
         self._why_closed = self._why_closed or "the model is closed"
+        self._disconnect()  # first, since a call that waits for a worker holds the lock
         with self._lock:
             self._parts = None
 
@@ -67,6 +72,8 @@ class Engine:
             self._why_closed = (
                 "the process was forked while this model was computing; load it again in the child"
             )
+        elif set(self.devices.values()) != {CPU}:
+            self._why_closed = "a model on devices does not survive a fork; load it again in the child"
         self._lock = threading.RLock()
 
     def step(

@@ -1,10 +1,15 @@
 """Streams a checkpoint's weights into a new engine, a chunk at a time, so that they are in memory once."""
 
+import collections
+import logging
 import os
 from collections.abc import Mapping, Sequence
 
 from framework.adapters.adapter import as_adapters
 from framework.adapters.reading import read_adapters
+from framework.devices import numa
+from framework.devices.device import CPU, gibibytes
+from framework.devices.hosts import Recipe, ThisProcess, may_have_devices, open_host
 from framework.errors import OptionError, UnsupportedError
 from framework.formats.conversion import STORAGE_ONLY, require_finite
 from framework.formats.file import Bytes
@@ -16,13 +21,14 @@ from framework.options import LoadOptions
 from framework.progress import meter
 from framework.runtime.cpu import available_cores
 from framework.runtime.engine import Engine
-from framework.runtime.library import load_model_code
 from framework.runtime.native import native
 
 _ALIGNMENT = 32  # what ggml needs of memory that it uses in place
 # Each mapping keeps a file descriptor open.
 _SMALLEST_BORROWED = 1 << 20
 _MOST_BORROWED = 128
+
+logger = logging.getLogger(__name__)
 
 
 def kernel_sets() -> list[str]:
@@ -35,6 +41,9 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
     kernels = options.kernels or os.environ.get("FRAMEWORK_KERNELS") or kernel_sets()[0]
     if kernels not in kernel_sets():
         raise OptionError(f"kernels must be one of {', '.join(kernel_sets())} on this CPU, not {kernels!r}")
+    nodes = numa.nodes() if options.numa else []
+    if options.numa == "isolate" and nodes:
+        numa.isolate(max(nodes, key=len))
     threads = options.threads or available_cores()
     adaptation = read_adapters(as_adapters(options.lora), found)
     tensors = {
@@ -45,33 +54,54 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         tensors = quantised(tensors, options.quantize, blueprint.matrices(tensors), blueprint.n_layer)
     adapters = adaptation.apart()
     tensors |= adapters
-    model = native.Engine(
-        load_model_code(architecture.extension),
-        {key: value if isinstance(value, Sequence) else [value] for key, value in blueprint.settings.items()},
-        [(name, tensor.type.id, tensor.shape) for name, tensor in tensors.items()],
-        kernels,
-        TensorType[(options.cache_type or blueprint.cache_type).upper()].id,
-        threads,
-    )
-    for name in sorted(adapters.keys() - {name for name, *_ in model.demands()}):
-        raise UnsupportedError(
-            f"this architecture cannot run an adapter on {name.rpartition('.')[0]}; merge it with convert"
-        )
-    borrowed = _fill(model, tensors, options)
-    if options.mlock:
-        model.lock_in_memory()
-    return Engine(model, borrowed, threads, kernels)
+    settings = {
+        key: value if isinstance(value, Sequence) else [value] for key, value in blueprint.settings.items()
+    }
+
+    def recipe(homes: Mapping[str, str]) -> Recipe:
+        declared = [(name, each.type.id, each.shape, homes.get(name, CPU)) for name, each in tensors.items()]
+        cache_type = TensorType[(options.cache_type or blueprint.cache_type).upper()].id
+        return Recipe(architecture.extension, settings, declared, kernels, cache_type, threads)
+
+    with open_host(options) as host:
+        homes: dict[str, str] = {}
+        may_choose = options.device_is("auto") and options.gpu_layers != 0 and may_have_devices()
+        if may_choose or options.asks_for_devices or options.tensor_devices:
+            from framework.devices.planning import plan
+
+            homes = plan(host, tensors, blueprint, options, ThisProcess().engine(recipe({})))
+        model = host.engine(recipe(homes))
+        for name in sorted(adapters.keys() - {name for name, *_ in model.demands()}):
+            raise UnsupportedError(
+                f"this architecture cannot run an adapter on {name.rpartition('.')[0]}; merge it with convert"
+            )
+        if homes:
+            _report(model, tensors)
+        borrowed = _fill(model, tensors, options, interleave=options.numa == "distribute" and len(nodes) > 1)
+        if options.mlock:
+            model.lock_in_memory()
+        return Engine(model, borrowed, threads, kernels)
 
 
-def _fill(model: native.Engine, tensors: Mapping[str, Tensor], options: LoadOptions) -> list[Bytes]:
+def _report(model: native.Engine, tensors: Mapping[str, Tensor]) -> None:
+    sizes: collections.Counter[str] = collections.Counter()
+    for name, *_, device in model.demands():
+        sizes[device] += tensors[name].nbytes
+    logger.info("weights: %s", ", ".join(f"{gibibytes(size)} on {device}" for device, size in sizes.items()))
+
+
+def _fill(
+    model: native.Engine, tensors: Mapping[str, Tensor], options: LoadOptions, interleave: bool
+) -> list[Bytes]:
     """Returns the mapped pages that the engine uses in place, which must outlive it."""
     borrowed: dict[str, Bytes] = {}
     wanted: list[tuple[str, Tensor, int]] = []
-    for name, kind, row_step, can_borrow in model.demands():
+    for name, kind, row_step, can_borrow, _ in model.demands():
         tensor = tensors[name].converted(TensorType.from_id(kind))
         wanted.append((name, tensor, row_step))
         if (
             can_borrow
+            and not interleave
             and tensor.is_mapped
             and tensor.nbytes >= _SMALLEST_BORROWED
             and len(borrowed) < _MOST_BORROWED
@@ -80,7 +110,7 @@ def _fill(model: native.Engine, tensors: Mapping[str, Tensor], options: LoadOpti
             if pages.ctypes.data % _ALIGNMENT == 0:
                 model.borrow(name, pages)
                 borrowed[name] = pages
-    model.allocate()
+    model.allocate(interleave)
 
     advance = meter(options.progress, sum(tensor.nbytes for _, tensor, _ in wanted), "loading")
     # The file's order, so that a disk reads straight on.

@@ -62,9 +62,9 @@ def run_head(kernels, tensors, ids, threads=2):
         **tensors,
         "output_norm.weight": (TensorType.F32, np.ones((1, width), np.float32).view(np.uint8)),
     }
-    declared = [(name, kind.id, (width, len(rows))) for name, (kind, rows) in tensors.items()]
+    declared = [(name, kind.id, (width, len(rows)), "CPU") for name, (kind, rows) in tensors.items()]
     engine = native.Engine(load_model_code("framework_llama._llama"), settings, declared, kernels, 1, threads)
-    engine.allocate()
+    engine.allocate(False)
     for name, (_, rows) in tensors.items():
         engine.write(name, 0, rows)
     results = np.empty((len(ids), engine.result_width(False)), np.float32)

@@ -23,6 +23,7 @@ inline std::span<const std::byte> bytes_of(const Array<const uint8_t>& array) {
 
 using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 
+void bind_devices(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_old_blocks(nb::module_& module);
 void bind_quantisation(nb::module_& module);

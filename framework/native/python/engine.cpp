@@ -24,12 +24,15 @@ const kernels::Kernels* kernels_named(const std::string& name) {
 }
 
 void construct(Engine* engine, nb::capsule forward, Settings settings,
-               const std::vector<std::tuple<std::string, int, std::vector<int64_t>>>& tensors,
+               const std::vector<std::tuple<std::string, int, std::vector<int64_t>, std::string>>& tensors,
                const std::string& kernels, int cache_type, int threads) {
   std::vector<Declaration> declarations;
-  for (const auto& [name, type, shape] : tensors) declarations.push_back({name, ggml_type(type), shape});
-  new (engine) Engine(reinterpret_cast<Forward>(forward.data(kForwardCapsule)), std::move(settings),
-                      declarations, kernels_named(kernels), ggml_type(cache_type), threads);
+  for (const auto& [name, type, shape, device] : tensors)
+    declarations.push_back({name, ggml_type(type), shape, device_named(device)});
+  const auto function = reinterpret_cast<Forward>(forward.data(kForwardCapsule));
+  const nb::gil_scoped_release released;
+  new (engine) Engine(function, std::move(settings), declarations, kernels_named(kernels),
+                      ggml_type(cache_type), threads);
 }
 
 bool step(Engine& engine, std::vector<std::tuple<int, std::vector<int32_t>, int64_t>> rows, bool hidden,
@@ -46,15 +49,17 @@ bool step(Engine& engine, std::vector<std::tuple<int, std::vector<int32_t>, int6
 
 void bind_loading(nb::class_<Engine>& engine) {
   engine.def("demands", [](Engine& self) {
-    std::vector<std::tuple<std::string, int, int64_t, bool>> rows;
-    for (const Demand& d : self.demands()) rows.emplace_back(d.name, d.type, d.row_step, d.can_borrow);
+    std::vector<std::tuple<std::string, int, int64_t, bool, std::string>> rows;
+    for (const Demand& d : self.demands())
+      rows.emplace_back(d.name, d.type, d.row_step, d.can_borrow, name_of(d.device));
     return rows;
   });
   engine.def(
       "borrow",
       [](Engine& self, const std::string& name, Bytes data) { self.weights().borrow(name, bytes_of(data)); },
       "name"_a, "data"_a.noconvert());
-  engine.def("allocate", [](Engine& self) { self.weights().allocate(); });
+  engine.def(
+      "allocate", [](Engine& self, bool interleave) { self.weights().allocate(interleave); }, ReleaseGil());
   engine.def(
       "write",
       [](Engine& self, const std::string& name, int64_t first_row, const Bytes& data) {
@@ -99,6 +104,7 @@ void bind_engine(nb::module_& module) {
   engine.def("__init__", construct);
   engine.def("result_width", &Engine::result_width);
   engine.def("step", step, "feeds"_a, "hidden"_a, "results"_a.noconvert(), "should_stop"_a.none());
+  engine.def("take_back", &Engine::take_back);
   engine.def("trace", &Engine::trace, ReleaseGil());
   bind_loading(engine);
   bind_sequences(engine);

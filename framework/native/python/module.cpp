@@ -69,6 +69,7 @@ NB_MODULE(_native, module) {
       names.push_back(feature->name);
     return names;
   });
+  bind_devices(module);
   bind_engine(module);
   bind_old_blocks(module);
   bind_quantisation(module);

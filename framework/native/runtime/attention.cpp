@@ -44,13 +44,19 @@ Tensor attend(const Attention& asked, Tensor q, Tensor k, Tensor v) {
   if (attention.scale == 0) attention.scale = 1 / std::sqrt(float(key_size));
 
   Cache& cache = builder.resources.cache;
-  if (builder.dry_run) cache.add_layer(attention.rope, n_head_kv, key_size, value_size);
+  if (builder.dry_run) {
+    Device device = builder.homes.of(k);
+    if (device && !can_attend(device, attention, cache.type(), key_size, value_size)) device = nullptr;
+    cache.add_layer(attention.rope, device, n_head_kv, key_size, value_size);
+  }
   const CacheLayer& layer = cache.layer(builder.next_cache_layer());
   if (layer.keys.n_heads() != n_head_kv || layer.keys.head_size() != key_size ||
       layer.values.head_size() != value_size) {
     throw Error("the model attends with other heads than it did when loading");
   }
-  return (builder.uses_ggml_form() ? attend_with_ggml : attend_with_kernels)(attention, layer, q, k, v);
+  // In a dry run the cache has no tensors yet.
+  const bool ggml_form = !builder.dry_run && builder.uses_ggml_form(layer.keys.device());
+  return (ggml_form ? attend_with_ggml : attend_with_kernels)(attention, layer, q, k, v);
 }
 
 }  // namespace framework

@@ -19,7 +19,7 @@ Tensor rotated(const Rope& rope, Tensor heads) {
   // ggml takes a base and a divisor for each pair. A base of 1 leaves it all to the divisors, and avoids the
   // rounding that its powers of the base gather.
   constexpr float kBase = 1;
-  const Tensor divisors = builder.shared(key_of(rope), [&] {
+  const Tensor divisors = builder.shared("divisors of " + key_of(rope), [&] {
     return builder.input(GGML_TYPE_F32, pairs, 1, [rope](void* data) {
       std::ranges::transform(rope.frequencies, static_cast<float*>(data),
                              [](float each) { return 1 / each; });
@@ -58,7 +58,8 @@ Tensor remember(const CacheTensor& cache, Tensor rows) {
                            std::ranges::copy(batch.cells, static_cast<int64_t*>(data));
                          });
   });
-  const Tensor written = builder.wrap(cache.tensor()).apply(ggml_set_rows, rows, cells);
+  const Tensor written =
+      builder.on(cache.device(), builder.wrap(cache.tensor())).apply(ggml_set_rows, rows, cells);
   return split_heads(written, cache.n_heads(), builder.shape.n_cells).apply(ggml_permute, 0, 2, 1, 3);
 }
 

@@ -12,7 +12,11 @@ Builder::Fill copy_of(const std::vector<int32_t>& values) {
 }  // namespace
 
 Builder::Builder(Resources& resources, Forward forward, Shape shape, size_t capacity, bool dry_run)
-    : resources(resources), shape(shape), dry_run(dry_run), context_(new_context(capacity)) {
+    : resources(resources),
+      shape(shape),
+      dry_run(dry_run),
+      homes(!resources.weights.devices().empty()),
+      context_(new_context(capacity)) {
   graph_ = ggml_new_graph_custom(context(), capacity, false);
   tokens_ = input(GGML_TYPE_I32, shape.n_tokens, 1, copy_of(resources.batch.tokens));
   positions_ = input(GGML_TYPE_I32, shape.n_tokens, 1, copy_of(resources.batch.positions));
@@ -53,6 +57,11 @@ void Builder::skip_unwanted_rows() {
     operation->from_first_output = true;
     if (operation->reach != Reach::kSameToken) return;
   }
+}
+
+const Weight* Builder::bias_of(const Weights& layer, Device device) {
+  if (!layer.has("bias")) return nullptr;
+  return &resources.weights.use((layer / "bias").name(), device ? kFloats : kFloats | kReadByKernels);
 }
 
 Tensor Builder::input(ggml_type type, int64_t width, int64_t height, Fill fill) {

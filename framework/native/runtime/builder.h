@@ -7,6 +7,7 @@
 
 #include "framework/blocks.h"
 #include "runtime/cache.h"
+#include "runtime/homes.h"
 #include "runtime/weights.h"
 
 namespace framework {
@@ -46,7 +47,8 @@ struct Resources {
 };
 
 // Steps of the same shape share a graph. Our kernels read the cache through the batch, so with them `n_cells`
-// and `cache_moves` stay 0 and one graph serves every generated token.
+// and `cache_moves` stay 0 and one graph serves every generated token. ggml's attention needs a new one for
+// every Cache::kCellStep.
 struct Shape {
   int64_t n_tokens, n_outputs;
   bool wants_hidden;
@@ -80,8 +82,10 @@ class Builder {
   Resources& resources;
   const Shape shape;
   const bool dry_run;
+  Homes homes;
 
-  bool uses_ggml_form() const { return !resources.kernels && !dry_run; }
+  // For a block whose weights, or else whose input, are on `device`.
+  bool uses_ggml_form(Device device) const { return device || (!resources.kernels && !dry_run); }
   ggml_context* context() const { return context_.get(); }
   ggml_cgraph* graph() const { return graph_; }
   ggml_tensor* result() const { return result_; }
@@ -89,6 +93,13 @@ class Builder {
   const std::vector<Input>& inputs() const { return inputs_; }
 
   Tensor wrap(ggml_tensor* node) { return {*this, node}; }
+  Tensor wrap(const Weight& weight) { return on(weight.device, wrap(weight.tensor)); }
+  Tensor on(Device device, Tensor node) {
+    homes.settle(node, device);
+    return node;
+  }
+  // The optional bias of a layer whose weight is on `device`.
+  const Weight* bias_of(const Weights& layer, Device device);
   Tensor input(ggml_type type, int64_t width, int64_t height, Fill fill);
   Tensor tokens() { return tokens_; }
   Tensor positions() { return positions_; }

@@ -3,14 +3,54 @@
 #include <cstring>
 
 #include "runtime/rope.h"
+#include "runtime/weights.h"
 
 namespace framework {
+namespace {
 
-void Cache::add_layer(const Rope& rope, int n_heads, int key_size, int value_size) {
-  layers_.push_back(
-      {rope,
-       {type_, for_our_kernels_ ? CacheTensor::kKeys : CacheTensor::kGgml, n_heads, key_size},
-       {type_, for_our_kernels_ ? CacheTensor::kValues : CacheTensor::kGgml, n_heads, value_size}});
+// Calls visit(cell, count, positions since `first`) for each run of neighbouring cells in [first, end).
+template <class Visit>
+void each_run(const Sequence& sequence, int64_t first, int64_t end, Visit visit) {
+  for (int64_t start = first, stop; start < end; start = stop) {
+    stop = round_up(start + 1, kPagePositions);
+    while (stop < end && sequence.cell(stop) == sequence.cell(stop - 1) + 1) stop += kPagePositions;
+    visit(sequence.cell(start), std::min(stop, end) - start, start - first);
+  }
+}
+
+void read(const CacheTensor& tensor, const Sequence& sequence, int64_t first, int64_t end, std::byte* rows) {
+  each_run(sequence, first, end, [&](int64_t cell, int64_t count, int64_t done) {
+    tensor.read(cell, count, rows + done * tensor.cell_bytes());
+  });
+}
+
+void write(const CacheTensor& tensor, const Sequence& sequence, int64_t first, int64_t end,
+           const std::byte* rows) {
+  each_run(sequence, first, end, [&](int64_t cell, int64_t count, int64_t done) {
+    tensor.write(cell, count, rows + done * tensor.cell_bytes());
+  });
+}
+
+void turn_keys(const CacheLayer& layer, ggml_type type, int64_t positions, std::span<std::byte> rows) {
+  alignas(64) float before[kernels::kMaxHeadSize], after[kernels::kMaxHeadSize],
+      angles[kernels::kMaxHeadSize];
+  const int size = layer.keys.head_size();
+  fill_angles(layer.rope, positions, 1, angles);
+  for (size_t at = 0; at < rows.size(); at += layer.keys.row_bytes()) {
+    dequantise(type, &rows[at], size, before);
+    rotate(layer.rope, angles, before, size, 1, after);
+    ggml_get_type_traits_cpu(type)->from_float(after, &rows[at], size);
+  }
+}
+
+}  // namespace
+
+void Cache::add_layer(const Rope& rope, Device device, int n_heads, int key_size, int value_size) {
+  const bool ours = for_our_kernels_ && !device;
+  if (device) is_on_devices_ = true;
+  layers_.push_back({rope,
+                     {type_, ours ? CacheTensor::kKeys : CacheTensor::kGgml, device, n_heads, key_size},
+                     {type_, ours ? CacheTensor::kValues : CacheTensor::kGgml, device, n_heads, value_size}});
 }
 
 const CacheLayer& Cache::layer(size_t index) const {
@@ -25,8 +65,7 @@ void Cache::each_tensor(Visit visit) {
 
 size_t Cache::bytes_per_token() const {
   size_t bytes = 0;
-  for (const auto& [rope, keys, values] : layers_)
-    bytes += keys.n_heads() * (keys.row_bytes() + values.row_bytes());
+  for (const auto& [rope, keys, values] : layers_) bytes += keys.cell_bytes() + values.cell_bytes();
   return bytes;
 }
 
@@ -67,8 +106,10 @@ int Cache::new_page() {
     return page;
   }
   if (int(users_.size()) == capacity_) {
-    // Untouched pages cost nothing, and tensors move one at a time, so memory never doubles.
-    const int larger = std::max(4 * capacity_, 4 * kCellStep / kPagePositions);
+    // Tensors move one at a time, so memory never doubles. Untouched pages cost nothing, except on a device.
+    constexpr int kLeast = 4 * kCellStep / kPagePositions;
+    const int wanted = is_on_devices_ ? capacity_ + capacity_ / 4 : 4 * capacity_;
+    const int larger = std::max<int>(round_up(wanted, kLeast), kLeast);
     ++moves_;
     each_tensor([&](CacheTensor& tensor) { tensor.reserve(larger, capacity_); });
     capacity_ = larger;
@@ -130,35 +171,16 @@ void Cache::erase(int id, int64_t first, int64_t count) {
   if (state_size_ > 0) throw Error("a recurrent state cannot forget some of its tokens");
   const int64_t length = held.length - count;
   own_pages(held, first, length);
-  alignas(64) float before[kernels::kMaxHeadSize], after[kernels::kMaxHeadSize],
-      angles[kernels::kMaxHeadSize];
-  for (const auto& [rope, keys, values] : layers_) {
-    fill_angles(rope, -count, 1, angles);
-    for (int64_t position = first; position < length; ++position) {
-      const int64_t from = held.cell(position + count), to = held.cell(position);
-      for (int head = 0; head < keys.n_heads(); ++head) {
-        keys.get(from, head, before);
-        rotate(rope, angles, before, keys.head_size(), 1, after);
-        keys.put(to, head, after);
-        values.get_row(from, head, reinterpret_cast<std::byte*>(before));
-        values.put_row(to, head, reinterpret_cast<std::byte*>(before));
-      }
+  std::vector<std::byte> rows;
+  for (const CacheLayer& layer : layers_) {
+    for (const CacheTensor* tensor : {&layer.keys, &layer.values}) {
+      rows.resize((length - first) * tensor->cell_bytes());
+      read(*tensor, held, first + count, held.length, rows.data());
+      if (tensor == &layer.keys) turn_keys(layer, type_, -count, rows);
+      write(*tensor, held, first, length, rows.data());
     }
   }
   keep_pages(held, length);
-}
-
-// Calls visit(tensor, cell, head, offset in the saved form).
-template <class Visit>
-void Cache::each_row(const Sequence& sequence, Visit visit) {
-  size_t offset = state_size_ * sizeof(float);
-  each_tensor([&](const CacheTensor& tensor) {
-    for (int64_t position = 0; position < sequence.length; ++position) {
-      for (int head = 0; head < tensor.n_heads(); ++head, offset += tensor.row_bytes()) {
-        visit(tensor, sequence.cell(position), head, offset);
-      }
-    }
-  });
 }
 
 size_t Cache::saved_size(int64_t length) const {
@@ -170,8 +192,11 @@ void Cache::save(int id, std::span<std::byte> out) {
   if (out.size() != saved_size(held.length)) throw Error("the buffer does not fit the sequence");
   held.state.resize(state_size_);
   std::ranges::copy(std::as_bytes(std::span(held.state)), out.begin());
-  each_row(held,
-           [&](auto& tensor, int64_t cell, int head, size_t at) { tensor.get_row(cell, head, &out[at]); });
+  std::byte* rows = out.data() + saved_size(0);
+  each_tensor([&](const CacheTensor& tensor) {
+    read(tensor, held, 0, held.length, rows);
+    rows += held.length * tensor.cell_bytes();
+  });
 }
 
 int Cache::restore(int64_t length, std::span<const std::byte> saved) {
@@ -190,8 +215,11 @@ int Cache::restore(int64_t length, std::span<const std::byte> saved) {
   held.length = length;
   std::ranges::copy(saved.first(state_size_ * sizeof(float)),
                     std::as_writable_bytes(std::span(held.state)).begin());
-  each_row(held,
-           [&](auto& tensor, int64_t cell, int head, size_t at) { tensor.put_row(cell, head, &saved[at]); });
+  const std::byte* rows = saved.data() + saved_size(0);
+  each_tensor([&](const CacheTensor& tensor) {
+    write(tensor, held, 0, length, rows);
+    rows += length * tensor.cell_bytes();
+  });
   return id;
 }
 

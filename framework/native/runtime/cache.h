@@ -28,12 +28,13 @@ class FRAMEWORK_API Cache {
   Cache(ggml_type type, bool for_our_kernels) : type_(type), for_our_kernels_(for_our_kernels) {}
 
   // The model's dry run declares what it remembers.
-  void add_layer(const Rope& rope, int n_heads, int key_size, int value_size);
+  void add_layer(const Rope& rope, Device device, int n_heads, int key_size, int value_size);
   void add_state(int64_t size) { state_size_ += size; }
 
   ggml_type type() const { return type_; }
   const CacheLayer& layer(size_t index) const;
   int64_t state_size() const { return state_size_; }
+  bool has_ggml_layers() const { return !for_our_kernels_ || is_on_devices_; }
   int moves() const { return moves_; }  // changes when the tensors do, which outdates graphs
   size_t bytes_per_token() const;
   size_t bytes_in_use() const;
@@ -45,6 +46,7 @@ class FRAMEWORK_API Cache {
 
   // Makes room for `count` more tokens, which count only once committed.
   void prepare(Sequence& sequence, int64_t count);
+  // A negative count takes the last commit back.
   void commit(Sequence& sequence, int64_t count);
 
   void trim(int id, int64_t length);
@@ -60,8 +62,6 @@ class FRAMEWORK_API Cache {
  private:
   template <class Visit>
   void each_tensor(Visit visit);
-  template <class Visit>
-  void each_row(const Sequence& sequence, Visit visit);
   int new_page();
   void drop_page(int page);
   void own_pages(Sequence& sequence, int64_t first, int64_t end);
@@ -69,6 +69,7 @@ class FRAMEWORK_API Cache {
 
   ggml_type type_;
   bool for_our_kernels_;
+  bool is_on_devices_ = false;
   std::vector<CacheLayer> layers_;
   int64_t state_size_ = 0;
   int capacity_ = 0;  // pages

@@ -1,13 +1,13 @@
 #include "runtime/cache_layer.h"
 
-#include <cstring>
+#include <ggml-cpu.h>
 
-#include "runtime/weights.h"
+#include <cstring>
 
 namespace framework {
 
-CacheTensor::CacheTensor(ggml_type type, Layout layout, int n_heads, int head_size)
-    : type_(type), layout_(layout), n_heads_(n_heads), head_size_(head_size) {
+CacheTensor::CacheTensor(ggml_type type, Layout layout, Device device, int n_heads, int head_size)
+    : type_(type), layout_(layout), device_(device), n_heads_(n_heads), head_size_(head_size) {
   if (head_size % ggml_blck_size(type) != 0) {
     throw Error(std::string("a ") + ggml_type_name(type) + " cache needs heads of a multiple of " +
                 std::to_string(ggml_blck_size(type)) + " channels, and these have " +
@@ -18,8 +18,6 @@ CacheTensor::CacheTensor(ggml_type type, Layout layout, int n_heads, int head_si
 
 template <class Copy>
 void CacheTensor::each_piece(int64_t cell, int index, Copy copy) const {
-  if (layout_ == kGgml)
-    return copy(memory_.data() + (cell * n_heads_ + index) * padded_bytes_, 0, padded_bytes_);
   std::byte* page = head(index) + cell / kPagePositions * page_bytes();
   const int slot = cell % kPagePositions, size = head_size_;
   if (layout_ == kValues) return copy(page + slot * padded_bytes_, 0, row_bytes());
@@ -39,9 +37,20 @@ void CacheTensor::put_row(int64_t cell, int head, const std::byte* row) const {
              [row](std::byte* at, size_t offset, size_t size) { std::memcpy(at, row + offset, size); });
 }
 
-void CacheTensor::get_row(int64_t cell, int head, std::byte* row) const {
-  each_piece(cell, head,
-             [row](std::byte* at, size_t offset, size_t size) { std::memcpy(row + offset, at, size); });
+void CacheTensor::write(int64_t cell, int64_t count, const std::byte* rows) const {
+  if (layout_ == kGgml)
+    return ggml_backend_tensor_set(tensor_, rows, cell * cell_bytes(), count * cell_bytes());
+  for (int64_t i = 0; i < count * n_heads_; ++i, rows += row_bytes())
+    put_row(cell + i / n_heads_, i % n_heads_, rows);
+}
+
+void CacheTensor::read(int64_t cell, int64_t count, std::byte* rows) const {
+  if (layout_ == kGgml)
+    return ggml_backend_tensor_get(tensor_, rows, cell * cell_bytes(), count * cell_bytes());
+  for (int64_t i = 0; i < count * n_heads_; ++i, rows += row_bytes()) {
+    each_piece(cell + i / n_heads_, i % n_heads_,
+               [rows](std::byte* at, size_t offset, size_t size) { std::memcpy(rows + offset, at, size); });
+  }
 }
 
 void CacheTensor::put(int64_t cell, int head, const float* values) const {
@@ -50,25 +59,32 @@ void CacheTensor::put(int64_t cell, int head, const float* values) const {
   put_row(cell, head, row);
 }
 
-void CacheTensor::get(int64_t cell, int head, float* values) const {
-  alignas(64) std::byte row[kernels::kMaxHeadSize * sizeof(float)];
-  get_row(cell, head, row);
-  dequantise(type_, row, head_size_, values);
-}
-
 void CacheTensor::copy_page(int from, int to) const {
+  if (device_) return copy_rows(tensor_, from * kPagePositions, tensor_, to * kPagePositions, kPagePositions);
   std::memcpy(memory_.data() + to * page_bytes(), memory_.data() + from * page_bytes(), page_bytes());
 }
 
 void CacheTensor::reserve(int n_pages, int n_pages_in_use) {
-  Memory larger(n_pages * page_bytes());
-  if (n_pages_in_use > 0) std::memcpy(larger.data(), memory_.data(), n_pages_in_use * page_bytes());
-  memory_ = std::move(larger);
+  if (!device_) {
+    Memory larger(n_pages * page_bytes());
+    if (n_pages_in_use > 0) std::memcpy(larger.data(), memory_.data(), n_pages_in_use * page_bytes());
+    memory_ = std::move(larger);
+  }
   if (layout_ != kGgml) return;
-  context_ = new_context(1);
-  tensor_ =
-      ggml_new_tensor_2d(context_.get(), type_, n_heads_ * head_size_, int64_t(n_pages) * kPagePositions);
-  buffer_ = place(tensor_, memory_.data());
+  const int64_t n_cells = int64_t(n_pages) * kPagePositions;
+  ggml_context_ptr context = new_context(1);
+  ggml_tensor* larger = ggml_new_tensor_2d(context.get(), type_, n_heads_ * head_size_, n_cells);
+  ggml_backend_buffer_ptr buffer =
+      device_ ? allocate_on(device_, context.get(), "a cache of " + std::to_string(n_cells) + " tokens")
+              : place(larger, memory_.data());
+  if (device_) {
+    // Attention reads the cells that it masks too, and a NaN there would spread.
+    ggml_backend_buffer_clear(buffer.get(), 0);
+    if (n_pages_in_use > 0) copy_rows(tensor_, 0, larger, 0, int64_t(n_pages_in_use) * kPagePositions);
+  }
+  buffer_ = std::move(buffer);
+  context_ = std::move(context);
+  tensor_ = larger;
 }
 
 }  // namespace framework

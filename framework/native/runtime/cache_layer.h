@@ -3,14 +3,14 @@
 
 #include "framework/blocks.h"
 #include "kernels/kernels.h"
-#include "runtime/memory.h"
+#include "runtime/device.h"
 
 namespace framework {
 
 using kernels::kPagePositions;
 
-// A cell is one position of one page. Callers read and write a head of a cell as a row of ggml's type,
-// whatever the layout.
+// A cell is one position of one page. Callers read and write cells as a row of ggml's type for each head,
+// whatever the layout and wherever the memory.
 class CacheTensor {
  public:
   enum Layout {
@@ -19,20 +19,23 @@ class CacheTensor {
     kKeys,    // [page][head][channel][position]
   };
 
-  CacheTensor(ggml_type type, Layout layout, int n_heads, int head_size);
+  CacheTensor(ggml_type type, Layout layout, Device device, int n_heads, int head_size);
 
+  Device device() const { return device_; }
   int n_heads() const { return n_heads_; }
   int head_size() const { return head_size_; }
   int padded_size() const { return layout_ == kValues ? round_up(head_size_, 16) : head_size_; }
   size_t row_bytes() const { return ggml_row_size(type_, head_size_); }
+  size_t cell_bytes() const { return n_heads_ * row_bytes(); }
   size_t page_bytes() const { return n_heads_ * kPagePositions * padded_bytes_; }
   std::byte* head(int index) const { return memory_.data() + index * kPagePositions * padded_bytes_; }
   ggml_tensor* tensor() const { return tensor_; }
 
-  void put_row(int64_t cell, int head, const std::byte* row) const;
-  void get_row(int64_t cell, int head, std::byte* row) const;
+  // `count` neighbouring cells, in one transfer.
+  void write(int64_t cell, int64_t count, const std::byte* rows) const;
+  void read(int64_t cell, int64_t count, std::byte* rows) const;
+  // For our kernels, so never on a device.
   void put(int64_t cell, int head, const float* values) const;
-  void get(int64_t cell, int head, float* values) const;
 
   void copy_page(int from, int to) const;
   void reserve(int n_pages, int n_pages_in_use);
@@ -41,9 +44,11 @@ class CacheTensor {
   // Calls copy(address, offset in the row, size) for each stored piece of a row.
   template <class Copy>
   void each_piece(int64_t cell, int head, Copy copy) const;
+  void put_row(int64_t cell, int head, const std::byte* row) const;
 
   ggml_type type_;
   Layout layout_;
+  Device device_;
   int n_heads_, head_size_;
   size_t padded_bytes_;
   Memory memory_;

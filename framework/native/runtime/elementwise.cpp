@@ -6,20 +6,28 @@ namespace {
 
 Tensor normalise(const Weights& norm, Tensor x, float epsilon, bool centre) {
   x = as_rows(x, norm.name());
-  x.builder().watch(norm.name(), x);
-  const Tensor weight = norm.floats(), bias = norm.has("bias") ? norm.floats("bias") : Tensor();
+  Builder& builder = x.builder();
+  builder.watch(norm.name(), x);
+  const Weight& scale = builder.resources.weights.use((norm / "weight").name(), kFloats);
+  const Weight* shift = builder.bias_of(norm, scale.device);
+  const Tensor weight = builder.wrap(scale), bias = shift ? builder.wrap(*shift) : Tensor();
   const int64_t size = weight.width(), width = x.width();
   if (!ggml_is_vector(weight) || width % size != 0 || (bias && !ggml_are_same_shape(weight, bias))) {
     throw Error(norm.name() + " is " + describe(weight) + ", but its input has " + std::to_string(width) +
                 " channels");
   }
   if (!(epsilon >= 0)) throw Error(norm.name() + " has a negative epsilon");
-  if (x.builder().uses_ggml_form()) {
-    Tensor y = x.apply(ggml_view_3d, size, width / size, x->ne[1], size * sizeof(float), x->nb[1], 0);
-    y = y.apply(centre ? ggml_norm : ggml_rms_norm, epsilon).apply(ggml_mul, weight);
-    return (bias ? y.apply(ggml_add, bias) : y).apply(ggml_reshape_2d, width, x->ne[1]);
+  if (builder.uses_ggml_form(scale.device)) {
+    // A view would be copied between devices a second time, beside x itself.
+    const bool by_heads = size < width;
+    Tensor y =
+        by_heads ? x.apply(ggml_view_3d, size, width / size, x->ne[1], size * sizeof(float), x->nb[1], 0) : x;
+    y = builder.on(scale.device, y.apply(centre ? ggml_norm : ggml_rms_norm, epsilon))
+            .apply(ggml_mul, weight);
+    if (bias) y = y.apply(ggml_add, bias);
+    return by_heads ? y.apply(ggml_reshape_2d, width, x->ne[1]) : y;
   }
-  const kernels::Kernels* kernels = x.builder().resources.kernels;
+  const kernels::Kernels* kernels = builder.resources.kernels;
   return map_tokens({x}, width, [=](const ggml_tensor* out, int64_t token) {
     for (int64_t head = 0; head < width; head += size) {
       kernels->normalise(row(out->src[0], token) + head, row(weight, 0), bias ? row(bias, 0) : nullptr,
@@ -37,7 +45,9 @@ Tensor combine(Tensor a, Tensor b, ggml_tensor* (*ggml_form)(ggml_context*, ggml
   const bool by_rows = ggml_is_matrix(a) && a.width() == b.width() &&
                        (b->ne[1] == 1 || b->ne[1] == a->ne[1]) && a->nb[0] == sizeof(float) &&
                        b->nb[0] == sizeof(float);
-  if (a.builder().uses_ggml_form() || !by_rows) return a.apply(ggml_form, b);
+  Builder& builder = a.builder();
+  ggml_tensor* const operands[] = {a, b};
+  if (builder.uses_ggml_form(builder.homes.following(operands)) || !by_rows) return a.apply(ggml_form, b);
   return map_tokens({a, b}, a.width(), [function](const ggml_tensor* out, int64_t token) {
     const float *left = row(out->src[0], token),
                 *right = row(out->src[1], out->src[1]->ne[1] > 1 ? token : 0);

@@ -14,8 +14,9 @@ Engine::Engine(Forward forward, Settings settings, const std::vector<Declaration
   n_vocab_ = dry_run.result()->ne[0];
   hidden_width_ = dry_run.hidden_width();
   // A block's stock form takes several nodes where ours takes one.
-  capacity_ = 256 + (kernels ? 2 : 12) * ggml_graph_n_nodes(dry_run.graph()) + 2 * tensors.size();
-  executor_ = std::make_unique<Executor>(capacity_);
+  capacity_ =
+      256 + (kernels && !has_devices() ? 2 : 12) * ggml_graph_n_nodes(dry_run.graph()) + 2 * tensors.size();
+  executor_ = std::make_unique<Executor>(resources_.weights.devices(), capacity_);
   executor_->check(dry_run);
   demands_ = resources_.weights.plan(kernels);
 }
@@ -46,6 +47,7 @@ void Engine::gather_batch(const std::vector<Feed>& feeds) {
 
 bool Engine::step(const std::vector<Feed>& feeds, bool hidden, std::span<float> results,
                   const ShouldStop& should_stop) {
+  is_committed_ = false;
   if (feeds.empty()) return true;
   gather_batch(feeds);
   Batch& batch = resources_.batch;
@@ -57,15 +59,24 @@ bool Engine::step(const std::vector<Feed>& feeds, bool hidden, std::span<float> 
   }
 
   if (!compute(hidden, false, should_stop)) return false;
-  if (!results.empty()) ggml_backend_tensor_get(program_->result(), results.data(), 0, results.size_bytes());
+  // A worker answers only a read, so only that shows that it has finished.
+  float unwanted;
+  if (results.empty()) results = {&unwanted, 1};
+  ggml_backend_tensor_get(program_->result(), results.data(), 0, results.size_bytes());
   for (const auto& [sequence, first, count] : batch.spans) cache().commit(*sequence, count);
+  is_committed_ = true;
   return true;
+}
+
+void Engine::take_back() {
+  if (!std::exchange(is_committed_, false)) return;
+  for (const auto& [sequence, first, count] : resources_.batch.spans) cache().commit(*sequence, -count);
 }
 
 bool Engine::compute(bool hidden, bool traced, const ShouldStop& should_stop) {
   const Batch& batch = resources_.batch;
   Shape shape = {int64_t(batch.tokens.size()), int64_t(batch.outputs.size()), hidden, traced};
-  if (!resources_.kernels) {
+  if (cache().has_ggml_layers()) {
     int last_page = 0;
     for (const auto& span : batch.spans) {
       for (int page : span.sequence->pages) last_page = std::max(last_page, page);
@@ -75,7 +86,11 @@ bool Engine::compute(bool hidden, bool traced, const ShouldStop& should_stop) {
   }
   if (!program_ || program_->shape != shape) {
     program_.reset();
-    auto program = std::make_unique<Builder>(resources_, forward_, shape, capacity_, false);
+    const auto build = [&] {
+      return std::make_unique<Builder>(resources_, forward_, shape, capacity_, false);
+    };
+    if (has_devices()) executor_->reserve(*build());
+    auto program = build();
     executor_->load(*program);
     program_ = std::move(program);
   }

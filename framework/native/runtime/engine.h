@@ -28,18 +28,23 @@ class FRAMEWORK_API Engine {
   bool step(const std::vector<Feed>& feeds, bool hidden, std::span<float> results,
             const ShouldStop& should_stop);
 
+  // Undoes the last step, if it completed, for a caller that stopped waiting. Nothing may come in between.
+  void take_back();
+
   // The input of every norm, in running order, for these tokens alone: [n_tokens][width] by the norm's name.
   std::vector<std::pair<std::string, std::vector<float>>> trace(const std::vector<int32_t>& tokens);
 
  private:
   bool compute(bool hidden, bool traced, const ShouldStop& should_stop);
+  bool has_devices() const { return !resources_.weights.devices().empty(); }
   void gather_batch(const std::vector<Feed>& feeds);
 
   Forward forward_;
   Resources resources_;
   std::vector<Demand> demands_;
   int64_t n_vocab_, hidden_width_;
-  size_t capacity_;  // tensors in a graph
+  bool is_committed_ = false;  // the batch
+  size_t capacity_;            // tensors in a graph
   std::unique_ptr<Builder> program_;
   std::unique_ptr<Executor> executor_;
 };

@@ -5,12 +5,13 @@ namespace {
 
 constexpr std::chrono::milliseconds kPollInterval(25);
 
+bool only_views(const ggml_tensor* node) {
+  return node->op == GGML_OP_VIEW || node->op == GGML_OP_RESHAPE || node->op == GGML_OP_PERMUTE ||
+         node->op == GGML_OP_TRANSPOSE;
+}
+
 bool is_large(const ggml_tensor* node) {
   switch (node->op) {
-    case GGML_OP_VIEW:
-    case GGML_OP_RESHAPE:
-    case GGML_OP_PERMUTE:
-    case GGML_OP_TRANSPOSE:
     case GGML_OP_GET_ROWS:
       return false;
     case GGML_OP_MUL_MAT:
@@ -19,15 +20,30 @@ bool is_large(const ggml_tensor* node) {
     case GGML_OP_FLASH_ATTN_EXT:
       return true;
     default:
-      return ggml_nelements(node) >= 1 << 17;
+      return !only_views(node) && ggml_nelements(node) >= 1 << 17;
   }
 }
 
 }  // namespace
 
-Executor::Executor(size_t capacity) : cpu_(ggml_backend_cpu_init()) {
-  ggml_backend_t backends[] = {cpu_.get()};
-  scheduler_.reset(ggml_backend_sched_new(backends, nullptr, 1, capacity, false, false));
+Executor::Executor(const std::vector<Device>& devices, size_t capacity) : cpu_(ggml_backend_cpu_init()) {
+  constexpr size_t kMostDevices = 15;  // the scheduler's limit
+  if (devices.size() > kMostDevices)
+    throw Error("a model can use at most " + std::to_string(kMostDevices) + " devices");
+  std::vector<ggml_backend_t> backends;
+  std::vector<ggml_backend_buffer_type_t> memories;
+  ggml_backend_buffer_type_t pinned = nullptr;  // host memory that a GPU copies to and from faster
+  for (const Device device : devices) {
+    const auto& backend = devices_[device] = ggml_backend_ptr(ggml_backend_dev_init(device, nullptr));
+    if (!backend) throw Error("cannot start " + name_of(device));
+    backends.push_back(backend.get());
+    memories.push_back(ggml_backend_dev_buffer_type(device));
+    if (!pinned) pinned = ggml_backend_dev_host_buffer_type(device);
+  }
+  backends.push_back(cpu_.get());
+  memories.push_back(pinned ? pinned : ggml_backend_cpu_buffer_type());
+  scheduler_.reset(
+      ggml_backend_sched_new(backends.data(), memories.data(), backends.size(), capacity, false, false));
   ggml_backend_cpu_set_abort_callback(
       cpu_.get(), [](void* self) { return static_cast<Executor*>(self)->must_abort(); }, this);
 }
@@ -41,22 +57,52 @@ void Executor::check(const Builder& program) const {
   }
 }
 
+void Executor::assign(Builder& program) {
+  ggml_backend_sched_reset(scheduler_.get());
+  for (int i = 0; !devices_.empty() && i < ggml_graph_n_nodes(program.graph()); ++i) {
+    ggml_tensor* node = ggml_graph_node(program.graph(), i);
+    if (only_views(node)) continue;
+    const Device device = program.homes.of(node);
+    // Only a node that writes in place has no choice of home.
+    if (device && node->view_src && !ggml_backend_dev_supports_op(device, node))
+      throw Error(name_of(device) + " cannot compute " + ggml_op_desc(node) + " in place");
+    ggml_backend_sched_set_tensor_backend(scheduler_.get(), node,
+                                          (device ? devices_.at(device) : cpu_).get());
+  }
+}
+
+void Executor::reserve(Builder& twin) {
+  assign(twin);
+  if (ggml_backend_sched_reserve(scheduler_.get(), twin.graph())) return;
+  // The backends are served in order, and the one that failed is left with nothing.
+  for (int i = 0; i < int(devices_.size()); ++i) {
+    ggml_backend_t backend = ggml_backend_sched_get_backend(scheduler_.get(), i);
+    if (ggml_backend_sched_get_buffer_size(scheduler_.get(), backend) == 0)
+      throw full(ggml_backend_get_device(backend),
+                 "a batch of " + std::to_string(twin.shape.n_tokens) + " tokens");
+  }
+  throw std::bad_alloc();
+}
+
 void Executor::load(Builder& program) {
   program_ = &program;
   stretches_.clear();
   for (int i = 0; i < ggml_graph_n_nodes(program.graph()); ++i) {
     const ggml_tensor* node = ggml_graph_node(program.graph(), i);
+    if (program.homes.of(node)) continue;
     const bool ours = node->op == GGML_OP_CUSTOM && node->extra;
     const bool before = !stretches_.empty() && stretches_.back().on_ggml_threads;
     const bool wide = !ours && (before || is_large(node));
     if (stretches_.empty() || wide != before) stretches_.push_back({wide, node});
     stretches_.back().last = node;
   }
-  ggml_backend_sched_reset(scheduler_.get());
-  // The scheduler asks about each node before computing it, and ends a stretch where the answer is yes.
+  if (stretches_.empty()) stretches_.push_back({false, nullptr});
+  assign(program);
+  // The scheduler asks about each node before computing it, and ends a stretch where the answer is yes. That
+  // also keeps devices from seeing that a graph is the same as the last, so it is asked only if need be.
   const auto ends_stretch = [](ggml_tensor* node, bool asking, void* data) {
     auto& self = *static_cast<Executor*>(data);
-    if (asking) return node == self.stretches_[self.stretch_].last;
+    if (asking) return self.stretch_ < self.stretches_.size() && node == self.stretches_[self.stretch_].last;
     if (++self.stretch_ < self.stretches_.size())
       self.use_ggml_threads(self.stretches_[self.stretch_].on_ggml_threads);
     return true;

@@ -13,11 +13,11 @@ bool Weights::has(std::string_view child) const {
 }
 
 Tensor Weights::floats(std::string_view child) const {
-  return builder_->wrap(builder_->resources.weights.use((*this / child).name(), kFloats).tensor);
+  return builder_->wrap(builder_->resources.weights.use((*this / child).name(), kFloats | kReadByKernels));
 }
 
 Tensor Weights::stored(std::string_view child) const {
-  return builder_->wrap(builder_->resources.weights.use((*this / child).name(), kStored).tensor);
+  return builder_->wrap(builder_->resources.weights.use((*this / child).name(), kStored));
 }
 
 Tensor Graph::tokens() const { return builder_->tokens(); }

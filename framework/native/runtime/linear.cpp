@@ -22,13 +22,12 @@ Projection project(const Weights& layer, Tensor x, std::string_view child = "wei
     throw Error((layer / child).name() + " is " + describe(matrix.tensor) + ", but its input has " +
                 std::to_string(x.width()) + " channels");
   }
-  if (child != "weight" || !layer.has("bias")) return {&matrix, nullptr};
-  const Weight& bias = layer.builder().resources.weights.use((layer / "bias").name(), kFloats);
-  if (bias.width() != matrix.rows() || bias.rows() != 1) {
-    throw Error(layer.name() + ".bias is " + describe(bias.tensor) + ", expected [" +
+  const Weight* bias = child == "weight" ? layer.builder().bias_of(layer, matrix.device) : nullptr;
+  if (bias && (bias->width() != matrix.rows() || bias->rows() != 1)) {
+    throw Error(layer.name() + ".bias is " + describe(bias->tensor) + ", expected [" +
                 std::to_string(matrix.rows()) + "]");
   }
-  return {&matrix, &bias};
+  return {&matrix, bias};
 }
 
 Tensor ggml_activation(Tensor x, Activation activation) {
@@ -47,8 +46,9 @@ Tensor ggml_activation(Tensor x, Activation activation) {
 }
 
 Tensor multiply(Projection projection, Tensor x, Activation activation = Activation::kNone) {
-  if (!x.builder().uses_ggml_form()) return product({projection}, x, activation, Combine::kSideBySide);
-  Tensor y = x.builder().wrap(projection.matrix->tensor).apply(ggml_mul_mat, x);
+  if (!x.builder().uses_ggml_form(projection.matrix->device))
+    return product({projection}, x, activation, Combine::kSideBySide);
+  Tensor y = x.builder().wrap(*projection.matrix).apply(ggml_mul_mat, x);
   return ggml_activation(projection.bias ? y.apply(ggml_add, projection.bias->tensor) : y, activation);
 }
 
@@ -61,8 +61,18 @@ Tensor adapted(const Weights& layer, Tensor x, Tensor y) {
 }
 
 bool can_fuse(std::span<const Weights> layers) {
-  return !layers.empty() && !layers[0].builder().uses_ggml_form() &&
-         std::ranges::none_of(layers, [](const Weights& layer) { return layer.has("lora_a"); });
+  return !layers.empty() && std::ranges::none_of(layers, [](const Weights& layer) {
+    return layer.has("lora_a") || layer.builder().uses_ggml_form(matrix_of(layer, "weight", kMatrix).device);
+  });
+}
+
+Tensor gated(const Weights& gate, const Weights& up, Tensor x, Activation activation) {
+  const bool has_node = activation == Activation::kSilu || activation == Activation::kGeluTanh;
+  if (!has_node || !matrix_of(gate, "weight", kMatrix).device)
+    return linear(gate, x, activation) * linear(up, x);
+  // CUDA fuses this node with both products.
+  return linear(gate, x).apply(activation == Activation::kSilu ? ggml_swiglu_split : ggml_geglu_split,
+                               linear(up, x));
 }
 
 Tensor gather(const Weight& table, Tensor ids) {
@@ -71,7 +81,7 @@ Tensor gather(const Weight& table, Tensor ids) {
   if (ids->type != GGML_TYPE_I32 || !ggml_is_vector(ids)) throw Error("embed() takes a vector of I32 ids");
   if (ids == builder.tokens()) resources.token_limit = std::min(resources.token_limit, table.rows());
   if (ids == builder.positions()) resources.position_limit = std::min(resources.position_limit, table.rows());
-  if (builder.uses_ggml_form()) return builder.wrap(table.tensor).apply(ggml_get_rows, ids);
+  if (builder.uses_ggml_form(table.device)) return builder.wrap(table).apply(ggml_get_rows, ids);
   return map_tokens({ids}, table.width(), [&table](const ggml_tensor* out, int64_t token) {
     const int32_t id = static_cast<const int32_t*>(out->src[0]->data)[token];
     if (id < 0 || id >= table.rows())
@@ -115,7 +125,7 @@ Tensor activate(Tensor x, Activation activation) {
   const kernels::Kernels* kernels = x.builder().resources.kernels;
   x = as_rows(x, "activate()");
   if (activation == Activation::kNone) return x;
-  if (!kernels || x.width() % 16 != 0) return ggml_activation(x, activation);
+  if (!kernels || x.builder().homes.of(x) || x.width() % 16 != 0) return ggml_activation(x, activation);
   return map_tokens({x}, x.width(), [=](const ggml_tensor* out, int64_t token) {
     std::copy_n(row(out->src[0], token), out->ne[0], row(out, token));
     kernels->activate(activation, row(out, token), nullptr, out->ne[0]);
@@ -132,9 +142,8 @@ Tensor gated_feed_forward(const Weights& block, Tensor x, Activation activation)
   const Projection gate = project(layers[0], x), up = project(layers[1], x);
   if (gate.matrix->rows() != up.matrix->rows())
     throw Error(block.name() + ": ffn_gate and ffn_up differ in shape");
-  return linear(block / "ffn_down", can_fuse(layers)
-                                        ? product({gate, up}, x, activation, Combine::kGated)
-                                        : linear(layers[0], x, activation) * linear(layers[1], x));
+  return linear(block / "ffn_down", can_fuse(layers) ? product({gate, up}, x, activation, Combine::kGated)
+                                                     : gated(layers[0], layers[1], x, activation));
 }
 
 Tensor logits(const Weights& model, Tensor hidden) {

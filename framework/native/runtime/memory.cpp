@@ -1,6 +1,15 @@
 #include "runtime/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#ifdef __linux__
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+#endif
 
 namespace framework {
 
@@ -11,6 +20,18 @@ Memory::Memory(size_t size, [[maybe_unused]] bool huge_pages) {
   pages_ = {static_cast<std::byte*>(pages), Unmap{size}};
 #ifdef MADV_HUGEPAGE
   madvise(pages, size, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+#endif
+}
+
+void Memory::interleave() const {
+#ifdef __linux__
+  constexpr unsigned long kMostNodes = 1024;
+  unsigned long nodes[kMostNodes / (8 * sizeof(long))] = {};
+  if (syscall(SYS_get_mempolicy, nullptr, nodes, kMostNodes, nullptr, MPOL_F_MEMS_ALLOWED) != 0 ||
+      syscall(SYS_mbind, data(), size(), MPOL_INTERLEAVE, nodes, kMostNodes, 0) != 0) {
+    throw Error(std::string("cannot spread the weights over the NUMA nodes (") + std::strerror(errno) +
+                "); load without numa");
+  }
 #endif
 }
 

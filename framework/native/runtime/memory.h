@@ -15,6 +15,9 @@ class FRAMEWORK_API Memory {
   Memory() = default;
   explicit Memory(size_t size, bool huge_pages = false);
 
+  // Deals the pages that are not yet touched out to all NUMA nodes in turn.
+  void interleave() const;
+
   std::byte* data() const { return pages_.get(); }
   size_t size() const { return pages_ ? pages_.get_deleter().size : 0; }
 

@@ -37,6 +37,13 @@ int64_t row_step(const Weight& weight) {
   return weight.product ? kernels::kPanelRows : weight.ggml_repack ? weight.rows() : 1;
 }
 
+bool can_serve(const Weight& weight, int uses) {
+  if (!ggml_is_matrix(weight.tensor) && (uses & (kMatrix | kTable))) return false;
+  return uses == kMatrix  ? can_multiply(weight.device, weight.tensor)
+         : uses == kTable ? can_gather(weight.device, weight.tensor)
+                          : !(uses & kReadByKernels);
+}
+
 }  // namespace
 
 void dequantise(ggml_type type, const void* data, int64_t count, float* out) {
@@ -61,15 +68,16 @@ void Weight::read_row(int64_t row, float* out) const {
 
 WeightStore::WeightStore(const std::vector<Declaration>& declarations)
     : context_(new_context(2 * declarations.size() + 1)) {
-  for (const auto& [name, type, shape] : declarations) {
+  for (const auto& [name, type, shape, device] : declarations) {
     if (!is_computable(type))
       throw Error(name + " has type " + std::to_string(type) + ", which this ggml lacks");
     const bool positive = std::ranges::all_of(shape, [](int64_t size) { return size > 0; });
     if (shape.empty() || shape.size() > GGML_MAX_DIMS || !positive || shape[0] % ggml_blck_size(type) != 0) {
       throw Error(name + " has an impossible shape");
     }
-    weights_.emplace(name, Weight{ggml_new_tensor(context_.get(), type, shape.size(), shape.data())});
+    weights_.emplace(name, Weight{ggml_new_tensor(context_.get(), type, shape.size(), shape.data()), device});
     order_.push_back(name);
+    if (device && std::ranges::find(devices_, device) == devices_.end()) devices_.push_back(device);
   }
 }
 
@@ -79,14 +87,15 @@ Weight& WeightStore::find(const std::string& name) {
   return found->second;
 }
 
-const Weight& WeightStore::use(const std::string& name, Use use) {
+const Weight& WeightStore::use(const std::string& name, int uses) {
   Weight& weight = find(name);
-  if (planned_ && !(weight.uses & use))
+  if (planned_ && (weight.uses & uses) != uses)
     throw Error("the model did not use " + name + " this way when loading");
-  if (use == kFloats && weight.tensor->type != GGML_TYPE_F32) {
+  if ((uses & kFloats) && weight.tensor->type != GGML_TYPE_F32) {
     weight.tensor = ggml_new_tensor(context_.get(), GGML_TYPE_F32, GGML_MAX_DIMS, weight.tensor->ne);
   }
-  weight.uses |= use;
+  if (!planned_ && weight.device && !can_serve(weight, uses)) weight.device = nullptr;
+  weight.uses |= uses;
   return weight;
 }
 
@@ -96,16 +105,21 @@ std::vector<Demand> WeightStore::plan(const kernels::Kernels* kernels) {
   for (const std::string& name : order_) {
     Weight& weight = find(name);
     if (!weight.uses) continue;
+    if (weight.device) {
+      demands.push_back({name, weight.tensor->type, 1, false, weight.device});
+      continue;
+    }
     if (kernels && (weight.uses & ~kTable) == kMatrix) weight.product = kernels->product(weight.tensor->type);
     if (!kernels && weight.uses == kMatrix) weight.ggml_repack = find_ggml_repack(weight.tensor);
-    demands.push_back({name, weight.tensor->type, row_step(weight), !weight.product && !weight.ggml_repack});
+    demands.push_back(
+        {name, weight.tensor->type, row_step(weight), !weight.product && !weight.ggml_repack, nullptr});
   }
   return demands;
 }
 
 void WeightStore::borrow(const std::string& name, std::span<const std::byte> data) {
   Weight& weight = find(name);
-  if (weight.product || weight.ggml_repack || weight.data || data.size() != weight.bytes() ||
+  if (weight.device || weight.product || weight.ggml_repack || weight.data || data.size() != weight.bytes() ||
       reinterpret_cast<uintptr_t>(data.data()) % 32 != 0) {
     throw Error(name + " cannot be used in place");
   }
@@ -113,12 +127,31 @@ void WeightStore::borrow(const std::string& name, std::span<const std::byte> dat
   weight.buffer = place(weight.tensor, weight.data);
 }
 
-void WeightStore::allocate() {
+void WeightStore::allocate_on_devices() {
+  for (const Device device : devices_) {
+    ggml_context_ptr context = new_context(order_.size());
+    size_t total = 0;
+    for (const std::string& name : order_) {
+      Weight& weight = find(name);
+      if (!weight.uses || weight.device != device) continue;
+      weight.tensor = ggml_set_name(ggml_dup_tensor(context.get(), weight.tensor), name.c_str());
+      total += weight.bytes();
+    }
+    if (total == 0) continue;
+    auto& [tensors, buffer] = on_devices_.emplace_back(std::move(context), nullptr);
+    buffer = allocate_on(device, tensors.get(), std::to_string(ceil_div(total, 1 << 20)) + " MiB of weights");
+    ggml_backend_buffer_set_usage(buffer.get(), GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+  }
+}
+
+void WeightStore::allocate(bool interleave) {
+  if (arena_.data() || !on_devices_.empty()) throw Error("the weights are already allocated");
+  allocate_on_devices();
   std::vector<Weight*> ours;
   size_t total = 0;
   for (const std::string& name : order_) {
     Weight& weight = find(name);
-    if (!weight.uses || weight.data) continue;
+    if (!weight.uses || weight.data || weight.device) continue;
     if (!weight.ggml_repack) {
       ours.push_back(&weight);
       total += round_up(weight.bytes(), kAlignment);
@@ -131,8 +164,8 @@ void WeightStore::allocate() {
     ggml_backend_tensor_alloc(weight.buffer.get(), weight.tensor, weight.data);
   }
   if (ours.empty()) return;
-  if (arena_.data()) throw Error("the weights are already allocated");
   arena_ = Memory(total, /*huge_pages=*/true);
+  if (interleave) arena_.interleave();
   std::byte* next = arena_.data();
   for (Weight* weight : ours) {
     weight->data = next;
@@ -156,15 +189,28 @@ void WeightStore::touch_through(const std::byte* end, Workers& workers) {
   }
 }
 
+// Some backends rearrange a tensor as they take it in, and so need it whole.
+void WeightStore::write_to_device(const Weight& weight, size_t offset, std::span<const std::byte> data) {
+  if (is_remote(weight.device) || data.size() == weight.bytes())
+    return ggml_backend_tensor_set(weight.tensor, data.data(), offset, data.size());
+  if (staged_.size() != weight.bytes()) staged_ = Memory(weight.bytes(), /*huge_pages=*/true);
+  std::ranges::copy(data, staged_.data() + offset);
+  if (offset + data.size() < staged_.size()) return;
+  ggml_backend_tensor_set(weight.tensor, staged_.data(), 0, staged_.size());
+  staged_ = {};
+}
+
 void WeightStore::write(const std::string& name, int64_t first_row, std::span<const std::byte> data,
                         Workers& workers) {
   const Weight& weight = find(name);
   const size_t row_bytes = weight.row_bytes();
   const int64_t n_rows = data.size() / row_bytes, step = row_step(weight);
-  if (!weight.data || data.size() % row_bytes != 0 || first_row < 0 || first_row % step != 0 ||
-      first_row + n_rows > weight.rows() || (n_rows % step != 0 && first_row + n_rows != weight.rows())) {
+  if (!(weight.data || weight.tensor->buffer) || data.size() % row_bytes != 0 || first_row < 0 ||
+      first_row % step != 0 || first_row + n_rows > weight.rows() ||
+      (n_rows % step != 0 && first_row + n_rows != weight.rows())) {
     throw Error("these rows do not fit " + name);
   }
+  if (weight.device) return write_to_device(weight, first_row * row_bytes, data);
   if (!weight.ggml_repack) touch_through(weight.data + (first_row + n_rows) * row_bytes, workers);
   if (!weight.product)
     return ggml_backend_tensor_set(weight.tensor, data.data(), first_row * row_bytes, data.size());

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "kernels/kernels.h"
-#include "runtime/memory.h"
+#include "runtime/device.h"
 #include "runtime/workers.h"
 
 namespace framework {
@@ -15,16 +15,18 @@ struct Declaration {
   std::string name;
   ggml_type type;
   std::vector<int64_t> shape;  // fastest dimension first
+  Device device;               // if it can use the weight the way that the model does
 };
 
-enum Use { kMatrix = 1, kTable = 2, kStored = 4, kFloats = 8 };
+enum Use { kMatrix = 1, kTable = 2, kStored = 4, kFloats = 8, kReadByKernels = 16 };
 
 struct Weight {
   ggml_tensor* tensor;
+  Device device;
   int uses = 0;
   const kernels::Product* product = nullptr;  // set where `data` holds panels, and `tensor` only the shape
   ggml_backend_buffer_type_t ggml_repack = nullptr;
-  std::byte* data = nullptr;
+  std::byte* data = nullptr;  // stays null on a device
   ggml_backend_buffer_ptr buffer = nullptr;
 
   int64_t width() const { return tensor->ne[0]; }
@@ -43,6 +45,7 @@ struct Demand {
   ggml_type type;
   int64_t row_step;  // a write starts at a multiple of this
   bool can_borrow;   // it is used as the file has it
+  Device device;
 };
 
 class FRAMEWORK_API WeightStore {
@@ -51,21 +54,29 @@ class FRAMEWORK_API WeightStore {
 
   size_t count() const { return weights_.size(); }
   bool has(const std::string& name) const { return weights_.contains(name); }
-  const Weight& use(const std::string& name, Use use);
+  const Weight& use(const std::string& name, int uses);
+  // Those that any weight was declared for.
+  const std::vector<Device>& devices() const { return devices_; }
 
-  // In this order: plan, borrow what the caller keeps mapped, allocate, write the rest.
+  // In this order: plan, borrow what the caller keeps mapped, allocate, write the rest: a weight
+  // at a time, from its first row to its last.
   std::vector<Demand> plan(const kernels::Kernels* kernels);
   void borrow(const std::string& name, std::span<const std::byte> data);
-  void allocate();
+  void allocate(bool interleave);
   void write(const std::string& name, int64_t first_row, std::span<const std::byte> data, Workers& workers);
   void lock_in_memory() const;
 
  private:
   Weight& find(const std::string& name);
+  void allocate_on_devices();
+  void write_to_device(const Weight& weight, size_t offset, std::span<const std::byte> data);
   void touch_through(const std::byte* end, Workers& workers);
 
   ggml_context_ptr context_;
   Memory arena_;
+  std::vector<Device> devices_;
+  std::vector<std::pair<ggml_context_ptr, ggml_backend_buffer_ptr>> on_devices_;
+  Memory staged_;  // the weight on its way to a device
   std::map<std::string, Weight> weights_;
   std::vector<std::string> order_;  // as declared, which is how they are laid out and written
   size_t touched_ = 0;              // bytes of the arena

@@ -1,0 +1,82 @@
+from typing import Any
+
+import click
+
+from framework.cli.terminal import write
+
+
+def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(each) for each in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"expected proportions such as 3,1, not {text!r}") from None
+
+
+def _joined(_: click.Context, __: click.Parameter, lists: tuple[str, ...]) -> str | None:
+    return ",".join(lists) if lists else None
+
+
+def _patterns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
+    if not all("=" in pair for pair in pairs):
+        raise click.BadParameter("expected PATTERN=DEVICE")
+    return {pattern: device for pattern, _, device in (pair.rpartition("=") for pair in pairs)} or None
+
+
+def _layers(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    try:
+        return None if text is None or text == "auto" else -1 if text == "all" else int(text)
+    except ValueError:
+        raise click.BadParameter(f"expected a number, all or auto, not {text!r}") from None
+
+
+_rpc_option = click.option(
+    "--rpc", multiple=True, metavar="HOST:PORT,...", callback=_joined, help="Use the workers there."
+)
+
+# For every command that loads a model.
+device_options: tuple[Any, ...] = (
+    click.option(
+        "-dev",
+        "--device",
+        multiple=True,
+        metavar="NAME,...",
+        callback=_joined,
+        help="auto, cpu, or some of what `framework devices` lists.  [default: auto]",
+    ),
+    click.option(
+        "-ngl",
+        "--gpu-layers",
+        "--n-gpu-layers",
+        metavar="N",
+        callback=_layers,
+        help="How many layers go to the devices, or `all`.  [default: those that fit]",
+    ),
+    click.option("--main-device", metavar="NAME", help="Fill this one first; it computes the logits."),
+    click.option(
+        "-ts", "--tensor-split", metavar="N,...", callback=_numbers, help="Each device's share of the layers."
+    ),
+    click.option(
+        "-ot",
+        "--override-tensor",
+        "tensor_devices",
+        multiple=True,
+        metavar="PATTERN=DEVICE",
+        callback=_patterns,
+        help="Put the tensors whose names match there. Repeatable.",
+    ),
+    _rpc_option,
+    click.option("--rpc-timeout", type=float, help="Seconds to wait for a worker.  [default: 120]"),
+    click.option("--numa", metavar="POLICY", help="distribute or isolate."),
+)
+
+
+@click.command("devices")
+@_rpc_option
+def command(rpc: str | None) -> None:
+    """List the devices, with their memory."""
+    from framework.devices import list_devices
+    from framework.devices.device import gibibytes
+
+    for each in list_devices(rpc or ()):
+        memory = f"{gibibytes(each.free_bytes):>11} free of {gibibytes(each.total_bytes):>11}"
+        write(f"{each.name:<10}{each.kind:<12}{memory}  {each.description}\n")

@@ -1,0 +1,47 @@
+import os
+
+import pytest
+from support.cli import run_cli
+from support.workers import running_worker
+
+import framework
+from framework.devices import backends
+
+
+@pytest.fixture(scope="session")
+def backends_folder(tmp_path_factory):
+    """Holds the RPC backend. Name a folder in FRAMEWORK_BACKENDS to keep the build between runs."""
+    if os.environ.get("FRAMEWORK_BACKENDS") and "rpc" in backends.installed():
+        return os.environ["FRAMEWORK_BACKENDS"]
+    folder = os.environ.get("FRAMEWORK_BACKENDS") or str(tmp_path_factory.mktemp("backends"))
+    done = run_cli("backends", "add", "rpc", env={**os.environ, "FRAMEWORK_BACKENDS": folder})
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+@pytest.fixture(scope="module")
+def rpc_backend(backends_folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FRAMEWORK_BACKENDS", backends_folder)
+        yield
+
+
+@pytest.fixture(scope="module")
+def workers(rpc_backend):
+    """The addresses of two."""
+    with running_worker() as first, running_worker() as second:
+        yield [first.address, second.address]
+
+
+@pytest.fixture(scope="module")
+def shared_workers(workers, tiny_folder):
+    """The same, with a model kept open, so that no test waits for a child process to start."""
+    with framework.load(tiny_folder, rpc=workers):
+        yield workers
+
+
+@pytest.fixture
+def worker(rpc_backend):
+    """One that a test may harm."""
+    with running_worker() as process:
+        yield process

@@ -1,0 +1,63 @@
+"""What crosses to a device for each token, counted by a relay in front of a worker."""
+
+import contextlib
+import select
+import socket
+import threading
+
+import pytest
+
+import framework
+
+
+@contextlib.contextmanager
+def relay(address):
+    """Its own address, and the bytes that have passed: [to the worker, from it]."""
+    host, port = address.split(":")
+    counts = [0, 0]
+
+    def carry(ends):
+        for end in ends:
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while True:
+            side = ends.index(select.select(ends, [], [])[0][0])
+            if not (data := ends[side].recv(1 << 20)):
+                return
+            counts[side] += len(data)
+            ends[1 - side].sendall(data)
+
+    def serve():
+        with contextlib.suppress(OSError):
+            while True:
+                with listener.accept()[0] as client, socket.create_connection((host, int(port))) as worker:
+                    carry([client, worker])
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"127.0.0.1:{listener.getsockname()[1]}", counts
+        listener.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.mark.parametrize("gpu_layers", [3, 2])
+def test_a_token_reuses_the_graph_and_brings_back_only_its_logits(worker, tiny_folder, gpu_layers):
+    with (
+        relay(worker.address) as (address, counts),
+        framework.load(tiny_folder, rpc=address, gpu_layers=gpu_layers) as model,
+    ):
+        engine = model.runner.engine
+        sequence = engine.create()
+
+        def traffic(action, *arguments):
+            counts[:] = 0, 0
+            action(*arguments)
+            return list(counts)
+
+        with_graph, _ = traffic(engine.step, [(sequence, [1], 1)])
+        for token in range(2, 6):
+            sent, received = traffic(engine.step, [(sequence, [token], 1)])
+            assert sent < 4096 < with_graph
+            assert received == 8 + 4 * engine.n_vocab  # a reply starts with its length
+        engine.step([(sequence, [1] * 200, 0)])
+        # A request for the keys and one for the values of each layer, however many tokens they hold.
+        sent, _ = traffic(engine.save, sequence)
+        assert sent < 2 * (gpu_layers - 1) * 400
