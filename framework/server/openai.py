@@ -12,7 +12,7 @@ from framework.generation.runner import Prompt
 from framework.server.fields import Fields
 from framework.server.logprobs import MOST_ALTERNATIVES
 from framework.server.replies import ChatReply, TextReply
-from framework.server.responses import Json, RequestError, json_response, to_json
+from framework.server.responses import Json, RequestError, json_response, to_json, too_long
 from framework.server.sampling import Options, sampling_options
 from framework.server.service import AnyStream, Served, Service, Work, service_of
 
@@ -145,6 +145,8 @@ async def chat_completions(request: Request) -> Response:
     messages, tools = fields.get("messages", list), fields.get("tools", list)
     if not messages:
         raise fields.wrong("messages", 'a list such as [{"role": "user", "content": "Hi"}]')
+    if len(messages) > (context := served.model.context_length):
+        raise too_long(f"there are {len(messages)} messages, but the context holds {context} tokens")
     own = {
         "max_tokens": fields.integer(fields.first("max_completion_tokens", "max_tokens"), None, 0),
         "logprobs": alternatives if fields.get("logprobs", bool) else None,

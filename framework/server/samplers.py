@@ -1,8 +1,9 @@
 """Samplers that KoboldAI's clients ask for, as functions for the library's option `samplers`."""
 
 import bisect
+import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,8 +13,7 @@ from framework.generation.runner import Runner
 
 MOST_PHRASES = 1024
 LONGEST_PHRASE = 256  # characters
-
-_spellings: "weakref.WeakKeyDictionary[Runner, tuple[list[bytes], list[int]]]" = weakref.WeakKeyDictionary()
+_NOT_UTF8 = b"\xff"
 
 
 def top_n_sigma(sigmas: float) -> SamplerFunction:
@@ -64,28 +64,48 @@ def penalty_slope(penalty: float, window: int, slope: float) -> SamplerFunction:
     return apply
 
 
+class _Spellings:
+    """Finds tokens by their text in lower case."""
+
+    def __init__(self, runner: Runner) -> None:
+        pairs = sorted((runner.piece(token).lower(), token) for token in range(runner.engine.n_vocab))
+        self._pieces, self._tokens = [piece for piece, _ in pairs], [token for _, token in pairs]
+        self._joined = _NOT_UTF8.join(self._pieces)
+        self._ends = list(itertools.accumulate(len(piece) + 1 for piece in self._pieces))
+
+    def starting(self, text: bytes) -> list[int]:
+        first, end = (bisect.bisect_left(self._pieces, each) for each in (text, text + _NOT_UTF8))
+        return self._tokens[first:end]
+
+    def holding(self, text: bytes) -> Iterator[int]:
+        at = 0
+        while (at := self._joined.find(text, at)) >= 0:
+            index = bisect.bisect_right(self._ends, at)
+            yield self._tokens[index]
+            at = self._ends[index]
+
+
+_spellings: "weakref.WeakKeyDictionary[Runner, _Spellings]" = weakref.WeakKeyDictionary()
+
+
 class PhraseBan:
     """Removes every token that would complete one of the phrases, in either case of its ASCII letters."""
 
     def __init__(self, runner: Runner, phrases: Sequence[str]) -> None:
-        if runner not in _spellings:
-            pairs = sorted((runner.piece(token).lower(), token) for token in range(runner.engine.n_vocab))
-            _spellings[runner] = [piece for piece, _ in pairs], [token for _, token in pairs]
         self._runner = runner
-        self._pieces, self._tokens = _spellings[runner]
+        self._spellings = _spellings[runner] = _spellings.get(runner) or _Spellings(runner)
         banned = {phrase.encode(errors="replace").lower() for phrase in phrases}
         self._longest = max(map(len, banned))
         self._endings: dict[bytes, list[bytes]] = {}  # by the start of a phrase
         for phrase in banned:
             for cut in range(1, len(phrase)):
                 self._endings.setdefault(phrase[:cut], []).append(phrase[cut:])
-        holders = {at for phrase in banned for at, piece in enumerate(self._pieces) if phrase in piece}
-        self._always = np.array([self._tokens[at] for at in holders], np.intp)
+        holders = {token for phrase in banned for token in self._spellings.holding(phrase)}
+        self._always = np.fromiter(holders, np.intp)
 
     def __call__(self, logits: Floats, history: Sequence[int]) -> None:
         logits[self._always] = -np.inf
         tail = b"".join(map(self._runner.piece, history[-self._longest :]))[-self._longest :].lower()
         for start in range(len(tail)):
             for ending in self._endings.get(tail[start:], ()):
-                first, end = (bisect.bisect_left(self._pieces, each) for each in (ending, ending + b"\xff"))
-                logits[self._tokens[first:end]] = -np.inf
+                logits[self._spellings.starting(ending)] = -np.inf

@@ -140,6 +140,8 @@ def _chain(fields: Fields, runner: Runner, options: Options) -> list[Any]:
     name = fields.first("banned_strings", "banned_tokens")
     if phrases := fields.strings(name):
         if len(phrases) > samplers.MOST_PHRASES or max(map(len, phrases)) > samplers.LONGEST_PHRASE:
-            raise fields.wrong(name, f"up to {samplers.MOST_PHRASES} of {samplers.LONGEST_PHRASE} characters")
+            raise fields.wrong(
+                name, f"up to {samplers.MOST_PHRASES} texts of {samplers.LONGEST_PHRASE} characters"
+            )
         chain.insert(0, samplers.PhraseBan(runner, phrases))
     return chain

@@ -112,6 +112,7 @@ def test_without_the_extra_the_command_says_how_to_get_it():
         (CHAT, {"json_schema": {"description": "a" * 300_000}}, "limit is 262,144"),
         (CHAT, {"messages": [user([{"type": "image_url", "image_url": {"url": "a.png"}}])]}, "only text"),
         (EMBED, {"input": ["a"] * 2049}, "2048"),
+        (CHAT, {"messages": [user("")] * 1025}, "1025 messages"),
         (EMBED, {"dimensions": 3}, "width"),
     ],
     ids=lambda value: str(value)[:24],
@@ -147,39 +148,21 @@ def test_a_request_cannot_bring_a_template_or_a_file(server):
     assert plain["usage"]["prompt_tokens"] == other["usage"]["prompt_tokens"]
 
 
-FIELDS = """model prompt input messages n stream stream_options max_tokens max_length max_context_length memory
-seed sampler_seed stop stop_sequence logprobs top_logprobs echo suffix best_of temperature top_k top_p min_p
-rep_pen rep_pen_range logit_bias custom_token_bans banned_tokens sampler_order nsigma mirostat dry_multiplier
-dry_sequence_breakers dry_base grammar regex json_schema response_format tools tool_choice genkey trim_stop
-chat_template_kwargs parallel_tool_calls encoding_format dimensions pooling ids special
-smoothing_factor dynatemp_range dynatemp_exponent rep_pen_slope"""
-VALUES = [
-    None,
-    True,
-    0,
-    1,
-    -1,
-    2.5,
-    10**40,
-    10**400,
-    1e-300,
-    "",
-    "x",
-    "[",
-    "²",
-    [],
-    [[]],
-    [None],
-    [1, "x"],
-    [{}],
-]
-VALUES += [{}, {"type": []}, {"1": 10**400}, {"²": 1}, [WEATHER], [user([1])], [user({})], {"messages": 1}]
+FIELDS = """model prompt input messages n stream stream_options max_tokens max_length max_context_length
+memory seed sampler_seed stop stop_sequence logprobs top_logprobs echo suffix best_of temperature top_k top_p
+min_p rep_pen rep_pen_range rep_pen_slope logit_bias custom_token_bans banned_tokens sampler_order nsigma
+mirostat dry_multiplier dry_sequence_breakers dry_base smoothing_factor dynatemp_range dynatemp_exponent
+grammar regex json_schema response_format tools tool_choice genkey trim_stop chat_template_kwargs
+parallel_tool_calls encoding_format dimensions pooling ids special"""
+VALUES = [None, True, 0, 1, -1, 2.5, 10**40, 10**400, 1e-300, "", "x", "[", "²"]
+VALUES += [[], [[]], [None], [1, "x"], [{}], [WEATHER], [user([1])], [user({})]]
+VALUES += [{}, {"type": []}, {"1": 10**400}, {"²": 1}, {"messages": 1}]
 
 
 def test_no_field_of_any_type_makes_the_server_fail(server):
     rng = random.Random(0)
     paths = TEXT, CHAT, EMBED, KOBOLD, "/api/extra/tokencount", "/api/extra/detokenize", "/api/extra/abort"
-    for _ in range(int(os.environ.get("FUZZ", 600))):
+    for _ in range(600):
         changes = {name: rng.choice(VALUES) for name in rng.sample(FIELDS.split(), rng.randint(1, 3))}
         response = server.post(path := rng.choice(paths), json=SHORT | changes)
         assert response.status_code in (200, 400), (path, changes, response.text)

@@ -1,4 +1,4 @@
-"""Many clients at once, some of them careless. FRAMEWORK_SOAK=1 adds the full run, and `-s` shows its memory."""
+"""Many clients at once, some of them careless. FRAMEWORK_SOAK=1 adds the full run; `-s` shows memory."""
 
 import collections
 import contextlib
@@ -21,7 +21,7 @@ FULL = pytest.mark.skipif(
 
 
 class Client:
-    """Each request has a prompt and a seed of its own, and must get what the library gives for those alone."""
+    """Has a prompt and a seed of its own, and must get what the library gives for those alone."""
 
     def __init__(self, server, model, number):
         self.server, self.model = server, model
