@@ -65,7 +65,7 @@ def _match_patterns(
         device = named([wanted], available)[0]
         matches = [name.rpartition(".")[0] for name in names if re.search(pattern, name)]
         if not matches:
-            raise OptionError(f"no tensor's name matches {pattern!r}; `framework inspect` lists them")
+            raise OptionError(f"no tensor's name matches {pattern!r}; they are like {names[len(names) // 2]}")
         groups = dict.fromkeys(matches, device) | groups
     return {name: groups[group] for name in names if (group := name.rpartition(".")[0]) in groups}
 
