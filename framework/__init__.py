@@ -21,6 +21,7 @@ from framework.errors import (
 if TYPE_CHECKING:
     from framework.adapters import Adapter
     from framework.conversion import convert
+    from framework.devices import Device, list_devices
     from framework.generation.results import Activity, Chunk, Completion, Timings, TokenLogprob
     from framework.generation.session import Session
     from framework.generation.stream import AsyncStream, Stream
@@ -40,6 +41,7 @@ _LAZY = {
     "AsyncStream": "generation.stream",
     "Chunk": "generation.results",
     "Completion": "generation.results",
+    "Device": "devices",
     "Model": "model",
     "ModelInfo": "info",
     "Registry": "registry",
@@ -51,6 +53,7 @@ _LAZY = {
     "architectures": "registry",
     "convert": "conversion",
     "default_registry": "registry",
+    "list_devices": "devices",
     "load": "loader",
     "load_tokenizer": "loader",
     "sniff": "loader",
@@ -64,6 +67,7 @@ __all__ = [
     "Chunk",
     "Completion",
     "ContextOverflowError",
+    "Device",
     "EngineError",
     "Error",
     "FormatError",
@@ -84,6 +88,7 @@ __all__ = [
     "architectures",
     "convert",
     "default_registry",
+    "list_devices",
     "load",
     "load_tokenizer",
     "sniff",

@@ -28,6 +28,7 @@ class Model(Generator):
         super().__init__(info, runner)
         self.threads = runner.engine.threads
         self.kernels = runner.engine.kernels
+        self.devices = runner.engine.devices
 
     def __repr__(self) -> str:
         return f"<Model {self.info.name} ({self.info.architecture})>"

@@ -1,7 +1,6 @@
 """The `framework` command. Results go to stdout, and everything else to stderr."""
 
 import importlib
-import importlib.util
 import logging
 import os
 import sys
@@ -49,8 +48,6 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return _plugin_commands().get(cmd_name)
-        if importlib.util.find_spec(f"{__name__}.{cmd_name}") is None:
-            return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 

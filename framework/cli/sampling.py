@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 AnyStream = TypeVar("AnyStream", "Stream", "ChatStream")
 
-_SHARED_WITH_DRAFT = ("context_length", "batch_size", "threads", "kernels", "mmap")
+_SHARED_WITH_DRAFT = ("context_length", "batch_size", "threads", "kernels", "mmap", "device")
 
 
 def _biases(_: click.Context, __: click.Parameter, given: Collection[str]) -> dict[int, float] | None:

@@ -49,7 +49,7 @@ def remove(name: str) -> None:
 def load(path: Path) -> str | None:
     """Makes a backend's devices known to ggml, or says why it cannot."""
     try:
-        library._open(path)  # ggml would bind it to another package's copy of itself
+        library.open_library(path)  # ggml would bind it to another package's copy of itself
     except OSError as error:
         return str(error)
     if native.load_backend(str(path)):

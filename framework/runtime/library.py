@@ -51,7 +51,7 @@ def extension_problem(module: str) -> str | None:
     return None
 
 
-def _open(path: Path) -> None:
+def open_library(path: Path) -> None:
     # Local and bound at once, so that our ggml and a later one leave each other alone. One that is already
     # visible to the whole process, as llama_cpp's is, would take our calls unless our own came first.
     mode = os.RTLD_LOCAL | os.RTLD_NOW
@@ -77,7 +77,7 @@ def _ggml_library(lib: Path) -> Path:
 
 def _import(module: str) -> ModuleType:
     if origin := _origin(module):
-        _open(origin)
+        open_library(origin)
     return importlib.import_module(module)
 
 
@@ -86,8 +86,8 @@ def load_runtime() -> None:
     lib = runtime_folder() / "lib"
     others = _loaded_copies()
     try:
-        _open(_ggml_library(lib))
-        _open(lib / f"libframework_runtime{_SUFFIX}")
+        open_library(_ggml_library(lib))
+        open_library(lib / f"libframework_runtime{_SUFFIX}")
         module = _import(_CORE)
         if not str(_stamp(_CORE)).endswith(f"ggml {module.ggml_version()}"):
             raise ImportError(f"it was built for {_stamp(_CORE)}, but got ggml {module.ggml_version()}")

@@ -116,8 +116,8 @@ class AttentionOperation {
                                      .key_size = size,
                                      .value_size = values.padded_size(),
                                      .pages = task.sequence->pages.data(),
-                                     .keys = keys.head(task.head_kv),
-                                     .values = values.head(task.head_kv),
+                                     .keys = keys.lane(task.head_kv),
+                                     .values = values.lane(task.head_kv),
                                      .key_page_bytes = keys.page_bytes(),
                                      .value_page_bytes = values.page_bytes()};
     resources_->kernels->attend(tile, task.first_segment, totals);

@@ -14,11 +14,12 @@ CacheTensor::CacheTensor(ggml_type type, Layout layout, Device device, int n_hea
                 std::to_string(head_size) + "; use an f16 cache");
   }
   padded_bytes_ = ggml_row_size(type, padded_size());
+  page_bytes_ = n_heads / n_lanes() * kPagePositions * padded_bytes_;
 }
 
 template <class Copy>
 void CacheTensor::each_piece(int64_t cell, int index, Copy copy) const {
-  std::byte* page = head(index) + cell / kPagePositions * page_bytes();
+  std::byte* page = lane(index) + cell / kPagePositions * page_bytes();
   const int slot = cell % kPagePositions, size = head_size_;
   if (layout_ == kValues) return copy(page + slot * padded_bytes_, 0, row_bytes());
   if (type_ == GGML_TYPE_F16) {
@@ -61,14 +62,18 @@ void CacheTensor::put(int64_t cell, int head, const float* values) const {
 
 void CacheTensor::copy_page(int from, int to) const {
   if (device_) return copy_rows(tensor_, from * kPagePositions, tensor_, to * kPagePositions, kPagePositions);
-  std::memcpy(memory_.data() + to * page_bytes(), memory_.data() + from * page_bytes(), page_bytes());
+  for (int i = 0; i < n_lanes(); ++i)
+    std::memcpy(lane(i) + to * page_bytes_, lane(i) + from * page_bytes_, page_bytes_);
 }
 
 void CacheTensor::reserve(int n_pages, int n_pages_in_use) {
   if (!device_) {
-    Memory larger(n_pages * page_bytes());
-    if (n_pages_in_use > 0) std::memcpy(larger.data(), memory_.data(), n_pages_in_use * page_bytes());
+    Memory larger(n_lanes() * (n_pages * page_bytes_));
+    for (int i = 0; n_pages_in_use > 0 && i < n_lanes(); ++i) {
+      std::memcpy(larger.data() + i * (n_pages * page_bytes_), lane(i), n_pages_in_use * page_bytes_);
+    }
     memory_ = std::move(larger);
+    lane_bytes_ = n_pages * page_bytes_;
   }
   if (layout_ != kGgml) return;
   const int64_t n_cells = int64_t(n_pages) * kPagePositions;

@@ -15,8 +15,8 @@ class CacheTensor {
  public:
   enum Layout {
     kGgml,    // [cell][head][channel], for ggml's attention
-    kValues,  // [page][head][position][channel], channels padded to a whole vector
-    kKeys,    // [page][head][channel][position]
+    kValues,  // [head][page][position][channel], channels padded to a whole vector
+    kKeys,    // [head][page][channel][position]
   };
 
   CacheTensor(ggml_type type, Layout layout, Device device, int n_heads, int head_size);
@@ -27,8 +27,10 @@ class CacheTensor {
   int padded_size() const { return layout_ == kValues ? round_up(head_size_, 16) : head_size_; }
   size_t row_bytes() const { return ggml_row_size(type_, head_size_); }
   size_t cell_bytes() const { return n_heads_ * row_bytes(); }
-  size_t page_bytes() const { return n_heads_ * kPagePositions * padded_bytes_; }
-  std::byte* head(int index) const { return memory_.data() + index * kPagePositions * padded_bytes_; }
+  // A head's pages lie together, so that attention reads one long stream. ggml's layout is all one lane.
+  int n_lanes() const { return layout_ == kGgml ? 1 : n_heads_; }
+  std::byte* lane(int index) const { return memory_.data() + index * lane_bytes_; }
+  size_t page_bytes() const { return page_bytes_; }  // within a lane
   ggml_tensor* tensor() const { return tensor_; }
 
   // `count` neighbouring cells, in one transfer.
@@ -50,7 +52,7 @@ class CacheTensor {
   Layout layout_;
   Device device_;
   int n_heads_, head_size_;
-  size_t padded_bytes_;
+  size_t padded_bytes_, page_bytes_, lane_bytes_ = 0;
   Memory memory_;
   ggml_context_ptr context_;
   ggml_backend_buffer_ptr buffer_;

@@ -113,9 +113,9 @@ void Executor::load(Builder& program) {
 }
 
 void Executor::use_ggml_threads(bool wanted) {
-  wanted = wanted && workers_->count() > 1;
+  wanted = wanted && n_ggml_threads_ > 1;
   ggml_backend_cpu_set_threadpool(cpu_.get(), wanted ? workers_->ggml_threads() : nullptr);
-  ggml_backend_cpu_set_n_threads(cpu_.get(), wanted ? workers_->count() : 1);
+  ggml_backend_cpu_set_n_threads(cpu_.get(), wanted ? n_ggml_threads_ : 1);
 }
 
 bool Executor::must_abort() {
@@ -141,8 +141,13 @@ bool Executor::run(Workers& workers, const ShouldStop& should_stop) {
   workers_ = &workers;
   should_stop_ = &should_stop;
   next_poll_ = std::chrono::steady_clock::now() + kPollInterval;
+  n_ggml_threads_ = throttle_.allowed(workers.count());
   use_ggml_threads(stretches_[stretch_ = 0].on_ggml_threads);
+  const bool only_spins = devices_.empty() && !program_->resources.kernels &&
+                          stretches_.back().on_ggml_threads && stretches_.size() <= 2;
+  if (only_spins) throttle_.start();
   const ggml_status status = ggml_backend_sched_graph_compute(scheduler_.get(), program_->graph());
+  if (only_spins) throttle_.stop(n_ggml_threads_);
   use_ggml_threads(false);  // the next user of these threads may be another model
 
   if (program_->failure) std::rethrow_exception(std::exchange(program_->failure, nullptr));

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "runtime/builder.h"
+#include "runtime/throttle.h"
 
 namespace framework {
 
@@ -42,8 +43,10 @@ class Executor {
   Builder* program_ = nullptr;
   std::vector<Stretch> stretches_;
   std::vector<std::byte> staging_;
+  Throttle throttle_;
 
   // While running.
+  int n_ggml_threads_ = 1;
   size_t stretch_ = 0;
   Workers* workers_ = nullptr;
   const ShouldStop* should_stop_ = nullptr;

@@ -48,6 +48,8 @@ Tensor ggml_activation(Tensor x, Activation activation) {
 Tensor multiply(Projection projection, Tensor x, Activation activation = Activation::kNone) {
   if (!x.builder().uses_ggml_form(projection.matrix->device))
     return product({projection}, x, activation, Combine::kSideBySide);
+  // ggml's repacked kernels read four rows as one run of memory, which a slice is not.
+  if (!ggml_is_contiguous(x)) x = x.apply(ggml_cont);
   Tensor y = x.builder().wrap(*projection.matrix).apply(ggml_mul_mat, x);
   return ggml_activation(projection.bias ? y.apply(ggml_add, projection.bias->tensor) : y, activation);
 }

@@ -54,9 +54,10 @@ class FRAMEWORK_API Weights {
   Builder& builder() const { return *builder_; }
 
   bool has(std::string_view child = "weight") const;
-  // As F32, whatever the file holds: for elementwise maths.
+  // As F32, whatever the file holds: for elementwise maths. Always in host memory, so a kernel may read it.
   Tensor floats(std::string_view child = "weight") const;
-  // In the file's type and never repacked: for ggml operations that take quantised operands.
+  // In the file's type and never repacked: for ggml operations that take quantised operands. It may be
+  // on a device.
   Tensor stored(std::string_view child = "weight") const;
 
  private:
