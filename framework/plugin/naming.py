@@ -8,8 +8,11 @@ import attrs
 import numpy as np
 
 from framework.errors import VersionMismatchError
+from framework.formats.conversion import from_floats
+from framework.formats.file import Bytes
 from framework.formats.metadata import Metadata
 from framework.formats.tensor import Order, Tensor
+from framework.formats.types import TensorType
 
 # Given the architecture's settings and a layer's number of outputs: where each output comes from.
 RowOrder = Callable[[Metadata, int], Order]
@@ -24,9 +27,11 @@ class Naming:
     prefixes: tuple[str, ...] = ()  # dropped from the front of a name
     suffixes: Mapping[str, str] = attrs.Factory(lambda: {".weight": ".weight", ".bias": ".bias"})
     ignored: str | None = None  # a pattern for buffers that are not weights
-    # These two are keyed by the last part of GGUF's name for a layer, such as "attn_qkv".
+    # These are keyed by the last part of GGUF's name for a layer, such as "attn_qkv".
     transposed: Collection[str] = ()
     row_orders: Mapping[str, RowOrder] = attrs.Factory(dict)
+    # Added to every value of a weight. GGUF holds 1 + w for a norm that multiplies by that.
+    weight_offsets: Mapping[str, float] = attrs.Factory(dict)
 
     def is_ignored(self, name: str) -> bool:
         return bool(self.ignored and re.search(self.ignored, name))
@@ -67,8 +72,17 @@ class Naming:
                 raise VersionMismatchError(f"two tensors stand for {name}")
             if name.endswith(".weight") and _layer_of(name) in self.transposed:
                 tensor = tensor.transposed()
+            if name.endswith(".weight") and (offset := self.weight_offsets.get(_layer_of(name))):
+                tensor = _offset(tensor, offset)
             renamed[name] = self.reorder(name, tensor, settings)
         return renamed
+
+
+def _offset(tensor: Tensor, offset: float) -> Tensor:
+    def read(start: int, stop: int) -> Bytes:
+        return from_floats(TensorType.F32, tensor.floats(start, stop) + np.float32(offset))
+
+    return Tensor(TensorType.F32, tensor.shape, read)
 
 
 def _layer_of(name: str) -> str:

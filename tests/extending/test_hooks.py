@@ -129,6 +129,14 @@ def test_a_command(site):
     assert run_cli("greet", env=site.variables).stdout == "hello\n"
 
 
+def test_a_naming_can_offset_weights():
+    naming = plugin.Naming({"norm": "output_norm"}, weight_offsets={"output_norm": 1})
+    small = plugin.Tensor.of_floats(np.array([2**-14, -1])).converted(plugin.TensorType.F16)
+    renamed = naming.apply({"norm.weight": small, "norm.bias": small}, plugin.Metadata({}))
+    assert renamed["output_norm.weight"].floats().tolist() == [[1 + 2**-14, 0]]
+    assert renamed["output_norm.bias"].floats().tolist() == [[2**-14, -1]]
+
+
 def test_every_hook_is_documented(request):
     reference = (request.config.rootpath / "docs/plugin-reference.md").read_text()
     specified = {name for name, each in vars(hooks).items() if hasattr(each, "framework_spec")}
