@@ -2,7 +2,7 @@
 
 import os
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from framework.formats.conversion import Floats
 from framework.generation import scoring
 from framework.generation.generation import Generation
 from framework.generation.generator import Generator
+from framework.generation.jobs import Job
 from framework.generation.options import GenerationOptions
 from framework.generation.overflow import require_fit
 from framework.generation.results import Activity, Completion
@@ -77,16 +78,27 @@ class Model(Generator):
 
     def embed(self, texts: str | Iterable[Prompt], **options: Any) -> Floats:
         """Float32 [n_texts, width], or [width] for one string. The options are `pooling` and `normalize`."""
-        if isinstance(texts, str):
-            return self.embed([texts], **options).reshape(-1)
+        vectors, jobs = self._embedding_jobs(texts, options)
+        self.runner.scheduler.run(jobs)
+        return vectors
+
+    async def aembed(self, texts: str | Iterable[Prompt], **options: Any) -> Floats:
+        """`embed` for a coroutine. Cancelling its task stops the work."""
+        import asyncio
+
+        vectors, jobs = await asyncio.to_thread(self._embedding_jobs, texts, options)
+        await self.runner.background.run(jobs)
+        return vectors
+
+    def _embedding_jobs(
+        self, texts: str | Iterable[Prompt], options: dict[str, Any]
+    ) -> tuple[Floats, Iterator[Job]]:
         parsed = parse_options(scoring.EmbeddingOptions, options)
-        prompts = self._each_prompt_ids(texts)
+        prompts = self._each_prompt_ids([texts] if isinstance(texts, str) else texts)
         require_fit(max(map(len, prompts), default=0), self.context_length)
         vectors = np.empty((len(prompts), self.runner.engine.width), np.float32)
-        self.runner.scheduler.run(
-            scoring.Embedding(tokens, parsed, out) for tokens, out in zip(prompts, vectors, strict=True)
-        )
-        return vectors
+        jobs = (scoring.Embedding(tokens, parsed, out) for tokens, out in zip(prompts, vectors, strict=True))
+        return vectors.reshape(-1) if isinstance(texts, str) else vectors, jobs
 
     def log_likelihood(self, prompt: Prompt, continuation: Prompt) -> float:
         """The natural logarithm of the probability that `continuation` follows `prompt`."""

@@ -31,6 +31,7 @@ __all__ = [
     "infill",
     "render",
     "stream_chat",
+    "stream_infill",
 ]
 
 Messages = Sequence[Mapping[str, Any]]
@@ -78,6 +79,11 @@ def stream_chat(target: Generator, messages: Messages, **options: Any) -> ChatSt
 
 def infill(target: Generator, prefix: str, suffix: str, **options: Any) -> Completion:
     """The text that belongs between the two. The options are those of `generate`."""
-    ids, end_ids = middle_prompt(target.runner, target.info.metadata, prefix, suffix)
-    with ChatStream(target.stream(ids, **options), () if options.get("ignore_eos") else end_ids) as stream:
+    with stream_infill(target, prefix, suffix, **options) as stream:
         return stream.result()
+
+
+def stream_infill(target: Generator, prefix: str, suffix: str, **options: Any) -> ChatStream:
+    """`infill`, a chunk at a time."""
+    ids, end_ids = middle_prompt(target.runner, target.info.metadata, prefix, suffix)
+    return ChatStream(target.stream(ids, **options), () if options.get("ignore_eos") else end_ids)

@@ -3,15 +3,19 @@
 import asyncio
 import collections
 import contextlib
+import itertools
 import threading
 import time
 import weakref
+from collections.abc import Iterable
 
+from framework.generation.batching import MOST_RUNNING
 from framework.generation.jobs import Job
 from framework.generation.scheduler import Condition, Scheduler
 
 # Waking a loop takes a core from the computation, so a fast model's chunks are handed over several at a time.
 _LEAST_INTERVAL = 0.02  # seconds
+_GROUP = MOST_RUNNING // 2  # of one call's jobs at a time, so that other callers find a place
 
 
 def _resolve(futures: "list[asyncio.Future[None]]") -> None:
@@ -30,6 +34,19 @@ class Background:
         self._jobs: weakref.WeakSet[Job] = weakref.WeakSet()
         self._waiters: dict[asyncio.Future[None], tuple[Job, Condition]] = {}
         self._next_wake = 0.0
+
+    async def run(self, jobs: Iterable[Job]) -> None:
+        """`Scheduler.run` for a coroutine."""
+        rest = iter(jobs)
+        while group := list(itertools.islice(rest, _GROUP)):
+            try:
+                for job in group:
+                    self._scheduler.submit(job)
+                for job in group:
+                    await self.wait(job)
+            finally:
+                for job in group:
+                    job.cancelled = True
 
     async def wait(self, job: Job, has_news: Condition = bool) -> None:
         """`Scheduler.wait` for a coroutine. The job goes on afterwards, until it is ahead of its reader."""

@@ -13,6 +13,7 @@ from framework.generation.options import GenerationOptions
 from framework.generation.overflow import Window
 from framework.generation.results import Chunk, Completion, FinishReason, Timings, TokenLogprob
 from framework.generation.sampling import Sampler
+from framework.generation.scoring import token_logprob
 from framework.generation.speculation import Drafter, DraftModel, Lookup
 from framework.generation.stops import StopFilter
 
@@ -116,10 +117,8 @@ class Generation(Job):
 
     def _score(self, logits: Floats, token: int) -> list[TokenLogprob]:
         assert self._logprobs is not None
-        candidates = self._candidates
-        candidates.reset(logits)
-        alternatives = candidates.likeliest(int(self._options.logprobs or 0))
-        self._logprobs.append(TokenLogprob(token, candidates.log_probability(token), alternatives))
+        self._candidates.reset(logits)
+        self._logprobs.append(token_logprob(self._candidates, token, int(self._options.logprobs or 0)))
         return self._logprobs[-1:]
 
     def _learn(self, drafter: Drafter, token: int) -> None:

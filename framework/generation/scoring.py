@@ -12,9 +12,11 @@ from framework import validation as check
 from framework.errors import CancelledError, OptionError
 from framework.formats.conversion import Floats
 from framework.generation.jobs import Job, not_a_number
+from framework.generation.results import TokenLogprob
 from framework.options import Progress
 
 if TYPE_CHECKING:
+    from framework._native import Candidates
     from framework.generation.runner import Runner
     from framework.text.tokenizer import Tokenizer
 
@@ -72,20 +74,30 @@ class Embedding(Job):
         self._total, self.finished = np.zeros(0), True
 
 
-class Likelihood(Job):
-    """Adds up the log-probabilities of `tokens[first:]`."""
+def token_logprob(candidates: "Candidates", token: int, alternatives: int) -> TokenLogprob:
+    likeliest = candidates.likeliest(alternatives) if alternatives else []
+    return TokenLogprob(token, candidates.log_probability(token), likeliest)
 
-    def __init__(self, runner: "Runner", tokens: list[int], first: int) -> None:
+
+class Likelihood(Job):
+    """Finds the log-probabilities of `tokens[first:]`, each with so many alternatives."""
+
+    def __init__(self, runner: "Runner", tokens: list[int], first: int, alternatives: int = 0) -> None:
         super().__init__(tokens[:-1], first - 1)
         self._candidates = runner.candidates
         self._targets = iter(tokens[first:])
-        self.total = 0.0
+        self._alternatives = alternatives
+        self.scores: list[TokenLogprob] = []
+
+    @property
+    def total(self) -> float:
+        return sum(each.logprob for each in self.scores)
 
     def accept(self, results: Floats) -> None:
         for logits in results:
             if not self._candidates.reset(logits):
                 raise not_a_number()
-            self.total += self._candidates.log_probability(next(self._targets))
+            self.scores.append(token_logprob(self._candidates, next(self._targets), self._alternatives))
         self.finished = self.first_output == len(self.tokens)
 
 

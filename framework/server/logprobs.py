@@ -55,6 +55,12 @@ class TextLogprobs:
             "text_offset": offsets,
         }
 
+    def prompt(self, first_token: int, scores: Sequence[TokenLogprob]) -> Json:
+        """Nothing predicts the first token of a text."""
+        found = self([TokenLogprob(first_token, 0, []), *scores])
+        found["token_logprobs"][0] = found["top_logprobs"][0] = None
+        return found
+
     def _alternatives(self, score: TokenLogprob) -> dict[str, float]:
         found: dict[str, float] = {}
         for token, logprob in score.alternatives:

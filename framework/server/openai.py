@@ -8,10 +8,13 @@ from typing import Any
 import attrs
 from fastapi import APIRouter, Request, Response
 
+from framework.chat import stream_infill
+from framework.generation.overflow import require_fit
 from framework.generation.runner import Prompt
+from framework.generation.scoring import Likelihood
 from framework.server.fields import Fields
 from framework.server.logprobs import MOST_ALTERNATIVES
-from framework.server.replies import ChatReply, TextReply
+from framework.server.replies import ChatReply, Echo, TextReply
 from framework.server.responses import Json, RequestError, json_response, to_json, too_long
 from framework.server.sampling import Options, sampling_options
 from framework.server.service import AnyStream, Served, Service, Work, service_of
@@ -97,6 +100,22 @@ def _schema(form: Fields) -> Json | None:
     return None if kind == "text" else form.get("schema", dict) or {"type": "object"}
 
 
+async def _echoes(served: Served, prompts: list[Prompt], alternatives: int | None) -> list[Echo]:
+    """The prompts again, with their own log-probabilities if wanted, by which test suites score a text."""
+    model, runner = served.model, served.model.runner
+
+    def prepare(prompt: Prompt) -> tuple[Echo, Likelihood]:
+        ids = served.raw_prompt(prompt)
+        require_fit(len(ids), model.context_length)
+        job = Likelihood(runner, ids, 1, alternatives or 0)
+        return Echo(prompt if isinstance(prompt, str) else model.detokenize(ids), ids[0], job.scores), job
+
+    pairs = await asyncio.to_thread(lambda: [prepare(prompt) for prompt in prompts])
+    if alternatives is not None:
+        await runner.background.run(job for _, job in pairs if job.tokens)
+    return [echo for echo, _ in pairs]
+
+
 @router.post("/v1/completions")
 async def completions(request: Request) -> Response:
     fields, work = await _admitted(request)
@@ -108,17 +127,21 @@ async def completions(request: Request) -> Response:
         "max_tokens": fields.integer("max_tokens", None if "max_tokens" in fields.given else 16, 0),
         "logprobs": fields.integer("logprobs", None, 0, MOST_ALTERNATIVES),
     }
-    echoes = fields.get("echo", bool)
-    if fields.get("suffix", str) or (echoes and own["logprobs"] is not None):
-        raise RequestError(400, "suffix, and echo with logprobs, are not implemented")
+    suffix = fields.get("suffix", str)
+    if fields.get("echo", bool):
+        reply.echoes = await work.wait(_echoes(served, prompts, own["logprobs"]))
 
     def streams() -> Iterator[AnyStream]:
         choices = list(_choices(fields, served, reply.n, own))
         for prompt in prompts:
-            ids = served.raw_prompt(prompt)
-            if echoes:
-                reply.echoes.append(prompt if isinstance(prompt, str) else model.detokenize(prompt))
-            yield from (model.stream(ids, **options) for options in choices)
+            if not suffix:
+                ids = served.raw_prompt(prompt)
+                yield from (model.stream(ids, **options) for options in choices)
+            elif isinstance(prompt, str):
+                served.require_short(len(prompt) + len(suffix))
+                yield from (stream_infill(model, prompt, suffix, **options) for options in choices)
+            else:
+                raise fields.wrong("prompt", "text when there is a suffix")
 
     await work.open(streams())
     return await reply.response()
@@ -178,7 +201,7 @@ async def embeddings(request: Request) -> Response:
         raise fields.wrong("dimensions", f"{model.info.width}, the width of this model")
     served.require_short(max(map(len, inputs)))
     prompts = await asyncio.to_thread(list, map(model.runner.prompt_ids, inputs))
-    vectors = await asyncio.to_thread(model.embed, prompts, pooling=fields.get("pooling", str, "mean"))
+    vectors = await work.wait(model.aembed(prompts, pooling=fields.get("pooling", str, "mean")))
 
     def render() -> Response:
         rows = (row.tolist() if form == "float" else base64.b64encode(row.data).decode() for row in vectors)

@@ -6,10 +6,11 @@ import secrets
 import time
 from collections.abc import Sequence
 
+import attrs
 from starlette.responses import Response
 
 from framework.chat import ChatChunk, ChatCompletion
-from framework.generation.results import Chunk, Completion
+from framework.generation.results import Chunk, Completion, TokenLogprob
 from framework.server.fields import Fields
 from framework.server.logprobs import TextLogprobs, chat_logprobs
 from framework.server.responses import Emit, EventStream, Json, json_response, to_json
@@ -68,7 +69,7 @@ class Reply(abc.ABC):
             choices = [_choice(i, self.whole(i, done), done.finish_reason) for i, done in enumerate(results)]
             return json_response({**self._head, "choices": choices, **self._totals(results)})
 
-        return await asyncio.to_thread(render) if results[0].logprobs else render()
+        return await asyncio.to_thread(render) if results[0].logprobs is not None else render()
 
     async def _produce(self, emit: Emit) -> None:
         def frame(index: int, fields: Json, reason: str | None = None) -> str:
@@ -121,32 +122,53 @@ def _choice(index: int, fields: Json, reason: str | None) -> Json:
     return {"index": index, "logprobs": None, **fields, "finish_reason": finish_reason(reason)}
 
 
+@attrs.frozen
+class Echo:
+    """A prompt that goes before its texts."""
+
+    text: str
+    first_token: int
+    scores: list[TokenLogprob]  # of the later tokens
+
+
 class TextReply(Reply):
     id_prefix = "cmpl"
     kind = chunk_kind = "text_completion"
 
     def __init__(self, work: Work, fields: Fields) -> None:
         super().__init__(work, fields)
-        self.echoes: list[str] = []  # for each prompt, if the request wants them
+        self.echoes: list[Echo] = []  # for each prompt, if the request wants them
+        self._has_logprobs = fields.given.get("logprobs") is not None
         self._logprobs: dict[int, TextLogprobs] = {}
 
     def whole(self, index: int, done: Completion) -> Json:
-        logprobs = None if done.logprobs is None else TextLogprobs(self._model)(done.logprobs)
-        return {"text": self._echo(index) + done.text, "logprobs": logprobs}
+        rest = self.details(index, Chunk(done.text, done.tokens, logprobs=done.logprobs))
+        if not (start := self.opening(index)):
+            return rest
+        if self._has_logprobs:
+            start["logprobs"] = {
+                name: each + rest["logprobs"][name] for name, each in start["logprobs"].items()
+            }
+        return start | {"text": start["text"] + done.text}
 
     def opening(self, index: int) -> Json | None:
-        return self.text(self._echo(index)) if self.echoes else None
+        if not self.echoes:
+            return None
+        echo = self.echoes[index // self.n]
+        logprobs = (
+            TextLogprobs(self._model).prompt(echo.first_token, echo.scores) if self._has_logprobs else None
+        )
+        return {"text": echo.text, "logprobs": logprobs}
 
     def text(self, text: str) -> Json:
         return {"text": text}
 
     def details(self, index: int, chunk: Chunk) -> Json:
         if index not in self._logprobs:
-            self._logprobs[index] = TextLogprobs(self._model)
-        return {"text": chunk.text, "logprobs": self._logprobs[index](chunk.logprobs or ())}
-
-    def _echo(self, index: int) -> str:
-        return self.echoes[index // self.n] if self.echoes else ""
+            offset = len(self.echoes[index // self.n].text) if self.echoes else 0
+            self._logprobs[index] = TextLogprobs(self._model, offset)
+        logprobs = None if chunk.logprobs is None else self._logprobs[index](chunk.logprobs)
+        return {"text": chunk.text, "logprobs": logprobs}
 
 
 class ChatReply(Reply):

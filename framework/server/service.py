@@ -3,7 +3,8 @@
 import asyncio
 import reprlib
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from starlette.requests import Request
 
@@ -17,6 +18,7 @@ from framework.server.metrics import Metrics
 from framework.server.responses import RequestError, too_long
 from framework.server.settings import Settings
 
+T = TypeVar("T")
 AnyStream = Stream | ChatStream
 OnChunk = Callable[[int, Chunk], None]  # given the stream's index too
 
@@ -99,7 +101,7 @@ class Service:
 
 
 class Work:
-    """One request's generations."""
+    """What one request has asked of a model."""
 
     def __init__(self, service: Service, served: Served, key: str | None) -> None:
         self.served = served
@@ -107,6 +109,7 @@ class Work:
         self.streams: list[AnyStream] = []
         self._service = service
         self._cancelled = False
+        self._calls: list[asyncio.Future[Any]] = []
 
     async def open(self, streams: Iterable[AnyStream]) -> None:
         """Runs a lazy iterable in a thread, as tokenising, templates and grammars take time."""
@@ -124,10 +127,22 @@ class Work:
         # When the client leaves, `cancel` ends the streams, and their tokens are still counted.
         return await asyncio.shield(asyncio.gather(*readers))
 
+    async def wait(self, call: Awaitable[T]) -> T:
+        """For work other than a stream, which has nothing to show if it is cut short."""
+        self._calls.append(task := asyncio.ensure_future(call))
+        if self._cancelled:
+            task.cancel()
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise RequestError(503, "an abort or a shutdown stopped the request", "stopped")
+        return task.result()
+
     def cancel(self) -> None:
         self._cancelled = True
         for stream in self.streams:
             stream.cancel()
+        for call in self._calls:
+            call.cancel()
 
     async def _read(self, index: int, on_chunk: OnChunk | None) -> Completion:
         stream, count = self.streams[index], 0

@@ -169,16 +169,20 @@ def test_no_field_of_any_type_makes_the_server_fail(server):
         assert "server_error" not in response.text, (path, changes)
 
 
-@pytest.mark.parametrize(("path", "stream"), [(TEXT, True), (TEXT, False), (CHAT, True), (KOBOLD, False)])
+@pytest.mark.parametrize(
+    ("path", "stream"), [(TEXT, True), (TEXT, False), (CHAT, True), (KOBOLD, False), (EMBED, False)]
+)
 def test_a_disconnect_frees_the_place(roomy, path, stream):
     before = roomy.metric("generations")
-    request = roomy.build_request("POST", path, json=SHORT | ENDLESS | {"stream": stream})
+    request = roomy.build_request(
+        "POST", path, json=SHORT | ENDLESS | {"stream": stream, "input": "a" * 130_000}
+    )
     head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(request.content)}\r\n\r\n"
     with socket.create_connection((request.url.host, request.url.port)) as connection:
         connection.sendall(head.encode() + request.content)
         eventually(lambda: roomy.metric("running") == 1)
     roomy.wait_until_idle()
-    eventually(lambda: roomy.metric("generations") == before + 1)
+    eventually(lambda: roomy.metric("generations") == before + (path != EMBED))
 
 
 def test_requests_share_the_batch_until_the_queue_is_full(roomy):

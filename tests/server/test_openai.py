@@ -8,6 +8,7 @@ import pydantic
 import pytest
 from support.chat import WEATHER, user
 from support.models import SMOLLM2
+from support.scripted import scripted_checkpoint
 from support.server import serving
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # as the client calls /v1/completions
@@ -24,15 +25,19 @@ def test_a_model_goes_by_the_name_that_it_was_given(real, server, tiny_folder):
     assert str(tiny_folder.parent) not in server.get("/v1/models").text
 
 
-def test_several_models_are_told_apart(tiny_folder, tmp_path):
-    from support.scripted import scripted_checkpoint
-
+def test_several_models_are_told_apart_and_one_fills_in(tiny_folder, tmp_path):
+    marks = "<fim_prefix>", "<fim_suffix>", "<fim_middle>"
     (other := tmp_path / 'say "xyz"').mkdir()
-    with serving(tiny_folder, scripted_checkpoint(other, ["xyz"])) as server:
+    with serving(tiny_folder, scripted_checkpoint(other, ["xyz", [marks[2], "o", "k"]], marks)) as server:
         client = server.openai()
         assert [each.id for each in client.models.list()] == [tiny_folder.name, other.name]
-        assert client.completions.create(model=other.name, prompt="x", temperature=0).choices[0].text == "yz"
-        assert r'framework_generated_tokens_total{model="say \"xyz\""} 2' in server.get("/metrics").text
+        for suffix, text in (None, "yz"), ("z", "ok"):
+            assert (
+                client.completions.create(model=other.name, prompt="x", suffix=suffix).choices[0].text == text
+            )
+        with pytest.raises(openai.BadRequestError, match="cannot fill in"):
+            client.completions.create(model=tiny_folder.name, prompt="x", suffix="z")
+        assert r'framework_generated_tokens_total{model="say \"xyz\""} 4' in server.get("/metrics").text
         with pytest.raises(openai.NotFoundError, match=tiny_folder.name) as caught:
             client.completions.create(model="third", prompt="x")
         assert caught.value.code == "model_not_found"
@@ -124,6 +129,17 @@ def test_log_probabilities_are_the_models(real, smollm2):
     assert [chunk.choices[0].logprobs.content[0].token for chunk in chunks] == [
         each.token for each in content
     ]
+
+
+def test_an_echo_scores_the_prompt(server, tiny):
+    request = {"prompt": ["abcd", "e"], "echo": True, "logprobs": 1, **GREEDY}
+    four, one = server.openai().completions.create(**request, max_tokens=0).choices
+    assert (four.text, four.logprobs.tokens, one.logprobs.token_logprobs) == ("abcd", [*"abcd"], [None])
+    rows = tiny.logits("abc", all_positions=True).astype(np.float64)
+    expected = (rows - np.log(np.exp(rows).sum(1, keepdims=True)))[range(3), tiny.tokenize("bcd")]
+    assert four.logprobs.token_logprobs[1:] == pytest.approx(expected, abs=1e-3)
+    longer, _ = server.openai().completions.create(**request, max_tokens=1).choices
+    assert longer.logprobs.text_offset == [0, 1, 2, 3, 4]
 
 
 def test_logit_bias_forces_and_bans(server, tiny):
