@@ -14,7 +14,7 @@ from framework.generation.jobs import Job
 from framework.generation.scheduler import Condition, Scheduler
 
 # Waking a loop takes a core from the computation, so a fast model's chunks are handed over several at a time.
-_LEAST_INTERVAL = 0.02  # seconds
+_LEAST_INTERVAL = 0.03  # seconds
 _GROUP = MOST_RUNNING // 2  # of one call's jobs at a time, so that other callers find a place
 
 
