@@ -1,7 +1,12 @@
+import signal
+
 import pytest
 from support.models import SMOLLM2, TINY_LLAMA, random_checkpoint
 
 import framework
+
+# A shell starts background jobs with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
