@@ -25,6 +25,7 @@ using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_devices(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_matching(nb::module_& module);
 void bind_old_blocks(nb::module_& module);
 void bind_quantisation(nb::module_& module);
 void bind_sampling(nb::module_& module);

@@ -71,6 +71,7 @@ NB_MODULE(_native, module) {
   });
   bind_devices(module);
   bind_engine(module);
+  bind_matching(module);
   bind_old_blocks(module);
   bind_quantisation(module);
   bind_sampling(module);

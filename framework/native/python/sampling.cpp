@@ -1,5 +1,4 @@
-// What sampling and scoring need of a whole vocabulary, without sorting it, and of a whole context.
-#include <nanobind/stl/map.h>
+// What sampling and scoring need of a whole vocabulary, without sorting it.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
@@ -321,43 +320,6 @@ class Candidates {
   double total_ = 0;
 };
 
-// For each position of `text`, how many tokens from there on match the start of `pattern`: the Z algorithm.
-Ids match_lengths(const Ids& pattern, const Ids& text) {
-  Ids joined = pattern;
-  joined.push_back(-1);
-  joined.insert(joined.end(), text.begin(), text.end());
-  const int32_t n = joined.size();
-  Ids lengths(n);
-  for (int32_t i = 1, left = 0, right = 0; i < n; ++i) {
-    int32_t& length = lengths[i] = i < right ? std::min(right - i, lengths[i - left]) : 0;
-    while (i + length < n && joined[length] == joined[i + length]) ++length;
-    if (i + length > right) left = i, right = i + length;
-  }
-  return {lengths.begin() + pattern.size() + 1, lengths.end()};
-}
-
-// The first position from `first` on at which most of `pattern`'s start recurs in `text`, and how much does.
-std::pair<size_t, size_t> longest_match(const Ids& pattern, const Ids& text, size_t first) {
-  if (first >= text.size()) return {first, 0};
-  const Ids lengths = match_lengths(pattern, text);
-  const auto found = std::max_element(lengths.begin() + first, lengths.end());
-  return {found - lengths.begin(), *found};
-}
-
-// The tokens that would extend a repeat of `least` tokens or more, with its length, counted up to `most`.
-std::map<int32_t, int32_t> repeats(Ids history, int32_t least, int32_t most) {
-  std::ranges::reverse(history);
-  const size_t reach = std::min<size_t>(std::max(most, 0), history.size());
-  const Ids lengths = match_lengths({history.begin(), history.begin() + reach}, history);
-  std::map<int32_t, int32_t> found;
-  for (size_t i = 1; i < lengths.size(); ++i) {
-    if (lengths[i] < least) continue;
-    int32_t& longest = found[history[i - 1]];
-    longest = std::max(longest, lengths[i]);
-  }
-  return found;
-}
-
 }  // namespace
 
 void bind_sampling(nb::module_& module) {
@@ -381,8 +343,6 @@ void bind_sampling(nb::module_& module) {
       .def("draw", &Candidates::draw)
       .def("log_probability", &Candidates::log_probability)
       .def("likeliest", &Candidates::likeliest);
-  module.def("longest_match", longest_match);
-  module.def("repeats", repeats);
 }
 
 }  // namespace framework
