@@ -7,15 +7,16 @@ from typing import Any, Literal
 import attrs
 
 from framework.chat.calls import CallReader, ToolCall
-from framework.generation.results import Chunk, Completion, FinishReason
+from framework.generation.results import Chunk, Completion, FinishReason, TokenLogprob
 from framework.generation.stream import Stream
 
 ChatFinishReason = FinishReason | Literal["tool_calls"]
 
 
-@attrs.frozen(kw_only=True)
+@attrs.define
 class ChatChunk(Chunk):
     finish_reason: ChatFinishReason | None = None  # type: ignore[assignment]
+    logprobs: list[TokenLogprob] | None = None  # named again to keep its place
     tool_calls: tuple[ToolCall, ...] = ()  # whole, in the last chunk
 
 
@@ -100,23 +101,24 @@ class ChatStream(Iterator[ChatChunk], AsyncIterator[ChatChunk]):
         self.cancel()
 
     def _read(self, chunk: Chunk) -> ChatChunk:
-        if any(token in self._end_ids for token in chunk.tokens):
+        if chunk.tokens and chunk.tokens[0] in self._end_ids:
             self.cancel()
-            chunk = Chunk("", [], "stop", logprobs=None if chunk.logprobs is None else [])
-        fields = attrs.asdict(chunk, recurse=False)
-        text = chunk.text
-        if self._drop_space and text:
-            text, self._drop_space = text.removeprefix(" "), False
+            chunk = Chunk("", [], "stop", None if chunk.logprobs is None else [])
+        read = ChatChunk(chunk.text, chunk.tokens, chunk.finish_reason, chunk.logprobs)
+        if self._drop_space and read.text:
+            read.text, self._drop_space = read.text.removeprefix(" "), False
         if self._calls:
-            text = self._calls.push(text + "".join(self._marks.get(token, "") for token in chunk.tokens))
-            if chunk.finish_reason:
-                held, calls = self._calls.finish()
-                text, fields["tool_calls"] = text + held, tuple(calls)
-                if calls and chunk.finish_reason == "stop":
-                    fields["finish_reason"] = "tool_calls"
-        read = ChatChunk(**{**fields, "text": text})
-        self._texts.append(text)
-        self._n_tokens += len(chunk.tokens)
+            self._take_calls(self._calls, read)
+        self._texts.append(read.text)
+        self._n_tokens += len(read.tokens)
         if read.finish_reason:
             self._last = read
         return read
+
+    def _take_calls(self, reader: CallReader, chunk: ChatChunk) -> None:
+        chunk.text = reader.push(chunk.text + "".join(self._marks.get(token, "") for token in chunk.tokens))
+        if chunk.finish_reason:
+            held, calls = reader.finish()
+            chunk.text, chunk.tool_calls = chunk.text + held, tuple(calls)
+            if calls and chunk.finish_reason == "stop":
+                chunk.finish_reason = "tool_calls"

@@ -33,6 +33,8 @@ class Batch:
         self._passes = 0
         self._interrupted = False
         self._lost_work = False  # the last pass was stopped although some of its jobs wanted it
+        # Logits that nobody needs any more. With cold caches, a new array costs about as much as sampling.
+        self._spare: Floats | None = None
 
     def step(self, should_stop: Callable[[], bool]) -> None:
         if self._interrupted:
@@ -178,11 +180,14 @@ class Batch:
 
     def _compute(self, parts: list[Part], should_stop: Callable[[], bool]) -> None:
         hidden = parts[0][0].hidden
+        feeds = [part[2] for part in parts]
+        is_one_row = len(feeds) == 1 and feeds[0][2] == 1 and not hidden
+        spare, self._spare = self._spare if is_one_row else None, None
         backups: dict[Job, Context] = {}
         try:
             if self._engine.is_recurrent:
                 backups = {job: context.fork() for job, context, _, n_guesses in parts if n_guesses}
-            results = self._engine.step([part[2] for part in parts], hidden, should_stop)
+            results = self._engine.step(feeds, hidden, should_stop, spare)
         except CancelledError:
             self._lost_work = not all(part[0].cancelled for part in parts)
             return
@@ -196,7 +201,7 @@ class Batch:
         for job, context, (_, tokens, n_outputs), n_guesses in parts:
             rows = results[row : row + n_outputs] if len(parts) > 1 else results
             row += n_outputs
-            context.logits = None
+            context.logits, self._spare = None, context.logits if is_one_row else None
             context.tokens += tokens
             if n_outputs and not hidden:
                 context.logits = rows[-1:] if n_outputs > 1 else rows

@@ -8,11 +8,12 @@ class StopFilter:
 
     def __init__(self, stops: Sequence[str]) -> None:
         self._stops = stops
+        self._initials = frozenset(stop[0] for stop in stops)
         self._held = ""
         self.found: str | None = None
 
     def push(self, text: str) -> str:
-        if not self._stops:
+        if not self._held and self._initials.isdisjoint(text):
             return text
         text, self._held = self._held + text, ""
         # The one that is complete first wins, so the result does not depend on where tokens end.

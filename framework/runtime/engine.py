@@ -77,16 +77,20 @@ class Engine:
         self._lock = threading.RLock()
 
     def step(
-        self, feeds: Sequence[Feed], hidden: bool = False, should_stop: Callable[[], bool] = bool
+        self,
+        feeds: Sequence[Feed],
+        hidden: bool = False,
+        should_stop: Callable[[], bool] = bool,
+        results: Floats | None = None,
     ) -> Floats:
         """One forward pass: a row of logits, or of hidden states, for each output in order.
 
         `should_stop` is asked every few milliseconds. If it says yes, or anything is raised (Ctrl-C too), no
-        sequence changes.
+        sequence changes. `results` is an array of the right shape to use again.
         """
-        results = np.empty(
-            (sum(feed[2] for feed in feeds), self.width if hidden else self.n_vocab), np.float32
-        )
+        if results is None:
+            n_rows = sum(feed[2] for feed in feeds)
+            results = np.empty((n_rows, self.width if hidden else self.n_vocab), np.float32)
         finished = self._call("step", feeds, hidden, results, lambda: bool(self._why_closed) or should_stop())
         for message in native.take_warnings():
             logger.warning("%s", message.rstrip())

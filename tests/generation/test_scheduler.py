@@ -119,14 +119,14 @@ def test_cancelling_from_another_thread(tiny):
 def test_cancels_do_not_starve_the_others(tiny):
     engine, step, doomed = tiny.runner.engine, tiny.runner.engine.step, []
 
-    def cancelling(feeds, hidden, should_stop):
+    def cancelling(feeds, hidden, should_stop, results):
         assert len(doomed) < 100
         for stream in doomed:
             stream.cancel()
         doomed.append(tiny.stream(random_ids(50, len(doomed))))
         if should_stop():
             raise framework.CancelledError("the step was cancelled")
-        return step(feeds, hidden, should_stop)
+        return step(feeds, hidden, should_stop, results)
 
     expected = tiny.generate("a", **GREEDY).tokens
     engine.step = cancelling
