@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import attrs
 
 from framework.errors import OptionError
+from framework.spellings import OUR_NAMES
 
 T = TypeVar("T", bound=attrs.AttrsInstance)
 Validator = Callable[[Any, "attrs.Attribute[Any]", Any], None]
@@ -68,10 +69,15 @@ def suggestion(name: str, known: Collection[str]) -> str:
     return f"; did you mean {close[0]}?" if close else ""
 
 
-def parse_options(kind: type[T], given: Mapping[str, Any]) -> T:
-    """`kind(**given)`, where an unknown name is an `OptionError` too."""
-    known = attrs.fields_dict(kind)
+def require_known(given: Collection[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
-            raise OptionError(f"there is no option {name}{suggestion(name, known)}")
+            meant = OUR_NAMES[name] if OUR_NAMES.get(name) in known else name
+            advice = suggestion(meant, known) or f"; the options here are {', '.join(known)}"
+            raise OptionError(f"there is no option {name}{advice}")
+
+
+def parse_options(kind: type[T], given: Mapping[str, Any]) -> T:
+    """`kind(**given)`, where an unknown name is an `OptionError` too."""
+    require_known(given, attrs.fields_dict(kind))
     return kind(**given)

@@ -17,7 +17,7 @@ from framework.generation.options import GenerationOptions
 from framework.generation.results import Completion
 from framework.registry import default_registry
 from framework.text.tokenizer import Tokenizer
-from framework.validation import parse_options
+from framework.validation import parse_options, require_known
 
 __all__ = [
     "ChatChunk",
@@ -53,6 +53,7 @@ def chat(target: Generator, messages: Messages, **options: Any) -> ChatCompletio
 
 def stream_chat(target: Generator, messages: Messages, **options: Any) -> ChatStream:
     """`chat`, a chunk at a time."""
+    require_known(options, attrs.fields_dict(ChatOptions) | attrs.fields_dict(GenerationOptions))
     own = {name: options.pop(name) for name in attrs.fields_dict(ChatOptions) if name in options}
     prompt = render(target, messages, **own)
     asked = parse_options(GenerationOptions, options)

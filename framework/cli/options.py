@@ -13,6 +13,7 @@ import framework
 from framework.cli.devices import device_options
 from framework.cli.terminal import progress_bar
 from framework.errors import FormatError, NotFoundError
+from framework.spellings import OUR_NAMES
 
 if TYPE_CHECKING:
     from framework.model import Model
@@ -45,6 +46,16 @@ def section(title: str, *decorators: Decorator) -> Callable[[Command], Command]:
 
 
 class Sectioned(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            meant = OUR_NAMES.get(error.option_name.lstrip("-").replace("-", "_"))
+            flags = (flag for each in self.params if each.name == meant for flag in each.opts)
+            if ours := next((flag for flag in flags if flag.startswith("--")), None):
+                ctx.fail(f"No such option {error.option_name!r}. Did you mean {ours!r}?")
+            raise
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):

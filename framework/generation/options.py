@@ -118,9 +118,7 @@ class GenerationOptions:
         default="error", validator=check.one_of(("error", "shift", "smart"))
     )
     keep: int | None = attrs.field(default=None, validator=check.integer(0))  # None: the BOS, if there is one
-    context_length: int | None = attrs.field(
-        default=None, validator=check.integer(1)
-    )  # less than the model's
+    context_length: int | None = attrs.field(default=None, validator=check.integer(1))  # below the model's
 
     draft: "Literal['lookup'] | Model | None" = attrs.field(
         default=None, validator=check.expect(_is_draft, '"lookup" or a loaded Model')

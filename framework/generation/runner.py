@@ -29,6 +29,11 @@ if TYPE_CHECKING:
 
 Prompt = str | Sequence[int]
 
+_MISTAKEN_LISTS: dict[type, str] = {
+    str: "; generate_batch takes several prompts",
+    dict: "; chat takes messages",
+}
+
 
 class Runner:
     def __init__(
@@ -158,7 +163,8 @@ class Runner:
         tokens, n_vocab = list(given), self.engine.n_vocab
         for token in tokens:
             if type(token) is not int and not is_integer(token):
-                raise OptionError(f"token id {reprlib.repr(token)} is not an integer")
+                advice = _MISTAKEN_LISTS.get(type(token), "")
+                raise OptionError(f"{where}token id {reprlib.repr(token)} is not an integer{advice}")
             if not 0 <= token < n_vocab:
                 raise OptionError(
                     f"{where}token id {token} is out of range: this model's ids run from 0 to {n_vocab - 1}"

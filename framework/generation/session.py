@@ -14,7 +14,7 @@ from framework.generation.runner import Prompt, Runner
 from framework.generation.scoring import continuation_ids
 from framework.generation.stream import AsyncStream, Stream
 from framework.info import ModelInfo
-from framework.validation import is_integer
+from framework.validation import is_integer, require_known
 
 
 class Session(Generator):
@@ -63,10 +63,11 @@ class Session(Generator):
 
     def append(self, text: Prompt, **options: Any) -> None:
         """Adds text or token ids, and evaluates them. It takes `generate`'s `overflow` and `keep`."""
+        require_known(options, ("overflow", "keep"))
         tokens = self.tokens
         whole = tokens + continuation_ids(self.runner, tokens, text) if tokens else text
         if not isinstance(whole, str | list) or whole:
-            self.generate(whole, **{**options, "max_tokens": 0})
+            self.generate(whole, max_tokens=0, **options)
 
     def fork(self) -> "Session":
         """A session with the same text. The two share the memory that holds it."""

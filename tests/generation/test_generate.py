@@ -1,12 +1,19 @@
 import math
 import random
+from functools import partial
 
+import attrs
 import numpy as np
 import pytest
 from support.generation import GREEDY, writing
 from support.models import random_ids
 
 import framework
+from framework.chat import ChatOptions
+from framework.generation.options import GenerationOptions
+from framework.generation.scoring import EmbeddingOptions
+from framework.options import LoadOptions
+from framework.spellings import OUR_NAMES
 
 
 def test_greedy_text_is_the_argmax_at_each_step(model):
@@ -120,3 +127,44 @@ def test_any_mix_of_extreme_options_gives_a_text(tiny, seed):
     rng = random.Random(seed)
     options = {name: rng.choice(values) for name, values in extremes.items() if rng.random() < 0.5}
     assert len(tiny.generate("abab", max_tokens=20, ignore_eos=True, seed=seed, **options).tokens) == 20
+
+
+@pytest.mark.parametrize(("other", "ours"), OUR_NAMES.items())
+def test_another_tools_name_for_an_option_leads_to_ours(tiny, tiny_folder, other, ours):
+    calls = {
+        LoadOptions: partial(framework.load, tiny_folder),
+        GenerationOptions: partial(tiny.generate, "a"),
+        ChatOptions: partial(tiny.chat, [{"role": "user", "content": "a"}]),
+        EmbeddingOptions: partial(tiny.embed, "a"),
+    }
+    call = next(call for kind, call in calls.items() if ours in attrs.fields_dict(kind))
+    with pytest.raises(framework.OptionError, match=f"no option {other}; did you mean {ours}[?]"):
+        call(**{other: 1})
+
+
+def test_a_call_that_was_meant_otherwise_gets_advice(tiny):
+    messages = [{"role": "user", "content": "a"}]
+    for call, advice in [
+        (partial(tiny.generate, ["a", "b"]), "generate_batch takes"),
+        (partial(tiny.generate, messages), "chat takes"),
+        (partial(tiny.chat, messages, tempalte="alpaca"), "did you mean template"),
+        (partial(tiny.session().append, "a", max_tokens=5), "the options here are overflow, keep$"),
+    ]:
+        with pytest.raises(framework.OptionError, match=advice):
+            call()
+
+
+def test_reused_logits_never_reach_another_text(model, fresh):
+    """A stream keeps its last logits while others step, and a prompt that ends there starts from them."""
+    paused = model.stream("abc", **GREEDY)
+    ids = model.tokenize("abc") + [next(paused).tokens[0] for _ in range(4)]
+    model.generate("something else", **GREEDY)
+    assert model.generate(ids[:-1], **GREEDY).tokens == fresh(ids[:-1], **GREEDY).tokens
+    assert paused.result().tokens == fresh("abc", **GREEDY).tokens
+
+
+def test_a_lone_text_takes_turns_between_two_arrays(tiny, monkeypatch):
+    step, seen = tiny.runner.engine.step, []
+    monkeypatch.setattr(tiny.runner.engine, "step", lambda *given: seen.append(step(*given)) or seen[-1])
+    tiny.generate("abc", **GREEDY)
+    assert (len(seen), len(set(map(id, seen)))) == (12, 2)
