@@ -101,6 +101,9 @@ def _continue(
             write(text, "yellow" if given["colour"] else None)
         for chunk in stream:
             write(chunk.text)
+    done = stream.result()
+    if done.finish_reason == "length" and len(done.tokens) != settings.get("max_tokens"):
+        note(f"the context of {model.context_length} tokens is full; --overflow shift goes on", "yellow")
 
 
 @contextlib.contextmanager
@@ -113,7 +116,7 @@ def _summed_up(settings: dict[str, Any]) -> Iterator[Tally]:
         note(str(tally), "dim")
 
 
-@click.command("run", cls=options.Sectioned)
+@click.command("run", cls=options.Sectioned, context_settings={"allow_extra_args": True})
 @options.model_argument
 @options.prompt_options
 @click.option("--random-prompt", is_flag=True, help="Start from a word chosen by the seed.")
@@ -125,6 +128,8 @@ def _summed_up(settings: dict[str, Any]) -> Iterator[Tally]:
 @options.load_options
 def command(**given: Any) -> None:
     """Continue a text, or write one in turns with the model."""
+    if extra := click.get_current_context().args:
+        raise click.UsageError(f"unexpected argument {extra[0]!r}; give a prompt in quotes, after -p")
     location = options.model_location(given)
     if given["escape"]:
         for name in "prompt", "in_prefix", "in_suffix":

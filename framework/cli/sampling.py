@@ -92,7 +92,13 @@ _constraint_options = section(
 
 _draft_options = section(
     "Speculation",
-    option("--draft", metavar="MODEL", help="Guess ahead with a small model, or by `lookup` in the text."),
+    option(
+        "--draft",
+        "-md",
+        "--model-draft",
+        metavar="MODEL",
+        help="Guess ahead with a small model, or by `lookup` in the text.",
+    ),
     option("--draft-tokens", type=int, help="How far ahead.  [default: 7]"),
 )
 
@@ -128,7 +134,7 @@ class Tally:
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._seeds_used = 0
-        self._read = self._written = self._passes = 0
+        self._read = self._written = self._passes = self._drafted = self._accepted = 0
         self._reading_seconds = self._writing_seconds = 0.0
 
     def next_seed(self) -> int:
@@ -150,6 +156,8 @@ class Tally:
                 self._written += len(done.tokens)
                 self._passes += done.timings.generated_tokens
                 self._writing_seconds += done.timings.generation_seconds
+                self._drafted += done.timings.drafted_tokens
+                self._accepted += done.timings.accepted_tokens
 
     def __str__(self) -> str:
         reading = self._read / (self._reading_seconds or math.inf)
@@ -157,4 +165,4 @@ class Tally:
         return (
             f"seed {self._seed}; prompt: {self._read} tokens at {reading:.0f}/s; "
             f"generated: {self._written} tokens at {writing:.1f}/s"
-        )
+        ) + (f"; draft: {self._accepted} of {self._drafted} guesses right" if self._drafted else "")

@@ -13,6 +13,7 @@ from support.models import SMOLLM2
 
 import framework
 from framework import registry
+from framework.cli import terminal as screen
 from framework.hooks import hookimpl
 
 TEXT = "The river ran past the mill, and the miller slept.\n" * 12
@@ -84,7 +85,7 @@ def test_perplexity_and_embed_give_the_figures_of_the_library(cli, tiny, tiny_fo
 
 def test_classic_flags_in_both_spellings(cli, tiny, tiny_folder):
     classic = "--n_predict 12 --top_k 50 --top_p 0.9 --repeat_last_n 8 --repeat_penalty=1.3 --ctx_size 64"
-    classic += " --batch_size 4 --ignore_eos --temp 0.7 --min_p 0.01 -s 3 -t 1"
+    classic += " --batch_size 4 --ignore_eos --temp 0.7 --min_p 0.01 -s 3 -t 1 --mlock"
     sampling = {"top_k": 50, "top_p": 0.9, "repetition_window": 8, "repetition_penalty": 1.3, "min_p": 0.01}
     done = tiny.generate("Hi", max_tokens=12, temperature=0.7, seed=3, ignore_eos=True, **sampling)
     for flags in classic, classic.replace("_", "-"):
@@ -144,6 +145,14 @@ def test_a_file_from_windows_equals_a_clean_one(cli, tiny_folder, tmp_path, comm
         ("run MODEL -p a --grammar root", "grammar"),
         ("run MODEL -p a -l 12", "expected a token id and a bias"),
         ("run MODEL -p a --lora ./missing.bin", "missing.bin"),
+        ("run MODEL Hello", "after -p"),
+        ("run MODEL -p a --n_ctx 8", "--context-length"),
+        ("chat MODEL --rep_pen 1.1", "--repetition-penalty"),
+        ("run MODEL -p a --architecture gpt2", "can only be: llama"),
+        ("run MODEL -p a --plugin gpt2", "can only be: llama"),
+        ("run MODEL -p a --format ggjt-v3", "can only be: safetensors"),
+        ("run MODEL -p a --tokenizer ./missing.json", "missing.json"),
+        ("run MODEL -p a -md ./missing.gguf", "missing.gguf"),
         ("chat MODEL --template nonesuch", "no chat template named"),
         ("chat MODEL --load missing.json", "cannot read missing.json"),
         ("embed MODEL a --pooling max", "pooling must be"),
@@ -156,3 +165,17 @@ def test_an_error_names_its_cause(cli, scripted, arguments, cause):
     assert status in (1, 2)
     assert printed == ""
     assert cause in complaint
+
+
+def test_a_run_says_when_the_context_ends_it(cli, scripted):
+    assert "the context of 8 tokens is full" in cli("run", scripted, "-p", "!", "-c", 8)[2]
+    assert "is full" not in cli("run", scripted, "-p", "!", "-c", 8, "-n", 4)[2]
+
+
+def test_slow_work_shows_a_progress_bar_on_a_terminal_only(cli, tiny_folder, monkeypatch):
+    arguments = "perplexity", tiny_folder, "-c", 64, "-p", TEXT
+    monkeypatch.setattr(screen, "_PATIENCE", -1)
+    assert "Scoring" not in cli(*arguments)[2]
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert re.search("Scoring.*100%", cli(*arguments)[2])
