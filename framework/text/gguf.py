@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import operator
 from typing import Any
 
@@ -15,6 +16,8 @@ from framework.text.patterns import PRE_TOKENIZERS
 from framework.text.vocabulary import TokenType, Vocabulary
 
 _STOP_KEYS = ("eot_token_id", "eom_token_id")
+
+logger = logging.getLogger(__name__)
 
 
 def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
@@ -33,10 +36,15 @@ def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
             raise FormatError(f"{keys.prefix}merges has an entry that is not two tokens and a space")
 
     def token_id(key: str, sentencepiece_default: int | None = None) -> int | None:
-        if key not in keys:
-            return sentencepiece_default if is_sentencepiece else None
-        value = keys.integer(key, least=-1, most=2**32 - 1)
-        return None if value in (-1, 2**32 - 1) else value  # some converters wrote -1 for "none"
+        if key in keys:
+            value = keys.integer(key, least=-1, most=2**32 - 1)
+            if value in (-1, 2**32 - 1):  # some converters wrote -1 for "none"
+                return None
+            if value < len(tokens):
+                return value
+            # Converters copied ids from configurations that were written for another vocabulary.
+            logger.warning("ignoring %s%s: there is no token %d", keys.prefix, key, value)
+        return sentencepiece_default if is_sentencepiece else None
 
     wants_bos = is_sentencepiece or (pre in PRE_TOKENIZERS and PRE_TOKENIZERS[pre].add_bos)
     vocabulary = Vocabulary(

@@ -14,10 +14,22 @@ _QWEN2 = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _LLAMA3 = _QWEN2.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+_SEED_CODER = _QWEN2.replace(r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*", r"|\p{N}{1}| ?[^\s\p{L}\p{N}\r\n]+")
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _PUNCTUATION = r"[\p{P}$+<=>^~|]+"
 _FALCON_PUNCTUATION = r"[\p{P}$+<=>^~|`]+"
 _CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 _DIGIT, _NUMBER, _THREE_DIGITS = r"\p{N}", r"\p{N}+", "[0-9][0-9][0-9]"
+
+
+def _by_case(ending: str, number: str) -> str:
+    """A pattern that also starts a word where the case rises."""
+    words = [rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}{first}{_LOWER}{rest}{ending}" for first, rest in ("*+", "+*")]
+    return "|".join([*words, number, r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"])
+
+
+_TEKKEN = _by_case("", _DIGIT)
+_GPT4O = _by_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}")
 
 
 @attrs.frozen
@@ -31,13 +43,16 @@ class PreTokenizer:
 
 # Of several names, the first is the one that is written to files.
 _FAMILIES = {
-    "gpt-2 mpt olmo phi-2 jais": PreTokenizer((_GPT2,)),
-    "starcoder refact command-r smollm codeshell exaone": PreTokenizer((_DIGIT, _GPT2)),
+    "gpt-2 mpt olmo phi-2 jais mellum a.x-4.0 trillion granite-docling": PreTokenizer((_GPT2,)),
+    "starcoder refact command-r smollm codeshell exaone minerva-7b": PreTokenizer((_DIGIT, _GPT2)),
     "falcon": PreTokenizer((_FALCON_PUNCTUATION, _GPT2, _THREE_DIGITS)),
     "deepseek-coder": PreTokenizer((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK, _DIGIT)),
-    "qwen2 deepseek-r1-qwen stablelm2": PreTokenizer((_QWEN2,)),
-    "llama-bpe llama3 llama-v3 falcon3": PreTokenizer((_LLAMA3,), whole_words=True, add_bos=True),
+    "qwen2 deepseek-r1-qwen stablelm2 megrez kormo": PreTokenizer((_QWEN2,)),
+    "llama-bpe llama3 llama-v3 falcon3 midm-2.0": PreTokenizer((_LLAMA3,), whole_words=True, add_bos=True),
     "dbrx smaug-bpe": PreTokenizer((_LLAMA3,)),
+    "tekken pixtral": PreTokenizer((_TEKKEN,), whole_words=True, add_bos=True),
+    "gpt-4o llama4": PreTokenizer((_GPT4O,)),
+    "seed-coder": PreTokenizer((_SEED_CODER,)),
     "default": PreTokenizer((_PUNCTUATION, _GPT2, _NUMBER, _THREE_DIGITS)),
 }
 PRE_TOKENIZERS = {name: family for names, family in _FAMILIES.items() for name in names.split()}

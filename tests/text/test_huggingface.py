@@ -148,7 +148,9 @@ def test_tokenizer_model_alone(corpus_vocabulary, vectors, tmp_path):
         read_vocabulary(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["qwen2", "llama-bpe", "dbrx", "deepseek-coder", "falcon", "default"])
+@pytest.mark.parametrize(
+    "name", ["qwen2", "llama-bpe", "dbrx", "deepseek-coder", "falcon", "tekken", "gpt-4o", "default"]
+)
 def test_pre_tokenizers_are_recognised_and_run(name, hub_folder, tmp_path, texts):
     known = patterns.PRE_TOKENIZERS[name]
     definition = json.loads((hub_folder(GPT2) / "tokenizer.json").read_bytes())
