@@ -122,6 +122,13 @@ def _models(names: Iterable[str]) -> list[str]:
 
 
 def _tagged(names: list[str], tag: str) -> list[str]:
-    """Q4_K picks neither Q4_K_M nor IQ4_K."""
+    """Q4_K picks neither Q4_K_M nor IQ4_K. A model that is there both whole and split counts once."""
     pattern = rf"(^|[-._/]){re.escape(tag.removesuffix('.gguf'))}(-\d{{5}}-of-\d{{5}})?\.gguf$"
-    return [name for name in names if re.search(pattern, name, re.IGNORECASE)]
+    found = [name for name in names if re.search(pattern, name, re.IGNORECASE)]
+    if whole_name := [name for name in found if name == tag]:
+        return whole_name
+    return [
+        name
+        for name in found
+        if not ((split := gguf.SPLIT_NAME.fullmatch(name)) and f"{split['stem']}.gguf" in found)
+    ]

@@ -78,9 +78,8 @@ class _Part:
             self._cursor.what = "the metadata"
             key = self._text()
             self._cursor.what = f"the setting {key[:100]}"
-            if key in values:
-                raise FormatError(f"{self._cursor.what} appears twice")
-            values[key] = self._value(*self._cursor.unpack("I"))
+            # Until 2024 a converter could write a key twice, and readers took the first.
+            values.setdefault(key, self._value(*self._cursor.unpack("I")))
         return values
 
     def _value(self, kind: int, depth: int = 0) -> Any:

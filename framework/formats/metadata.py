@@ -1,8 +1,8 @@
 """Typed access to the settings that a model file states."""
 
-import math
 import numbers
 import reprlib
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -11,6 +11,13 @@ import attrs
 from framework.errors import FormatError
 
 T = TypeVar("T")
+
+
+def _is_within(value: Any, least: float, most: float) -> bool:
+    """JSON's integers can be too large for a float."""
+    if not isinstance(value, numbers.Real):
+        return False
+    return least <= (value if isinstance(value, int) else float(value)) <= most
 
 
 @attrs.frozen
@@ -39,13 +46,13 @@ class Metadata:
 
     def integer(self, key: str, default: int | None = None, *, least: int = 1, most: int = 2**31 - 1) -> int:
         def fits(value: Any) -> bool:
-            return isinstance(value, numbers.Real) and least <= float(value) <= most and not float(value) % 1
+            return _is_within(value, least, most) and not value % 1
 
         return int(self._read(key, default, fits, f"an integer from {least} to {most}"))
 
     def number(self, key: str, default: float | None = None, *, least: float = 0) -> float:
         def fits(value: Any) -> bool:
-            return isinstance(value, numbers.Real) and least <= float(value) < math.inf
+            return _is_within(value, least, sys.float_info.max)
 
         return float(self._read(key, default, fits, f"a finite number of at least {least}"))
 

@@ -1,5 +1,6 @@
-"""All that a plugin's Python module needs. The bundled plugins use nothing else."""
+"""What a plugin's Python module needs. The bundled plugins use only this and `framework.load_tokenizer`."""
 
+from framework.errors import Error, FormatError, NotFoundError, UnsupportedError, VersionMismatchError
 from framework.formats.container import Container, Source
 from framework.formats.legacy import Legacy, LegacyReader, PartlyReadError
 from framework.formats.metadata import Metadata
@@ -30,11 +31,14 @@ __all__ = [
     "Checkpoint",
     "Container",
     "Era",
+    "Error",
+    "FormatError",
     "HuggingFace",
     "Legacy",
     "LegacyReader",
     "Metadata",
     "Naming",
+    "NotFoundError",
     "OldFile",
     "Order",
     "PartlyReadError",
@@ -45,7 +49,9 @@ __all__ = [
     "TensorType",
     "Transformer",
     "Trial",
+    "UnsupportedError",
     "Unversioned",
+    "VersionMismatchError",
     "Vocabulary",
     "byte_vocabulary",
     "from_llama_entries",

@@ -16,6 +16,10 @@ _DIVISORS = "rope_freqs.weight"
 _POSITIVE = 1e-6
 
 
+def _unknown_scaling(name: str) -> UnsupportedError:
+    return UnsupportedError(f"the rope scaling {name!r} is not implemented; linear, yarn and llama3 are")
+
+
 def _frequencies(base: float, n_rot: int) -> NDArray[np.float64]:
     return np.power(base, -np.arange(0, n_rot, 2) / n_rot)
 
@@ -60,9 +64,7 @@ def rope_settings(checkpoint: Checkpoint, head_size: int) -> dict[str, Any]:
             frequencies *= 1 + _yarn_blend(scaling, base, n_rot, trained) * (1 / factor - 1)
             magnitude *= _yarn_magnitude(factor)
         case other:
-            raise UnsupportedError(
-                f"the rope scaling {other!r} is not implemented; linear, yarn and llama3 are"
-            )
+            raise _unknown_scaling(other)
     if _DIVISORS in checkpoint.tensors:
         if checkpoint.shape(_DIVISORS) != (n_rot // 2,):
             raise VersionMismatchError(
@@ -97,16 +99,24 @@ def _yarn_keys(rope: Metadata, factor: float, trained: int) -> dict[str, Any]:
     }
 
 
-def huggingface_rope(config: Metadata, head_size: int, share: float = 1) -> dict[str, Any]:
-    """GGUF's rope keys from a config.json of any age. `share` is the default part of a head that turns."""
+def huggingface_rope(config: Metadata, head_size: int, share: float | None = None) -> dict[str, Any]:
+    """GGUF's rope keys from a config.json of any age.
+
+    `share` is the default part of a head that turns, for an architecture that can turn less than all of it.
+    """
     stated = config.get("rope_scaling") or config.get("rope_parameters") or {}
     if not isinstance(stated, dict):
         raise FormatError("the rope's parameters in config.json are not an object")
     rope = Metadata(stated)
     base = config.number("rope_theta", config.number("rotary_emb_base", 10000))
     base = rope.number("rope_theta", base, least=1 + _POSITIVE)
-    share = config.number("partial_rotary_factor", config.number("rotary_pct", share))
-    n_rot = int(min(head_size, 1 << 16) * min(rope.number("partial_rotary_factor", share), 1))
+    n_rot = min(head_size, 1 << 16)
+    if share is None:
+        for place in config, rope:
+            refuse_unless(place, {"partial_rotary_factor": 1})
+    else:
+        share = config.number("partial_rotary_factor", config.number("rotary_pct", share))
+        n_rot = int(n_rot * min(rope.number("partial_rotary_factor", share), 1))
     keys = {"rope.freq_base": base, "rope.dimension_count": n_rot}
     longest = config.integer("max_position_embeddings", 2048)
     trained = rope.integer("original_max_position_embeddings", longest)
@@ -120,6 +130,4 @@ def huggingface_rope(config: Metadata, head_size: int, share: float = 1) -> dict
         case "llama3":
             return {**keys, _DIVISORS: _llama3_divisors(rope, base, max(n_rot, 2), trained)}
         case other:
-            raise UnsupportedError(
-                f"the rope scaling {other!r} is not implemented; linear, yarn and llama3 are"
-            )
+            raise _unknown_scaling(other)

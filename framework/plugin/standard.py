@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
 from framework.errors import FormatError, VersionMismatchError
 from framework.formats.container import Container
@@ -14,6 +15,9 @@ from framework.formats.metadata import Metadata
 from framework.formats.tensor import Tensor
 from framework.plugin.architecture import Architecture, Checkpoint, Reading
 from framework.plugin.naming import Naming
+from framework.plugin.transformer import Transformer
+
+_FUSED = ".attn_qkv."
 
 
 @attrs.frozen(kw_only=True)
@@ -28,9 +32,12 @@ class HuggingFace:
     tied: bool = False  # the default of tie_word_embeddings
 
 
-def standard_readings(architecture: Architecture, container: Container) -> Iterator[Reading]:
+def standard_readings(
+    architecture: Architecture, container: Container, separate_qkv: bool = False
+) -> Iterator[Reading]:
+    """`separate_qkv` cuts a GGUF's `attn_qkv` into `attn_q`, `attn_k` and `attn_v`."""
     if isinstance(container, Gguf) and container.stated_architecture in architecture.gguf_names:
-        read = functools.partial(_read_gguf, architecture, container)
+        read = functools.partial(_read_gguf, architecture, container, separate_qkv)
         yield Reading(architecture, f"gguf-v{container.version}", read)
     if isinstance(container, HuggingFaceFolder):
         for translation in architecture.huggingface:
@@ -39,14 +46,36 @@ def standard_readings(architecture: Architecture, container: Container) -> Itera
                 yield Reading(architecture, "safetensors", read)
 
 
-def _read_gguf(architecture: Architecture, file: Gguf) -> Checkpoint:
+def _read_gguf(architecture: Architecture, file: Gguf, separate_qkv: bool) -> Checkpoint:
     if file.values.get("general.type") == "adapter":
         raise FormatError("this is an adapter, not a model; load the model that it was trained on")
     if not file.tensors:
         raise FormatError("the file has no tensors; if it is a vocabulary, load_tokenizer reads it")
-    return Checkpoint(
+    checkpoint = Checkpoint(
         file.values, file.tensors, lambda values: vocabulary_of(values, architecture.default_pre)
     )
+    is_fused = any(_FUSED in name for name in file.tensors)
+    return _with_separate_qkv(checkpoint) if separate_qkv and is_fused else checkpoint
+
+
+def _with_separate_qkv(checkpoint: Checkpoint) -> Checkpoint:
+    shapes = Transformer.of(checkpoint).layer_shapes()
+    tensors: dict[str, Tensor] = {}
+    for name, tensor in checkpoint.tensors.items():
+        if _FUSED not in name:
+            tensors[name] = tensor
+            continue
+        if tensor.shape[-1] != shapes["attn_qkv"][-1] or len(tensor.shape) > 2:
+            raise VersionMismatchError(f"{name} is {list(tensor.shape)}, which does not fit the heads")
+        end = 0
+        for layer in "attn_q", "attn_k", "attn_v":
+            start, end = end, end + shapes[layer][-1]
+            tensors[name.replace("attn_qkv", layer)] = _outputs(tensor, start, end)
+    return attrs.evolve(checkpoint, tensors=tensors)
+
+
+def _outputs(tensor: Tensor, start: int, end: int) -> Tensor:
+    return tensor.reordered(lambda _: np.arange(start, end))
 
 
 def _read_folder(

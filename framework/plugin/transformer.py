@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from framework.errors import UnsupportedError, VersionMismatchError
 from framework.formats.metadata import Metadata
@@ -57,6 +58,16 @@ def refuse_unless(settings: Metadata, implemented: Mapping[str, Any]) -> None:
             raise UnsupportedError(f"{settings.prefix}{key} = {reprlib.repr(value)} is not implemented")
 
 
+def _for_all_layers(settings: Metadata, key: str, default: int | None = None, least: int = 1) -> int:
+    """GGUF lets some counts be arrays, with an entry for each layer."""
+    value = settings.get(key)
+    if isinstance(value, np.ndarray) and value.size:
+        if (value != value.flat[0]).any():
+            raise UnsupportedError(f"layers that differ in {settings.prefix}{key} are not implemented")
+        settings = Metadata({settings.prefix + key: value.flat[0].item()}, settings.prefix)
+    return settings.integer(key, default, least=least)
+
+
 @attrs.frozen
 class Transformer:
     n_layer: int
@@ -77,8 +88,10 @@ class Transformer:
             raise UnsupportedError("mixtures of experts (expert_count) are not implemented")
         refuse_unless(settings, {"attention.causal": True})
         width = settings.integer("embedding_length")
-        n_head = settings.integer("attention.head_count")
-        n_head_kv = settings.integer("attention.head_count_kv", n_head, least=1 if grouped else n_head)
+        n_head = _for_all_layers(settings, "attention.head_count")
+        n_head_kv = _for_all_layers(
+            settings, "attention.head_count_kv", n_head, least=1 if grouped else n_head
+        )
         key_size = settings.integer("attention.key_length", width // n_head)
         value_size = settings.integer("attention.value_length", key_size)
         if n_head % n_head_kv or key_size == 0:
@@ -91,7 +104,7 @@ class Transformer:
             n_layer=settings.integer("block_count", most=len(checkpoint.tensors)),
             n_vocab=checkpoint.shape("token_embd.weight")[-1],
             width=width,
-            n_ff=settings.integer("feed_forward_length"),
+            n_ff=_for_all_layers(settings, "feed_forward_length"),
             n_head=n_head,
             n_head_kv=n_head_kv,
             key_size=key_size,

@@ -5,8 +5,6 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 
-from framework.adapters.adapter import as_adapters
-from framework.adapters.reading import read_adapters
 from framework.devices import numa
 from framework.devices.device import CPU, gibibytes
 from framework.devices.hosts import Recipe, ThisProcess, may_have_devices, open_host
@@ -37,7 +35,7 @@ def kernel_sets() -> list[str]:
 
 
 def start_engine(found: Identified, options: LoadOptions) -> Engine:
-    architecture, checkpoint, blueprint = found.reading.architecture, found.checkpoint, found.blueprint
+    architecture, blueprint = found.reading.architecture, found.blueprint
     kernels = options.kernels or os.environ.get("FRAMEWORK_KERNELS") or kernel_sets()[0]
     if kernels not in kernel_sets():
         raise OptionError(f"kernels must be one of {', '.join(kernel_sets())} on this CPU, not {kernels!r}")
@@ -45,14 +43,13 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
     if options.numa == "isolate" and nodes:
         numa.isolate(max(nodes, key=len))
     threads = options.threads or available_cores()
-    adaptation = read_adapters(as_adapters(options.lora), found)
+    weights, adapters = _adapted(found, options.lora)
     tensors = {
         name: tensor.converted(TensorType.F32) if tensor.type in STORAGE_ONLY else tensor
-        for name, tensor in adaptation.replace(checkpoint.tensors).items()
+        for name, tensor in weights.items()
     }
     if options.quantize:
         tensors = quantised(tensors, options.quantize, blueprint.matrices(tensors), blueprint.n_layer)
-    adapters = adaptation.apart()
     tensors |= adapters
     settings = {
         key: value if isinstance(value, Sequence) else [value] for key, value in blueprint.settings.items()
@@ -81,6 +78,17 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         if options.mlock:
             model.lock_in_memory()
         return Engine(model, borrowed, threads, kernels)
+
+
+def _adapted(found: Identified, lora: object) -> tuple[Mapping[str, Tensor], Mapping[str, Tensor]]:
+    """The model's tensors, and the adapters' that run beside them."""
+    if lora is None:
+        return found.checkpoint.tensors, {}
+    from framework.adapters.adapter import as_adapters
+    from framework.adapters.reading import read_adapters
+
+    adaptation = read_adapters(as_adapters(lora), found)
+    return adaptation.replace(found.checkpoint.tensors), adaptation.apart()
 
 
 def _report(model: native.Engine, tensors: Mapping[str, Tensor]) -> None:

@@ -1,4 +1,6 @@
 import lzma
+import subprocess
+import sys
 
 import gguf
 import numpy as np
@@ -58,6 +60,52 @@ def test_any_integer_type_serves(tmp_path, plain, kind):
     assert np.array_equal(logits(path), plain)
 
 
+def test_counts_may_be_stated_for_each_layer(tmp_path, plain):
+    counts = {"attention.head_count": [2], "attention.head_count_kv": [2], "feed_forward_length": [96]}
+    assert np.array_equal(logits(write_gguf(tmp_path / "a.gguf", counts)), plain)
+
+
+def test_the_first_of_a_repeated_key_counts(tmp_path):
+    path = write_gguf(tmp_path / "a.gguf", {"context_lengtH": 7})
+    path.write_bytes(path.read_bytes().replace(b"context_lengtH", b"context_length"))
+    assert framework.sniff(path).context_length == 64
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2"])
+def test_queries_keys_and_values_may_be_one_tensor(tmp_path, architecture):
+    rng, one_head = np.random.default_rng(1), {"attention.head_count_kv": 1}
+    fused = {f"blk.0.attn_{letter}.weight": None for letter in "qkv"}
+    apart = {}
+    for part, shape in ("weight", (128, 64)), ("bias", (128,)):
+        whole = fused[f"blk.0.attn_qkv.{part}"] = rng.normal(0, 0.3, shape).astype(np.float32)
+        apart |= {f"blk.0.attn_{a}.{part}": b for a, b in zip("qkv", np.split(whole, [64, 96]), strict=True)}
+    assert np.array_equal(
+        logits(write_gguf(tmp_path / "fused.gguf", one_head, fused, architecture)),
+        logits(write_gguf(tmp_path / "apart.gguf", one_head, apart, architecture)),
+    )
+    with pytest.raises(framework.FormatError, match="does not fit the heads"):
+        framework.load(write_gguf(tmp_path / "wrong.gguf", {}, fused, architecture))
+
+
+def test_a_special_id_outside_the_vocabulary_is_ignored(tmp_path, caplog):
+    keys = {"model": "llama", "tokens": ["<unk>", "<s>", "</s>", "a"], "eos_token_id": 32000}
+    path = write_gguf(tmp_path / "a.gguf", {f"tokenizer.ggml.{key}": value for key, value in keys.items()})
+    with framework.load(path) as model:
+        assert len(model.generate([1, 3], max_tokens=4, ignore_eos=True).tokens) == 4
+    assert framework.load_tokenizer(path).eos_id == 2
+    assert "eos_token_id" in caplog.text
+    with pytest.raises(framework.Error, match="32001"):
+        framework.load(path, overrides={"tokenizer.ggml.eos_token_id": 32001})
+
+
+def test_adapters_are_imported_only_when_one_is_given(tmp_path):
+    code = "import framework, sys; framework.load(sys.argv[1], device='cpu').logits([1]); print(*sys.modules)"
+    modules = subprocess.check_output(
+        [sys.executable, "-c", code, write_gguf(tmp_path / "a.gguf")], text=True
+    )
+    assert "framework.runtime.loading" in modules and "framework.adapters" not in modules
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32, np.int64, np.float64])
 def test_types_that_ggml_cannot_multiply_are_widened(tmp_path, dtype):
     values = np.random.default_rng(0).integers(-3, 4, (64, 96))
@@ -86,6 +134,7 @@ def test_the_spellings_of_linear_scaling_agree(tmp_path, plain):
         ({"settings": {"rope.scaling.type": "longrope"}}, "longrope"),
         ({"settings": {"attention.head_count": 0}}, "head_count is 0"),
         ({"settings": {"attention.head_count_kv": 3}}, "3 key/value heads"),
+        ({"settings": {"attention.head_count_kv": [2, 1]}}, "layers that differ in .*head_count_kv"),
         ({"settings": {"block_count": 2**31 - 1}}, "block_count"),
         ({"settings": {"embedding_length": None}}, "embedding_length is missing"),
         ({"settings": {"rope.dimension_count": 34}}, "dimension_count"),

@@ -143,6 +143,9 @@ def test_a_tag_picks_a_gguf_which_then_works_offline(tmp_path):
     for context, tag in enumerate(["Q4_K_M", "Q4_K", "IQ4_K"], 10):
         write_gguf(folder / f"tiny-{tag}.gguf", {"context_length": context})
     write_gguf(folder / "tiny-Q8_0.gguf", {"context_length": 13}, split_max_tensors=5)
+    write_gguf(
+        folder / "tiny-Q4_K_M.gguf", {"context_length": 10}, split_max_tensors=5
+    )  # both whole and split
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.folder = folder
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from support.corpus import relative_error
 from support.models import TINY_LLAMA, random_checkpoint, random_ids, reference_logits
 
@@ -80,6 +81,23 @@ def test_weights_keep_their_precision(tmp_path, dtype, name):
     assert distance(tmp_path, reference.float()) < (0.02 if name == "bf16" else 1e-4)
 
 
+def test_what_other_tools_add_to_a_checkpoint(tmp_path):
+    reference = random_checkpoint(tmp_path, TINY_LLAMA)
+    edit_config(tmp_path, layer_types=["full_attention"] * 2, hidden_size=128.0, head_dim=None)
+    rope = "model.layers.0.self_attn.rotary_emb"
+    buffers = {f"{rope}.{name}": torch.ones(16) for name in ("inv_freq", "cos_cached", "sin_cached")}
+    save_file(reference.state_dict() | buffers, tmp_path / "model.safetensors")
+    assert distance(tmp_path, reference) < 1e-4
+
+
+@pytest.mark.parametrize("key", ["hidden_size", "rms_norm_eps"])
+def test_a_number_too_large_for_a_float_is_named(tmp_path, key):
+    random_checkpoint(tmp_path, TINY_LLAMA)
+    edit_config(tmp_path, **{key: 10**400})
+    with pytest.raises(framework.FormatError, match=key):
+        framework.load(tmp_path)
+
+
 def test_the_older_spelling_of_rope_scaling(tmp_path):
     reference = random_checkpoint(tmp_path, VARIANTS["linear"])
     edit_config(tmp_path, rope_parameters=None, rope_theta=5000, rope_scaling={"type": "linear", "factor": 4})
@@ -91,6 +109,8 @@ def test_the_older_spelling_of_rope_scaling(tmp_path):
     [
         (TINY_LLAMA, {"rope_parameters": {"rope_type": "dynamic", "factor": 2}}, "dynamic"),
         (TINY_LLAMA, {"rope_parameters": {"rope_type": "longrope"}}, "longrope"),
+        (TINY_LLAMA, {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
+        (TINY_LLAMA, {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         (TINY_LLAMA, {"hidden_act": "gelu"}, "hidden_act"),
         (TINY_LLAMA, {"quantization_config": {"quant_method": "gptq"}}, "gptq"),
         (TINY_LLAMA, {"model_type": "mixtral"}, "mixtral"),

@@ -34,7 +34,7 @@ def write_gguf(path, settings=(), tensors=(), architecture="llama", **writing):
     for key, value in {**SETTINGS, **dict(settings)}.items():
         if value is not None:
             typed = value if isinstance(value, tuple) else (value, gguf.GGUFValueType.get_type(value))
-            writer.add_key_value(f"{architecture}.{key}", *typed)
+            writer.add_key_value(key if key.startswith("tokenizer.") else f"{architecture}.{key}", *typed)
     for name, values in {**random_tensors(), **dict(tensors)}.items():
         if values is not None:
             writer.add_tensor(name, values)

@@ -52,7 +52,6 @@ class FRAMEWORK_API WeightStore {
  public:
   explicit WeightStore(const std::vector<Declaration>& declarations);
 
-  size_t count() const { return weights_.size(); }
   bool has(const std::string& name) const { return weights_.contains(name); }
   const Weight& use(const std::string& name, int uses);
   // Those that any weight was declared for.

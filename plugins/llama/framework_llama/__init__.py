@@ -13,6 +13,7 @@ from framework.plugin import (
     Naming,
     Reading,
     Transformer,
+    UnsupportedError,
     hookimpl,
     huggingface_rope,
     pair_rotary_halves,
@@ -50,9 +51,20 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     )
 
 
+def window_from_config(config: Metadata) -> Any:
+    kinds = config.get("layer_types")
+    match list(dict.fromkeys(map(str, kinds))) if isinstance(kinds, list) else kinds:
+        case ["full_attention"]:
+            return None
+        case None | ["sliding_attention"]:
+            # For Mistral null means no window, and an absent key the default one.
+            is_mistral = config.text("model_type") == "mistral"
+            return config.values.get("sliding_window", 4096) if is_mistral else None
+    raise UnsupportedError("layer_types other than all full or all sliding attention are not implemented")
+
+
 def settings_from_config(config: Metadata) -> dict[str, Any]:
-    refuse_unless(config, {"hidden_act": "silu", "layer_types": None, "partial_rotary_factor": 1})
-    is_mistral = config.text("model_type") == "mistral"
+    refuse_unless(config, {"hidden_act": "silu"})
     width, n_head = config.integer("hidden_size"), config.integer("num_attention_heads")
     head_size = config.integer("head_dim", width // n_head)
     return {
@@ -65,8 +77,7 @@ def settings_from_config(config: Metadata) -> dict[str, Any]:
         "attention.key_length": head_size,
         "attention.value_length": head_size,
         "attention.layer_norm_rms_epsilon": config.number("rms_norm_eps", 1e-6),
-        # For Mistral null means no window, and an absent key the default one.
-        "attention.sliding_window": config.values.get("sliding_window", 4096) if is_mistral else None,
+        "attention.sliding_window": window_from_config(config),
         **huggingface_rope(config, head_size),
     }
 
@@ -87,7 +98,7 @@ HUGGING_FACE_NAMES = Naming(
         "lm_head": "output",
     },
     prefixes=("model.",),
-    ignored=r"\.inv_freq$",
+    ignored=r"\.inv_freq$|\.(cos|sin)_cached$",
     row_orders={
         "attn_q": pair_rotary_halves("attention.head_count"),
         "attn_k": pair_rotary_halves("attention.head_count_kv"),
@@ -115,5 +126,5 @@ def architectures() -> Iterable[Architecture]:
 
 @hookimpl
 def read_model(container: Container) -> Iterable[Reading]:
-    yield from standard_readings(LLAMA, container)
+    yield from standard_readings(LLAMA, container, separate_qkv=True)
     yield from old_readings(LLAMA, container)

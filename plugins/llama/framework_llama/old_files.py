@@ -7,17 +7,19 @@ from typing import Any
 
 import attrs
 
-from framework import FormatError, NotFoundError, VersionMismatchError
 from framework.plugin import (
     GGML_TYPE_IDS,
     Architecture,
     Checkpoint,
     Container,
     Era,
+    FormatError,
     Legacy,
     Naming,
+    NotFoundError,
     Reading,
     Tensor,
+    VersionMismatchError,
     from_llama_entries,
     old_checkpoint,
     require_sizes,

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from framework import UnsupportedError
 from framework.plugin import (
     Activation,
     Architecture,
@@ -17,6 +16,7 @@ from framework.plugin import (
     OldFile,
     Reading,
     Transformer,
+    UnsupportedError,
     Unversioned,
     hookimpl,
     refuse_unless,

@@ -4,17 +4,18 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from framework import FormatError, UnsupportedError
 from framework.plugin import (
     Architecture,
     Blueprint,
     Checkpoint,
     Container,
+    FormatError,
     HuggingFace,
     Metadata,
     Naming,
     Reading,
     Transformer,
+    UnsupportedError,
     hookimpl,
     huggingface_rope,
     refuse_unless,
@@ -73,9 +74,7 @@ def windows_from_config(config: Metadata, n_layer: int) -> dict[str, Any]:
 
 
 def settings_from_config(config: Metadata) -> dict[str, Any]:
-    refuse_unless(
-        config, {"hidden_act": "silu", "partial_rotary_factor": 1, "dual_chunk_attention_config": None}
-    )
+    refuse_unless(config, {"hidden_act": "silu", "dual_chunk_attention_config": None})
     width, n_head = config.integer("hidden_size"), config.integer("num_attention_heads")
     n_layer = config.integer("num_hidden_layers", most=MOST_LAYERS)
     head_size = config.integer("head_dim", 128 if config.text("model_type") == "qwen3" else width // n_head)
@@ -108,7 +107,7 @@ HUGGING_FACE_NAMES = Naming(
         "lm_head": "output",
     },
     prefixes=("model.",),
-    ignored=r"\.inv_freq$",
+    ignored=r"\.inv_freq$|\.(cos|sin)_cached$",
 )
 
 ARCHITECTURES = [
@@ -134,4 +133,4 @@ def architectures() -> Iterable[Architecture]:
 @hookimpl
 def read_model(container: Container) -> Iterator[Reading]:
     for architecture in ARCHITECTURES:
-        yield from standard_readings(architecture, container)
+        yield from standard_readings(architecture, container, separate_qkv=True)

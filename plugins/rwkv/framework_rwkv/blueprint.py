@@ -1,7 +1,6 @@
 """The tensors that each version of RWKV has, in GGUF's terms."""
 
-from framework import VersionMismatchError
-from framework.plugin import Blueprint, Checkpoint, Shape, refuse_unless
+from framework.plugin import Blueprint, Checkpoint, Shape, VersionMismatchError, refuse_unless
 
 VERSIONS = {"rwkv4": 4, "rwkv5": 5, "rwkv6": 6, "rwkv7": 7}
 # A recurrence has no limit, and this is how GGUF files say so.

@@ -8,8 +8,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from framework import VersionMismatchError
-from framework.plugin import Checkpoint, Shape, Tensor, TensorType
+from framework.plugin import Checkpoint, Shape, Tensor, TensorType, VersionMismatchError
 
 Tensors = dict[str, Tensor]
 

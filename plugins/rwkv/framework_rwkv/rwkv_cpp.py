@@ -4,8 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from framework import VersionMismatchError
-from framework.plugin import GGML_TYPE_IDS, Checkpoint, Era, Legacy, Metadata, Naming, Tensor, TensorType
+from framework.plugin import (
+    GGML_TYPE_IDS,
+    Checkpoint,
+    Era,
+    Legacy,
+    Metadata,
+    Naming,
+    Tensor,
+    TensorType,
+    VersionMismatchError,
+)
 from framework_rwkv.blueprint import CONTEXT_LENGTH, RANKS_7
 from framework_rwkv.layout import Tensors, blocks, computed, fuse_blends, modernised, reverse_blends, take
 from framework_rwkv.vocabulary import with_vocabulary_by_size
