@@ -20,6 +20,21 @@ _PUNCTUATION = r"[\p{P}$+<=>^~|]+"
 _FALCON_PUNCTUATION = r"[\p{P}$+<=>^~|`]+"
 _CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 _DIGIT, _NUMBER, _THREE_DIGITS = r"\p{N}", r"\p{N}+", "[0-9][0-9][0-9]"
+_DEEPSEEK_LLM = (
+    r"[\r\n]",
+    # Its tokenizer.json lists the letters that have a case, but for these.
+    r"\s?[\p{Lu}\p{Ll}\p{Lt}&&[^"
+    "\u0560-\u0588\u10c7-\u10ff\u1c80-\u1c8a\u2d00-\u2d2d\ua790-\ua7fa\uab30-\uab68"
+    "\U00010570-\U000105bc\U00010d50-\U00010d85\U00016e40-\U0001dfff]]+",
+    "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+",
+    r"\s+$",
+    _CJK,
+    _NUMBER,
+)
+
+# Nearly every pre-tokenizer ends a word here, whatever comes before and after.
+WORD_END = re.compile(r'[^\W_](?=[\s.,;:!?/+"\u3001\u3002\uff0c])')
+_LATIN_OR_HAN_END = re.compile(r"[A-Za-z\u4e00-\u9fa5](?=[\s.,\u3002\uff0c])")
 
 
 def _by_case(ending: str, number: str) -> str:
@@ -39,6 +54,7 @@ class PreTokenizer:
     patterns: tuple[str, ...]
     whole_words: bool = False  # a word that is itself a token skips the merging
     add_bos: bool = attrs.field(default=False, eq=False)  # for a file that does not say
+    word_end: re.Pattern[str] = attrs.field(default=WORD_END, eq=False)
 
 
 # Of several names, the first is the one that is written to files.
@@ -47,6 +63,7 @@ _FAMILIES = {
     "starcoder refact command-r smollm codeshell exaone minerva-7b": PreTokenizer((_DIGIT, _GPT2)),
     "falcon": PreTokenizer((_FALCON_PUNCTUATION, _GPT2, _THREE_DIGITS)),
     "deepseek-coder": PreTokenizer((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK, _DIGIT)),
+    "deepseek-llm": PreTokenizer(_DEEPSEEK_LLM, word_end=_LATIN_OR_HAN_END),
     "qwen2 deepseek-r1-qwen stablelm2 megrez kormo": PreTokenizer((_QWEN2,)),
     "llama-bpe llama3 llama-v3 falcon3 midm-2.0": PreTokenizer((_LLAMA3,), whole_words=True, add_bos=True),
     "dbrx smaug-bpe": PreTokenizer((_LLAMA3,)),
@@ -57,8 +74,6 @@ _FAMILIES = {
 }
 PRE_TOKENIZERS = {name: family for names, family in _FAMILIES.items() for name in names.split()}
 
-# Every pre-tokenizer above ends a word here, whatever comes before and after.
-WORD_END = re.compile(r'[^\W_](?=[\s.,;:!?/+"\u3001\u3002\uff0c])')
 _CHUNK = 1 << 13
 _LONGEST_CHUNK = 1 << 20
 
@@ -107,7 +122,7 @@ def steps(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
     return [step for part in parts for step in steps(part)]
 
 
-def chunks(text: str, boundary: re.Pattern[str] = WORD_END) -> Iterator[str]:
+def chunks(text: str, boundary: re.Pattern[str]) -> Iterator[str]:
     """Cuts a text at boundaries, because `tokenizers` takes hundreds of bytes for each character it holds.
 
     A million characters with no boundary are cut regardless, which may change the tokens at that place.

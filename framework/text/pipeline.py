@@ -68,7 +68,7 @@ class PipelineTokenizer(Tokenizer):
         if self.vocabulary.model == "llama":
             boundary, crossing = _BEFORE_SPACE, b"\n".join([*self.vocabulary.tokens, added])
         elif self.vocabulary.pre is not None:
-            boundary, crossing = patterns.WORD_END, added
+            boundary, crossing = patterns.pre_tokenizer(self.vocabulary.pre).word_end, added
         else:
             return None
         return None if boundary.search(crossing.decode(errors="replace")) else boundary

@@ -149,7 +149,8 @@ def test_tokenizer_model_alone(corpus_vocabulary, vectors, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["qwen2", "llama-bpe", "dbrx", "deepseek-coder", "falcon", "tekken", "gpt-4o", "default"]
+    "name",
+    ["qwen2", "llama-bpe", "dbrx", "deepseek-coder", "deepseek-llm", "falcon", "tekken", "gpt-4o", "default"],
 )
 def test_pre_tokenizers_are_recognised_and_run(name, hub_folder, tmp_path, texts):
     known = patterns.PRE_TOKENIZERS[name]

@@ -126,7 +126,7 @@ def test_gguf_stop_tokens_and_defaults():
         {"merges": [b"a c"]},
         {"merges": [b"b a"]},
         {"merges": "a b"},
-        {"eos_token_id": 5},
+        {"eos_token_id": -2},
         {"eot_token_id": "4"},
         {"add_bos_token": "yes"},
         {"model": "llama", "scores": np.zeros(3)},
