@@ -5,7 +5,7 @@ from support.models import SMOLLM2, TINY_LLAMA, random_checkpoint
 
 import framework
 
-# A shell starts background jobs with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
+# A shell starts background jobs with Ctrl-C ignored, which the commands that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

@@ -263,7 +263,7 @@ def test_a_write_that_fails_leaves_nothing(tmp_path, tiny_folder):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_nothing(tmp_path, tiny_folder, ending):
     script = (
-        "import os, signal, framework.cli; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        "import os, signal, framework.cli; "
         f"os.fsync = lambda _: signal.raise_signal({ending}); framework.cli.main()"
     )
     done = subprocess.run([sys.executable, "-c", script, "convert", tiny_folder, "out.gguf"], cwd=tmp_path)

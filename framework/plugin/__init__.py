@@ -2,6 +2,7 @@
 
 from framework.errors import Error, FormatError, NotFoundError, UnsupportedError, VersionMismatchError
 from framework.formats.container import Container, Source
+from framework.formats.gguf import Gguf
 from framework.formats.legacy import Legacy, LegacyReader, PartlyReadError
 from framework.formats.metadata import Metadata
 from framework.formats.old_blocks import GGML_TYPE_IDS, Era
@@ -33,6 +34,7 @@ __all__ = [
     "Era",
     "Error",
     "FormatError",
+    "Gguf",
     "HuggingFace",
     "Legacy",
     "LegacyReader",

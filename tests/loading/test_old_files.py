@@ -155,10 +155,11 @@ def test_assumptions_can_be_overridden(make, path):
         framework.sniff(path, overrides={"tokenizer.ggml.eos_token": 7})
 
 
-def test_code_llama_is_known_by_its_vocabulary(make, path):
+@pytest.mark.parametrize("version", [1, 3])
+def test_code_llama_is_known_by_its_vocabulary(make, path, version):
     entries = [*LLAMA_ENTRIES, *(b"%d" % index for index in range(300, 32016))]
     info = framework.sniff(
-        write_llama(path, make("llama", vocab_size=32016), "f16", 2, "ggjt", 3, 1, entries)
+        write_llama(path, make("llama", vocab_size=32016), "f16", 2, "ggjt", version, 1, entries)
     )
     assert (info.context_length, info.metadata["llama.rope.freq_base"]) == (16384, 1e6)
 

@@ -2,6 +2,7 @@
 
 import json
 
+import gguf
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -124,3 +125,21 @@ def test_what_is_not_implemented_is_refused_by_name(tmp_path, base, changes, nam
     edit_config(tmp_path, **changes)
     with pytest.raises(framework.UnsupportedError, match=named):
         framework.load(tmp_path)
+
+
+@pytest.mark.parametrize(("version", "options"), [(2, {}), (3, {"format": "gguf-interleaved"})])
+def test_an_early_neox_gguf_has_interleaved_heads(tmp_path, version, options):
+    reference = random_checkpoint(tmp_path, NEOX)
+    writer = gguf.GGUFWriter(path := tmp_path / "early.gguf", "gptneox")
+    for key, value in framework.sniff(tmp_path).metadata.items():
+        if key.startswith("gptneox."):
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GPTNEOX, 2)
+    for name, values in reference.state_dict().items():
+        writer.add_tensor(names.get_name(name, (".weight", ".bias")), values.numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    path.write_bytes(b"GGUF" + bytes([version]) + path.read_bytes()[5:])
+    assert distance(path, reference, **options) < 1e-4

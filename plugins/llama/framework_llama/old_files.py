@@ -138,7 +138,10 @@ def _read(architecture: Architecture, container: Legacy, era: Era) -> Checkpoint
     checkpoint = old_checkpoint(architecture, header, OLD_NAMES, tensors, required=["output.weight"])
     head_size = header["n_embd"] // header["n_head"]
     n_head_kv = max(1, checkpoint.shape("blk.0.attn_k.weight")[-1] // head_size)
-    context, epsilon, base, grounds = _generation(header, n_head_kv, is_late=era == Era.CURRENT)
+    # Only quantising raised the version: the converter went on writing ggjt 1 until GGUF came.
+    is_unquantised = header["ftype"] < 2
+    is_late = era == Era.CURRENT or (container.name == "ggjt" and is_unquantised)
+    context, epsilon, base, grounds = _generation(header, n_head_kv, is_late)
     return attrs.evolve(
         checkpoint.stating({"attention.head_count_kv": n_head_kv, "rope.dimension_count": head_size})
         .assuming("context_length", context, grounds)

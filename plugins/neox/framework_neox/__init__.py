@@ -1,5 +1,6 @@
 """GPT-NeoX: Pythia, Dolly 2, RedPajama and StableLM-alpha."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +12,7 @@ from framework.plugin import (
     Blueprint,
     Checkpoint,
     Container,
+    Gguf,
     HuggingFace,
     Metadata,
     Naming,
@@ -122,6 +124,23 @@ NEOX = Architecture(
 )
 
 
+def regrouped(reading: Reading) -> Checkpoint:
+    checkpoint = reading.read()
+    tensors = {
+        name: HUGGING_FACE_NAMES.reorder(name, tensor, checkpoint.settings)
+        for name, tensor in checkpoint.tensors.items()
+    }
+    return attrs.evolve(checkpoint, tensors=tensors)
+
+
+def gguf_readings(file: Gguf) -> Iterable[Reading]:
+    """Until May 2024 the converters left queries, keys and values interleaved, with no key to say so."""
+    is_early = file.version < 3 and "tokenizer.ggml.pre" not in file.values
+    for usual in standard_readings(NEOX, file):
+        interleaved = Reading(NEOX, "gguf-interleaved", functools.partial(regrouped, usual))
+        yield from (interleaved, usual) if is_early else (usual, interleaved)
+
+
 @hookimpl
 def architectures() -> Iterable[Architecture]:
     return [NEOX]
@@ -129,6 +148,6 @@ def architectures() -> Iterable[Architecture]:
 
 @hookimpl
 def read_model(container: Container) -> Iterable[Reading]:
-    yield from standard_readings(NEOX, container)
+    yield from gguf_readings(container) if isinstance(container, Gguf) else standard_readings(NEOX, container)
     for layout in OLD_FILES, FIRST_FILES:
         yield from unversioned_readings(NEOX, container, layout)
