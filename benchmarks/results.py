@@ -12,7 +12,6 @@ import attrs
 from .engines import BASELINE, OURS, Engine, EngineError, Figures
 from .layouts import weight_bytes_per_token
 from .rows import Row
-from .worker import tokens_held
 
 RATES = ("prompt", "generation", "ceiling")
 """Figures per second. For the others, which are seconds or bytes, less is better."""
@@ -57,11 +56,9 @@ class Result:
         return reads / ceiling if reads and ceiling else None
 
     def memory_limit(self) -> float | None:
-        interpreter = self.value(OURS, "interpreter")
-        if interpreter is None:
+        interpreter, cache = self.value(OURS, "interpreter"), self.value(OURS, "cache")
+        if interpreter is None or cache is None:
             return None
-        work = self.row.work
-        cache = self.row.shape.cache_bytes_per_token * tokens_held(work) * work["sequences"]
         return MEMORY_ALLOWANCE * self.file_size + cache + interpreter
 
 

@@ -57,6 +57,7 @@ class Engine(Protocol):
 
 class Framework:
     module = "framework"
+    cache = 0
 
     def __init__(self, job: Job) -> None:
         load = importlib.import_module(self.module).load
@@ -72,6 +73,7 @@ class Framework:
         start = time.perf_counter()
         stream = self.model.stream(prompt, max_tokens=steps + 1, temperature=0, ignore_eos=True)
         times = [time.perf_counter() for _ in stream]
+        self.cache = max(self.cache, self.model.runner.engine.bytes_in_use())
         if len(times) <= steps:
             raise RuntimeError(f"asked for {steps + 1} tokens, but the stream had {len(times)} chunks")
         return times[0] - start, times[-1] - times[0]
@@ -79,6 +81,7 @@ class Framework:
     def run_batch(self, firsts: list[int], steps: int) -> None:
         prompts = [[token] for token in firsts]
         done = self.model.generate_batch(prompts, max_tokens=steps, temperature=0, ignore_eos=True)
+        self.cache = max(self.cache, self.model.runner.engine.bytes_in_use())
         if [len(each.tokens) for each in done] != [steps] * len(firsts):
             raise RuntimeError(f"a sequence of the batch did not get its {steps} tokens")
 
@@ -219,7 +222,9 @@ def measure(job: Job) -> dict[str, float]:
         return {"load": time.perf_counter() - start}
     figures = time_batch(engine, work) if work["kind"] == "batch" else time_speed(engine, work)
     figures |= {"memory": peak_memory(), "interpreter": interpreter}
-    return figures | {"ceiling": read_speed(job["threads"])} if engine_type is Framework else figures
+    if isinstance(engine, Framework):
+        figures |= {"cache": engine.cache, "ceiling": read_speed(job["threads"])}
+    return figures
 
 
 if __name__ == "__main__":
