@@ -13,8 +13,8 @@ from .engines import BASELINE, OURS, Engine, EngineError, Figures
 from .layouts import weight_bytes_per_token
 from .rows import Row
 
-RATES = ("prompt", "generation", "ceiling")
-"""Figures per second. For the others, which are seconds or bytes, less is better."""
+RATES = ("prompt", "generation")
+"""Figures in tokens per second. For seconds and bytes, less is better."""
 MEMORY_ALLOWANCE = 1.15
 MOST_PASSES, ENOUGH_SECONDS = 3, 15
 
@@ -33,7 +33,7 @@ class Result:
     def record(self, engine: str, figures: Figures) -> None:
         best = self.figures.setdefault(engine, {})
         for figure, value in figures.items():
-            best[figure] = (max if figure in RATES else min)(value, best.get(figure, value))
+            best[figure] = (max if figure in (*RATES, "ceiling") else min)(value, best.get(figure, value))
 
     def ratio(self, figure: str, peer: str = BASELINE) -> float | None:
         """How many times as fast as the peer we are."""
