@@ -1,5 +1,6 @@
 """One pass of old_files.py, in a fresh process of either environment: ENGINE PATH THREADS."""
 
+import gc
 import importlib
 import json
 import re
@@ -7,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 PROMPT = list(range(300, 364))
 STEPS = 16
@@ -24,11 +26,17 @@ def main(engine: str, path: str, threads: int) -> None:
     if engine == "framework":
         library.architectures()  # imports are the same for every file
         figures["sniff, s"] = seconds(lambda: library.sniff(path))
-        start = time.perf_counter()
-        model = library.load(path, threads=threads)
-    else:
-        start = time.perf_counter()
-        model = library.LLM(path, "gptj", config=library.Config(threads=threads))
+
+    def load() -> Any:
+        if engine == "framework":
+            return library.load(path, threads=threads)
+        return library.LLM(path, "gptj", config=library.Config(threads=threads))
+
+    # The first load also pays for a cold file and, in a virtual machine, for memory that the host took back.
+    load()
+    gc.collect()
+    start = time.perf_counter()
+    model = load()
     figures["load, s"] = time.perf_counter() - start
 
     def evaluate(ids: list[int], n_new: int) -> object:
