@@ -41,17 +41,17 @@ void quantise(const float* x, int64_t width, std::byte* out, size_t stride) {
     }
     const float scale = input.scale = max_of(largest) * (1.f / 127);
     const float inverse = scale > 1e-36f ? 1 / scale : 0;
-    Ints sums[kParts] = {};
+    Words sums[kParts] = {};  // unsigned, because NaN rounds to the least integer
     UNROLL for (int v = 0; v < kVectors; ++v) {
       const Ints quants = Ints(INTRINSIC(cvtps_epi32)(load<Floats>(x + v * kLanes) * inverse));
       store(input.quants + v * kLanes, __builtin_convertvector(quants, Bytes));
-      sums[v * kParts / kVectors] += quants;
+      sums[v * kParts / kVectors] += Words(quants);
     }
     UNROLL for (int part = 0; part < kParts; ++part) {
       if constexpr (kZero == kHasOffsets) {
-        input.channel_sums[part] = sum_of(sums[part]) * scale;
+        input.channel_sums[part] = int32_t(sum_of(sums[part])) * scale;
       } else {
-        input.starts[part] = -kZero * sum_of(Words(sums[part]));
+        input.starts[part] = -kZero * sum_of(sums[part]);
       }
     }
   }
