@@ -21,7 +21,7 @@ from framework_llama.old_files import OLD_NAMES
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
-from framework.runtime.cpu import available_cores
+from framework.native.cpu import available_cores
 
 from .engines import Figures, output_of
 from .layouts import Tensor

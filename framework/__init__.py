@@ -12,6 +12,7 @@ from framework.errors import (
     FormatError,
     NotFoundError,
     OptionError,
+    OutOfMemoryError,
     PluginError,
     UnsupportedError,
     VersionMismatchError,
@@ -19,16 +20,19 @@ from framework.errors import (
 )
 
 if TYPE_CHECKING:
-    from framework.adapters import Adapter
-    from framework.conversion import convert
-    from framework.devices import Device, list_devices
+    from framework.api.convert import convert
+    from framework.api.load import load
+    from framework.api.model import Model
+    from framework.api.session import Session
+    from framework.generation.groups import call_group
     from framework.generation.results import Activity, Chunk, Completion, Timings, TokenLogprob
-    from framework.generation.session import Session
     from framework.generation.stream import AsyncStream, Stream
-    from framework.info import ModelInfo
-    from framework.loader import load, load_tokenizer, sniff
-    from framework.model import Model
-    from framework.registry import Registry, architectures, default_registry
+    from framework.loading.adapters import Adapter
+    from framework.loading.finding import load_tokenizer, sniff
+    from framework.loading.info import ModelInfo
+    from framework.loading.registry import Registry, architectures, default_registry
+    from framework.runtime.devices.device import Device
+    from framework.runtime.devices.opening import list_devices
     from framework.text.tokenizer import Tokenizer
 
 # In a checkout's root Python finds the sources first. The installed package then supplies the extensions.
@@ -37,26 +41,27 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 # Imported on first use, so that `import framework` costs nothing.
 _LAZY = {
     "Activity": "generation.results",
-    "Adapter": "adapters",
+    "Adapter": "loading.adapters",
     "AsyncStream": "generation.stream",
     "Chunk": "generation.results",
     "Completion": "generation.results",
-    "Device": "devices",
-    "Model": "model",
-    "ModelInfo": "info",
-    "Registry": "registry",
-    "Session": "generation.session",
+    "Device": "runtime.devices.device",
+    "Model": "api.model",
+    "ModelInfo": "loading.info",
+    "Registry": "loading.registry",
+    "Session": "api.session",
     "Stream": "generation.stream",
     "Timings": "generation.results",
     "TokenLogprob": "generation.results",
     "Tokenizer": "text.tokenizer",
-    "architectures": "registry",
-    "convert": "conversion",
-    "default_registry": "registry",
-    "list_devices": "devices",
-    "load": "loader",
-    "load_tokenizer": "loader",
-    "sniff": "loader",
+    "architectures": "loading.registry",
+    "call_group": "generation.groups",
+    "convert": "api.convert",
+    "default_registry": "loading.registry",
+    "list_devices": "runtime.devices.opening",
+    "load": "api.load",
+    "load_tokenizer": "loading.finding",
+    "sniff": "loading.finding",
 }
 
 __all__ = [
@@ -75,6 +80,7 @@ __all__ = [
     "ModelInfo",
     "NotFoundError",
     "OptionError",
+    "OutOfMemoryError",
     "PluginError",
     "Registry",
     "Session",
@@ -86,6 +92,7 @@ __all__ = [
     "VersionMismatchError",
     "WriteError",
     "architectures",
+    "call_group",
     "convert",
     "default_registry",
     "list_devices",

@@ -1,4 +1,4 @@
-"""The runtime. Import it from `framework.runtime.native`, which loads ggml first."""
+"""The runtime. Import it from `framework.native.bindings`, which loads ggml first."""
 
 from collections.abc import Callable, Mapping, Sequence
 

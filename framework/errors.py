@@ -1,5 +1,8 @@
 """Every failure that the package reports."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class Error(Exception):
     """The base of every error that framework raises."""
@@ -42,4 +45,19 @@ class PluginError(Error):
 
 
 class EngineError(Error):
-    """The runtime cannot start or cannot go on: an unsuitable CPU, no memory, a closed model."""
+    """The runtime cannot start or cannot go on: an unsuitable CPU, a lost worker, a closed model."""
+
+
+class OutOfMemoryError(EngineError):
+    """The system, a device or `cache_bytes` has no room for the work."""
+
+
+@contextlib.contextmanager
+def blaming(subject: object) -> Iterator[None]:
+    """Puts a file's or a tensor's name before an error's message, unless it is there already."""
+    try:
+        yield
+    except Error as error:
+        if str(subject) not in str(error):
+            error.args = (f"{subject}: {error}",)
+        raise

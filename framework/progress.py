@@ -4,8 +4,11 @@ from collections.abc import Callable
 
 from framework.errors import CancelledError
 
+# Called with the share that is done so far. Returning False cancels the job.
+Progress = Callable[[float], bool | None]
 
-def meter(progress: Callable[[float], bool | None] | None, total: int, job: str) -> Callable[[int], None]:
+
+def meter(progress: Progress | None, total: int, job: str) -> Callable[[int], None]:
     """Reports the start, and returns a function that takes each further amount of `total` done."""
     done = 0
 

@@ -13,7 +13,7 @@ from support.models import TINY_LLAMA, random_checkpoint, random_ids, reference_
 
 import framework
 from framework import Adapter
-from framework.runtime.loading import kernel_sets
+from framework.runtime.start import kernel_sets
 
 IDS = random_ids(19)
 EXACT = 1e-4

@@ -3,7 +3,7 @@ import pytest
 from support.corpus import cases, relative_error
 
 import framework
-from framework.runtime.loading import kernel_sets
+from framework.runtime.start import kernel_sets
 
 
 @pytest.mark.parametrize("kernels", kernel_sets())

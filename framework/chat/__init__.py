@@ -15,7 +15,7 @@ from framework.errors import OptionError
 from framework.generation.generator import Generator
 from framework.generation.options import GenerationOptions
 from framework.generation.results import Completion
-from framework.registry import default_registry
+from framework.loading.registry import default_registry
 from framework.text.tokenizer import Tokenizer
 from framework.validation import parse_options, require_known
 

@@ -12,7 +12,7 @@ from framework.chat.controls import controls_of, render_guarded
 from framework.chat.messages import Message, plain_data, read_messages
 from framework.chat.sandbox import Program, TemplateError, compile_template
 from framework.chat.templates import choose_template
-from framework.registry import Registry
+from framework.loading.registry import Registry
 from framework.text.tokenizer import Span, Tokenizer
 
 # How a template's own calls begin, and their key for the arguments, by a sign in its source.

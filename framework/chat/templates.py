@@ -3,7 +3,7 @@
 import attrs
 
 from framework.errors import OptionError
-from framework.registry import Registry
+from framework.loading.registry import Registry
 from framework.validation import suggestion
 
 DEFAULT = "chatml"

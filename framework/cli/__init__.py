@@ -29,7 +29,7 @@ _COMMANDS = (
 
 
 def _plugin_commands() -> dict[str, click.Command]:
-    from framework.registry import default_registry
+    from framework.loading.registry import default_registry
 
     offered = (each for _, found in default_registry().ask("commands") for each in found)
     commands = {_dashed(str(each.name)): each for each in offered}
@@ -58,9 +58,9 @@ def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> 
     import framework
 
     click.echo(f"framework {framework.__version__}")
-    from framework.runtime.cpu import available_cores
-    from framework.runtime.loading import kernel_sets
-    from framework.runtime.native import native
+    from framework.native.bindings import native
+    from framework.native.cpu import available_cores
+    from framework.runtime.start import kernel_sets
 
     click.echo(f"ggml {native.ggml_version()} with {' '.join(native.ggml_features())}")
     click.echo(f"CPU: {available_cores()} cores; kernels, fastest first: {' '.join(kernel_sets())}")

@@ -14,7 +14,7 @@ def command(context: click.Context) -> None:
 
 
 def _known(_: click.Context, __: click.Parameter, name: str) -> str:
-    from framework.devices.backends import BACKENDS
+    from framework.runtime.devices.backends import BACKENDS
 
     if name.lower() not in BACKENDS:
         raise click.BadParameter(f"expected one of {', '.join(BACKENDS)}")
@@ -27,7 +27,7 @@ def _known(_: click.Context, __: click.Parameter, name: str) -> str:
 @click.option("-j", "--jobs", type=click.IntRange(1), help="Compilers at a time.  [default: the cores]")
 def add_backend(name: str, settings: tuple[str, ...], jobs: int | None) -> None:
     """Build a backend from ggml's source: rpc, cuda, vulkan, hip, sycl, opencl, ..."""
-    from framework.devices import backends, building
+    from framework.runtime.devices import backends, building
 
     building.logger.setLevel(logging.INFO)
     path = building.add(name, settings, jobs)
@@ -38,7 +38,7 @@ def add_backend(name: str, settings: tuple[str, ...], jobs: int | None) -> None:
 @command.command("list")
 def list_backends() -> None:
     """List the backends that were added, and why any of them does not load."""
-    from framework.devices import backends
+    from framework.runtime.devices import backends
 
     for name in backends.installed():
         problem = backends.load(path := backends.path_of(name))
@@ -51,6 +51,6 @@ def list_backends() -> None:
 @click.argument("name", callback=_known)
 def remove_backend(name: str) -> None:
     """Delete a backend that was added."""
-    from framework.devices import backends
+    from framework.runtime.devices import backends
 
     backends.remove(name)

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from framework.cli import options, sampling
+from framework.cli import generating, options
+from framework.cli.generating import Tally
 from framework.cli.keyboard import ReadLine, edited_lines, plain_lines, read_turn
-from framework.cli.sampling import Tally
 from framework.cli.terminal import allow_colour, note, write
 from framework.errors import Error, OptionError
 
 if TYPE_CHECKING:
+    from framework.api.model import Model
     from framework.cli.conversation import Conversation
-    from framework.model import Model
 
 _COMMANDS = {
     "/system [TEXT]": "Set the system prompt, or show it",
@@ -174,7 +174,7 @@ def _path(name: str, verb: str) -> Path:
 @options.option("--load", type=Path, help="Go on with a conversation that /save wrote.")
 @options.option("--history", type=Path, help="Keep what you type here, for Up and Ctrl-R in later chats.")
 @options.option("--color/--no-color", "colour", help="[default: on a terminal, unless NO_COLOR is set]")
-@sampling.generation_options
+@generating.generation_options
 @options.load_options
 def command(**given: Any) -> None:
     """Talk with a model. From a pipe, each line is a message."""
@@ -188,7 +188,7 @@ def command(**given: Any) -> None:
     system = options.text_or_file(given, "system")
     conversation.system = conversation.system if system is None else system.strip()
     template = options.text_or_file(given, "template")
-    with sampling.generating(location, given) as (model, settings):
+    with generating.prepared(location, given) as (model, settings):
         chat = Chat(model, conversation, template, settings)
         chat.measure([{"role": "user", "content": "Hi"}])  # a bad template should show before anyone types
         if not template and not model.tokenizer.vocabulary.chat_template:

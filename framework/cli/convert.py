@@ -18,7 +18,7 @@ from framework.cli.terminal import note, progress_bar
 @options.read_options
 def command(source: str, out: str, type: str | None, force: bool, **given: Any) -> None:
     """Write any model as a current GGUF file, with any adapters merged in."""
-    from framework.options import ReadOptions
+    from framework.loading.options import ReadOptions
 
     # As an exception, so that the unfinished file is removed.
     for ending in signal.SIGTERM, signal.SIGHUP:

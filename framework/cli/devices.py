@@ -74,8 +74,8 @@ device_options: tuple[Any, ...] = (
 @_rpc_option
 def command(rpc: str | None) -> None:
     """List the devices, with their memory."""
-    from framework.devices import list_devices
-    from framework.devices.device import gibibytes
+    from framework.runtime.devices.device import gibibytes
+    from framework.runtime.devices.opening import list_devices
 
     for each in list_devices(rpc or ()):
         memory = f"{gibibytes(each.free_bytes):>11} free of {gibibytes(each.total_bytes):>11}"

@@ -11,7 +11,7 @@ from framework.cli import options
 from framework.cli.terminal import write
 
 if TYPE_CHECKING:
-    from framework.info import ModelInfo
+    from framework.loading.info import ModelInfo
 
 _LONGEST_ARRAY = 64
 
@@ -64,11 +64,11 @@ def _summary(info: "ModelInfo") -> list[tuple[str, str]]:
 @options.read_options
 def command(model: str, as_json: bool, metadata: bool, probe: bool, **given: Any) -> None:
     """Say what a model is, without loading it."""
-    from framework.loader import find_model
-    from framework.options import ReadOptions
+    from framework.api.load import settled_model
+    from framework.loading.options import ReadOptions
 
     reading = options.pick(ReadOptions, given)
-    info = find_model(model, ReadOptions(**reading)).info() if probe else framework.sniff(model, **reading)
+    info = settled_model(model, ReadOptions(**reading)).info() if probe else framework.sniff(model, **reading)
     if as_json:
         write(
             json.dumps(

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from framework.cli.generating import Tally
 from framework.cli.keyboard import plain_lines, read_turn
-from framework.cli.sampling import Tally
 from framework.cli.terminal import coloured, note, write
 from framework.generation.scoring import continuation_ids
 
 if TYPE_CHECKING:
-    from framework.model import Model
+    from framework.api.model import Model
 
 _INSTRUCTION = "\n\n### Instruction:\n\n"
 _RESPONSE = "\n\n### Response:\n\n"

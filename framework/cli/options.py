@@ -16,7 +16,7 @@ from framework.errors import FormatError, NotFoundError
 from framework.spellings import OUR_NAMES
 
 if TYPE_CHECKING:
-    from framework.model import Model
+    from framework.api.model import Model
     from framework.text.tokenizer import Tokenizer
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -175,7 +175,7 @@ def adapters(given: dict[str, Any]) -> "list[framework.Adapter] | None":
 
 
 def load_model(location: str, given: dict[str, Any]) -> "Model":
-    from framework.options import LoadOptions
+    from framework.runtime.options import LoadOptions
 
     loading = pick(LoadOptions, {**given, "lora": adapters(given)})
     if given.get("memory_f32"):

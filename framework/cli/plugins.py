@@ -11,7 +11,7 @@ def command(context: click.Context) -> None:
     """List the installed plugins, and why any of them does not work; or start a new one."""
     if context.invoked_subcommand:
         return
-    from framework.registry import default_registry
+    from framework.loading.registry import default_registry
 
     registry = default_registry()
     problems = registry.check()
@@ -35,7 +35,7 @@ def command(context: click.Context) -> None:
 @click.argument("folder", required=False, type=click.Path(path_type=Path))
 def new(name: str, folder: Path | None) -> None:
     """Write the project of a plugin for the architecture NAME, in FOLDER or else in ./NAME."""
-    from framework.scaffold import write_project
+    from framework.cli.scaffold import write_project
 
     folder = folder or Path(name)
     write_project(name, folder)
@@ -46,6 +46,6 @@ def new(name: str, folder: Path | None) -> None:
 @command.command("cmake-dir")
 def cmake_dir() -> None:
     """Print the folder of the CMake package, for framework_DIR."""
-    from framework.runtime.library import runtime_folder
+    from framework.native.library import runtime_folder
 
     write(f"{runtime_folder() / 'lib/cmake/framework'}\n")

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from framework.cli import options, sampling
-from framework.cli.sampling import Tally
+from framework.cli import generating, options
+from framework.cli.generating import Tally
 from framework.cli.terminal import note, write
 
 if TYPE_CHECKING:
+    from framework.api.model import Model
     from framework.cli.interactive import Rules
-    from framework.model import Model
 
 _OPENINGS = ("So", "Once upon a time", "When", "The", "After", "If", "import", "He", "She", "They")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
@@ -124,7 +124,7 @@ def _summed_up(settings: dict[str, Any]) -> Iterator[Tally]:
 @click.option("--special", is_flag=True, help="Read the prompt's control tokens, such as <|im_start|>.")
 @click.option("--verbose-prompt", is_flag=True, help="List the prompt's tokens first.")
 @_interactive_options
-@sampling.generation_options
+@generating.generation_options
 @options.load_options
 def command(**given: Any) -> None:
     """Continue a text, or write one in turns with the model."""
@@ -139,9 +139,9 @@ def command(**given: Any) -> None:
     if "" in given["reverse_prompts"]:
         raise click.UsageError("a reverse prompt cannot be empty")
     interactive = any(given[name] for name in ("interactive", "user_first", "reverse_prompts", "instruct"))
-    given["seed"] = sampling.chosen_seed(given["seed"])
+    given["seed"] = generating.chosen_seed(given["seed"])
     text = _prompt_text(given, interactive)
-    with sampling.generating(location, given) as (model, settings):
+    with generating.prepared(location, given) as (model, settings):
         ids = model.tokenize(text, special=given["special"])
         if not ids and not interactive:
             ids = model.runner.prompt_ids("")

@@ -28,7 +28,7 @@ def command(
     **given: Any,
 ) -> None:
     """Print a text's token ids, as a JSON list."""
-    from framework.options import ReadOptions
+    from framework.loading.options import ReadOptions
 
     text = options.read_prompt(prompt if text is None else text, file)
     tokenizer = framework.load_tokenizer(model, **options.pick(ReadOptions, given))

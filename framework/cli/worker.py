@@ -7,7 +7,7 @@ import click
 from framework.cli.terminal import note
 
 if TYPE_CHECKING:
-    from framework.devices import Device
+    from framework.runtime.devices.device import Device
 
 
 def _announce(address: str, devices: "list[Device]") -> None:
@@ -24,8 +24,8 @@ def command(host: str, port: int, device: str | None, threads: int | None) -> No
 
     Anyone who can connect can run code as you, so reach it through an SSH tunnel.
     """
-    from framework.devices.worker import serve
-    from framework.runtime.cpu import available_cores
+    from framework.native.cpu import available_cores
+    from framework.runtime.devices.worker import serve
 
     # ggml prints two lines for every connection, and a client makes many.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

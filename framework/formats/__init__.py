@@ -1,0 +1,1 @@
+"""Containers, tensors and block codecs. Nothing here knows an architecture."""

@@ -1,14 +1,10 @@
 """What a model's files are, before any plugin has said what they mean."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import attrs
 
 from framework.formats.file import File
-
-if TYPE_CHECKING:
-    from framework.text.vocabulary import Vocabulary
 
 
 @attrs.frozen
@@ -46,8 +42,4 @@ class Container:
     @property
     def stated_architecture(self) -> str | None:
         """The architecture that the file names, if it names one."""
-        return None
-
-    def own_vocabulary(self, default_pre: str) -> "Vocabulary | None":
-        """The vocabulary, if it can be read without knowing the architecture."""
         return None

@@ -2,9 +2,8 @@
 
 import functools
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +13,6 @@ from framework.formats.file import Cursor, File
 from framework.formats.metadata import Metadata
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
-
-if TYPE_CHECKING:
-    from framework.text.vocabulary import Vocabulary
 
 MAGIC = b"GGUF"
 SPLIT_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})\.gguf")
@@ -32,14 +28,6 @@ _LONGEST_STRING = 1 << 26
 
 def part_name(stem: str, number: int, count: int) -> str:
     return f"{stem}-{number:05}-of-{count:05}.gguf"
-
-
-def vocabulary_of(values: Mapping[str, Any], default_pre: str) -> "Vocabulary | None":
-    from framework.text.vocabulary import Vocabulary
-
-    if "tokenizer.ggml.tokens" not in values:
-        return None
-    return Vocabulary.from_gguf(Metadata(values), default_pre)
 
 
 class _Part:
@@ -137,9 +125,6 @@ class Gguf(Container):
         if number := metadata.integer("split.no", 0, least=0):
             raise FormatError(f"this is part {number + 1} of a split model; give the first part")
         return metadata.text("general.architecture")
-
-    def own_vocabulary(self, default_pre: str) -> "Vocabulary | None":
-        return vocabulary_of(self.values, default_pre)
 
     @functools.cached_property
     def tensors(self) -> dict[str, Tensor]:

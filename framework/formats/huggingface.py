@@ -2,16 +2,12 @@
 
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from framework.errors import FormatError, NotFoundError, UnsupportedError
 from framework.formats.container import Container, Source
 from framework.formats.file import File
 from framework.formats.metadata import Metadata
 from framework.formats.safetensors import Entry, read_entries, read_json
-
-if TYPE_CHECKING:
-    from framework.text.vocabulary import Vocabulary
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -53,17 +49,6 @@ class HuggingFaceFolder(Container):
     @property
     def stated_architecture(self) -> str:
         return self.config.text("model_type")
-
-    @property
-    def has_vocabulary(self) -> bool:
-        return any(
-            (self.folder / name).exists() for name in ("tokenizer.json", "vocab.json", "tokenizer.model")
-        )
-
-    def own_vocabulary(self, default_pre: str) -> "Vocabulary | None":
-        from framework.text.huggingface import read_vocabulary
-
-        return read_vocabulary(self.folder) if self.has_vocabulary else None
 
     @functools.cached_property
     def entries(self) -> dict[str, Entry]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framework.errors import FormatError
-from framework.formats.conversion import expand_blocks, renew_blocks
+from framework.formats.codecs import expand_blocks, renew_blocks
 from framework.formats.file import Bytes
 from framework.formats.tensor import Shape, Tensor
 from framework.formats.types import TensorType

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from framework.errors import OptionError
-from framework.formats.conversion import from_floats, require_finite
+from framework.formats.codecs import from_floats, require_finite
 from framework.formats.file import Bytes
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framework.errors import FormatError
-from framework.formats.conversion import Floats, from_floats, to_floats
+from framework.formats.codecs import Floats, from_floats, to_floats
 from framework.formats.file import Bytes, File
 from framework.formats.types import TensorType
 

@@ -1,0 +1,1 @@
+"""Jobs, their scheduler and their memory; samplers, constraints and speculation."""

@@ -9,9 +9,9 @@ import time
 import weakref
 from collections.abc import Iterable
 
-from framework.generation.batching import MOST_RUNNING
+from framework.generation.driver import Condition, Driver
 from framework.generation.jobs import Job
-from framework.generation.scheduler import Condition, Scheduler
+from framework.generation.scheduler import MOST_RUNNING
 
 # Waking a loop takes a core from the computation, so a fast model's chunks are handed over several at a time.
 _LEAST_INTERVAL = 0.03  # seconds
@@ -27,8 +27,8 @@ def _resolve(futures: "list[asyncio.Future[None]]") -> None:
 class Background:
     """Its thread lives only while there is work."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._jobs: weakref.WeakSet[Job] = weakref.WeakSet()
@@ -36,12 +36,12 @@ class Background:
         self._next_wake = 0.0
 
     async def run(self, jobs: Iterable[Job]) -> None:
-        """`Scheduler.run` for a coroutine."""
+        """`Driver.run` for a coroutine."""
         rest = iter(jobs)
         while group := list(itertools.islice(rest, _GROUP)):
             try:
                 for job in group:
-                    self._scheduler.submit(job)
+                    self._driver.submit(job)
                 for job in group:
                     await self.wait(job)
             finally:
@@ -49,10 +49,10 @@ class Background:
                     job.cancelled = True
 
     async def wait(self, job: Job, has_news: Condition = bool) -> None:
-        """`Scheduler.wait` for a coroutine. The job goes on afterwards, until it is ahead of its reader."""
+        """`Driver.wait` for a coroutine. The job goes on afterwards, until it is ahead of its reader."""
         while not has_news() and not job.done:
             if job.parked:
-                self._scheduler.submit(job)
+                self._driver.submit(job)
             future = asyncio.get_running_loop().create_future()
             try:
                 self._watch(future, job, has_news)
@@ -60,7 +60,7 @@ class Background:
                     await future
             finally:
                 self._waiters.pop(future, None)
-        self._scheduler.wait(job, has_news)
+        self._driver.wait(job, has_news)
 
     def _watch(self, future: "asyncio.Future[None]", job: Job, has_news: Condition) -> None:
         with self._lock:
@@ -69,7 +69,7 @@ class Background:
                 self._next_wake = 0
             self._waiters[future] = job, has_news
             if not (self._thread and self._thread.is_alive()):
-                self._scheduler.on_progress = self._notify
+                self._driver.on_progress = self._notify
                 # Not a daemon, which the interpreter's exit would kill inside the runtime.
                 self._thread = threading.Thread(target=self._work, name="framework", daemon=False)
                 self._thread.start()
@@ -77,14 +77,14 @@ class Background:
     def _work(self) -> None:
         while True:
             try:
-                self._scheduler.drive(self._is_idle)
+                self._driver.drive(self._is_idle)
             except Exception as error:
                 for job in self._unfinished():
                     job.fail(error)
                     job.done = True
             with self._lock:
                 if leaving := not self._has_work():
-                    self._thread = self._scheduler.on_progress = None
+                    self._thread = self._driver.on_progress = None
             self._notify(at_once=True)
             if leaving:
                 return

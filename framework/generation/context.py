@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Sequence
 
-from framework.formats.conversion import Floats
+from framework.formats.codecs import Floats
 from framework.runtime.engine import Engine
 
 

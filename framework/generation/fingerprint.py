@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from framework.adapters.adapter import as_adapters
-from framework.adapters.reading import read_adapters
 from framework.formats.tensor import Tensor
-from framework.identify import Identified
-from framework.options import LoadOptions
+from framework.loading.adapters.adapter import as_adapters
+from framework.loading.adapters.reading import read_adapters
+from framework.loading.identify import Identified
+from framework.runtime.options import LoadOptions
 
 _BLOCK = 4096
 

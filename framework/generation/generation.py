@@ -7,12 +7,12 @@ import time
 from typing import TYPE_CHECKING
 
 from framework.errors import Error, OptionError
-from framework.formats.conversion import Floats
+from framework.formats.codecs import Floats
 from framework.generation.jobs import Job
 from framework.generation.options import GenerationOptions
 from framework.generation.overflow import Window
 from framework.generation.results import Chunk, Completion, FinishReason, Timings, TokenLogprob
-from framework.generation.sampling import Sampler
+from framework.generation.sampler import Sampler
 from framework.generation.scoring import token_logprob
 from framework.generation.speculation import Drafter, DraftModel, Lookup
 from framework.generation.stops import StopFilter

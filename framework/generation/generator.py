@@ -1,9 +1,9 @@
-"""The calls that a model and a session have in common."""
+"""The calls that continue or score one text."""
 
 from typing import TYPE_CHECKING, Any
 
 from framework.errors import OptionError
-from framework.formats.conversion import Floats
+from framework.formats.codecs import Floats
 from framework.generation.generation import Generation
 from framework.generation.jobs import Job
 from framework.generation.options import GenerationOptions
@@ -12,11 +12,10 @@ from framework.generation.results import Completion
 from framework.generation.runner import Prompt, Runner
 from framework.generation.scoring import Logits
 from framework.generation.stream import AsyncStream, Stream
-from framework.info import ModelInfo
+from framework.loading.info import ModelInfo
 from framework.validation import parse_options
 
 if TYPE_CHECKING:
-    from framework.chat import ChatCompletion, ChatStream, Messages
     from framework.text.tokenizer import Tokenizer
 
 
@@ -38,12 +37,12 @@ class Generator:
         require_fit(len(tokens), self.context_length)
         job = Logits(tokens, 0 if all_positions else len(tokens) - 1, self.runner.engine.n_vocab)
         self._adopt(job, tokens)
-        self.runner.scheduler.run([job])
+        self.runner.driver.run([job])
         return job.rows if all_positions else job.rows.reshape(-1)
 
     def generate(self, prompt: Prompt, **options: Any) -> Completion:
         """Continues text or token ids. The options are the fields of `GenerationOptions`."""
-        [job] = self.runner.scheduler.run([self._generation(prompt, options)])
+        [job] = self.runner.driver.run([self._generation(prompt, options)])
         assert job.completion
         return job.completion
 
@@ -58,24 +57,6 @@ class Generator:
     def astream(self, prompt: Prompt, **options: Any) -> AsyncStream:
         """`stream` for `async for`. A bad argument raises when it is first read."""
         return AsyncStream(lambda: self.stream(prompt, **options))
-
-    def chat(self, messages: "Messages", **options: Any) -> "ChatCompletion":
-        """The reply to a conversation. The options are those of `generate` and of `framework.chat.chat`."""
-        from framework.chat import chat
-
-        return chat(self, messages, **options)
-
-    def stream_chat(self, messages: "Messages", **options: Any) -> "ChatStream":
-        """`chat`, a chunk at a time."""
-        from framework.chat import stream_chat
-
-        return stream_chat(self, messages, **options)
-
-    def infill(self, prefix: str, suffix: str, **options: Any) -> Completion:
-        """The text that belongs between `prefix` and `suffix`."""
-        from framework.chat import infill
-
-        return infill(self, prefix, suffix, **options)
 
     def _generation(self, prompt: Prompt, options: dict[str, Any]) -> Generation:
         parsed = parse_options(GenerationOptions, options)

@@ -5,7 +5,7 @@ import abc
 import attrs
 
 from framework.errors import EngineError
-from framework.formats.conversion import Floats
+from framework.formats.codecs import Floats
 from framework.generation.context import Context
 
 
@@ -25,7 +25,7 @@ class Job(abc.ABC):
 
     hidden = False  # wants hidden states in place of logits
     leaves_prefix = True  # its context is worth a place in the prefix cache
-    is_patient = False  # nobody watches it, so it need not be kept flowing
+    is_interactive = True  # someone waits for each token, so prefills beside it are chunked
     shift_from: int | None = None  # if set, a context that was or could be shifted there may serve it
     can_guess = False
 

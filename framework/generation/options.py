@@ -1,23 +1,26 @@
 """The options of `generate` and its relatives. docs/generation.md says what each one does."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import attrs
 import numpy as np
 
 from framework import validation as check
-from framework.formats.conversion import Floats
-
-if TYPE_CHECKING:
-    from framework.model import Model
-
-# Given the logits, which it may change, and the ids so far, which it may not. Minus infinity removes a token.
-SamplerFunction = Callable[[Floats, Sequence[int]], Floats | None]
+from framework.plugin.hooks import SamplerFunction
 
 _MOST_STRINGS = 256
 _LONGEST_STRING = 4096
 _CONSTRAINTS = ("json_schema", "regex", "grammar")
+
+
+@runtime_checkable
+class Draft(Protocol):
+    """A loaded model."""
+
+    runner: Any
+
+    def generate_batch(self, prompts: Any) -> Any: ...
 
 
 def _as_tuple(value: Any) -> Any:
@@ -40,9 +43,7 @@ def _is_id(value: Any) -> bool:
 
 
 def _is_draft(value: Any) -> bool:
-    from framework.model import Model
-
-    return value == "lookup" if isinstance(value, str) else isinstance(value, Model)
+    return value == "lookup" if isinstance(value, str) else isinstance(value, Draft)
 
 
 _biases = check.expect(
@@ -120,7 +121,7 @@ class GenerationOptions:
     keep: int | None = attrs.field(default=None, validator=check.integer(0))  # None: the BOS, if there is one
     context_length: int | None = attrs.field(default=None, validator=check.integer(1))  # below the model's
 
-    draft: "Literal['lookup'] | Model | None" = attrs.field(
+    draft: Literal["lookup"] | Draft | None = attrs.field(
         default=None, validator=check.expect(_is_draft, '"lookup" or a loaded Model')
     )
     draft_tokens: int = attrs.field(default=7, validator=check.integer(0, 64))

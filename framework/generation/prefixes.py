@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from framework.generation.context import Context, shared_length
 from framework.generation.jobs import Job
+from framework.native.bindings import native
 from framework.runtime.engine import Engine
-from framework.runtime.native import native
 
 _MOST_KEPT = 128
 # How far before a prompt's end a recurrent state is also kept, for when its last part is edited.

@@ -10,14 +10,14 @@ import numpy as np
 
 from framework.errors import OptionError, UnsupportedError
 from framework.generation.context import Context
+from framework.generation.cutting import Halves
+from framework.generation.driver import Driver
 from framework.generation.options import GenerationOptions
-from framework.generation.overflow import Halves
-from framework.generation.scheduler import Scheduler
-from framework.identify import Identified
-from framework.options import LoadOptions
-from framework.registry import default_registry
+from framework.loading.identify import Identified
+from framework.loading.registry import default_registry
+from framework.native.bindings import native
 from framework.runtime.engine import Engine
-from framework.runtime.native import native
+from framework.runtime.options import LoadOptions
 from framework.validation import is_integer
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class Runner:
         self.weight_bytes = sum(tensor.nbytes for tensor in found.checkpoint.tensors.values())
         self.has_learned_positions = found.blueprint.fixed_context
         self.registry = options.registry or default_registry()
-        self.scheduler = Scheduler(engine, options.batch_size, options.prefix_cache_bytes)
+        self.driver = Driver(engine, options.batch_size, options.prefix_cache_bytes)
         self.candidates = native.Candidates()  # only the scheduler's driver uses it
         self.halves = Halves()
         self.last_draft: Context | None = None  # where this model last left off as another's draft
@@ -67,7 +67,7 @@ class Runner:
         self._background: dict[None, Background] = {}
 
     def close(self) -> None:
-        self.scheduler.close()
+        self.driver.close()
         # These hold the files open.
         self._found, self._make_tokenizer = None, lambda: None
 
@@ -76,7 +76,7 @@ class Runner:
         if not self._background:
             from framework.generation.background import Background
 
-            self._background.setdefault(None, Background(self.scheduler))
+            self._background.setdefault(None, Background(self.driver))
         return self._background[None]
 
     @functools.cached_property

@@ -1,137 +1,264 @@
-"""Lets all of a model's jobs, from all threads, share each forward pass.
-
-There is no thread of its own. Whoever waits for a result drives the steps, for everyone, while the others
-sleep; so a lone caller pays for no hand-over, and Ctrl-C reaches the code that is computing.
-"""
+"""Continuous batching: which jobs, and which of their tokens, go into each forward pass."""
 
 import collections
-import os
-import threading
-import weakref
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable
 
-from framework.errors import OptionError
-from framework.generation.batching import MOST_RUNNING, Batch
+from framework.errors import CancelledError, Error
+from framework.formats.codecs import Floats
+from framework.generation.context import Context, shared_length
 from framework.generation.jobs import Job
-from framework.generation.results import Activity
+from framework.generation.prefixes import PrefixCache
+from framework.runtime.devices.hosts import Feed
 from framework.runtime.engine import Engine
 
-J = TypeVar("J", bound=Job)
-Condition = Callable[[], object]
+MOST_RUNNING = 64  # more would gain no speed, and each holds a cache
+_MOST_IDLE = 16  # streams that keep their contexts while nobody reads them
+_PREFILL_CHUNK = 64  # prompt tokens in a pass that someone's next token is waiting for
+_WORTH_SHARING = 16  # tokens that make up for starting a pass later
+_FREE_ROWS = 16  # guesses use arithmetic that a pass with few tokens has to spare
 
-_MOST_SUBMITTED = 2 * MOST_RUNNING  # of one call's jobs, so that other callers get a turn
-_LONGEST_SLEEP = 0.1  # seconds; an interrupt may keep a driver from waking anyone
-
-_schedulers: "weakref.WeakSet[Scheduler]" = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    for scheduler in _schedulers:
-        scheduler.after_fork()
-
-
-os.register_at_fork(after_in_child=_after_fork)
+# A job, its context, what it feeds, and how many of those tokens are guesses.
+Part = tuple[Job, Context, Feed, int]
 
 
 class Scheduler:
+    """Any thread may add to `waiting`. All else is for one thread at a time."""
+
     def __init__(self, engine: Engine, batch_size: int, prefix_cache_bytes: int) -> None:
+        self.waiting: collections.deque[Job] = collections.deque()
+        self.running: list[Job] = []
         self._engine = engine
-        self._batch = Batch(engine, batch_size, prefix_cache_bytes)
-        # Holds the thread that is stepping. `setdefault` claims it in one move that no interrupt can split.
-        self._driver: dict[None, int] = {}
-        self._driven: Job | None = None
-        self._sleepers: dict[threading.Event, Condition] = {}
-        self.on_progress: Callable[[], None] | None = None  # called by the driver, like a sleeper's wake-up
-        _schedulers.add(self)
+        self._batch_size = batch_size
+        self.prefixes = PrefixCache(engine, prefix_cache_bytes)
+        self._parts: list[Part] = []
+        self._passes = 0
+        self._interrupted = False
+        self._lost_work = False  # the last pass was stopped although some of its jobs wanted it
+        # Logits that nobody needs any more. With cold caches, a new array costs about as much as sampling.
+        self._spare: Floats | None = None
 
-    def activity(self) -> Activity:
-        def count(jobs: Iterable[Job]) -> int:
-            return sum(not (job.finished or job.cancelled or job.is_ahead()) for job in jobs)
+    def step(self, should_stop: Callable[[], bool]) -> None:
+        if self._interrupted:
+            self._recover()
+        # Stays set if anything, such as Ctrl-C, cuts this short between the engine and the books.
+        self._interrupted = True
+        if self.waiting:
+            self._admit()
+        parts = self._parts = self._plan()
+        if parts:
+            self._compute(parts, should_stop)
+            self._parts = []
+        for job in self.running:
+            if job.finished or job.cancelled:
+                self._retire()
+                break
+        self._interrupted = False
 
-        return Activity(count(self._batch.running.copy()), count(self._batch.waiting.copy()))
+    def end_cancelled(self) -> None:
+        """Answers cancelled jobs without calling the engine, so also in the middle of a pass."""
+        for job in (*self.running, *self.waiting.copy()):
+            if job.cancelled and not job.finished:
+                job.abandon()
+                job.done = True
 
-    def submit(self, job: Job) -> None:
+    def give_up_pass(self, driver_is_leaving: bool) -> bool:
+        """Whether to stop the pass under way. A job that is still wanted never loses two in a row."""
+        wanted = sum(len(feed[1]) for job, _, feed, _ in self._parts if not job.cancelled)
+        unwanted = sum(len(feed[1]) for job, _, feed, _ in self._parts if job.cancelled)
+        return not wanted or (not self._lost_work and (driver_is_leaving or unwanted > wanted))
+
+    def _recover(self) -> None:
         self._engine.require_open()
-        job.parked = False
-        self._batch.waiting.append(job)
+        for job in self.running:
+            if job.context:
+                job.context.rewind(min(job.first_output, shared_length(job.context.tokens, job.tokens)))
 
-    def run(self, jobs: Iterable[J]) -> list[J]:
-        """Finishes the jobs, or raises the first one's error and cancels the rest."""
-        under_way: collections.deque[J] = collections.deque()
-        finished = []
+    def _admit(self) -> None:
+        self._retire()
+        idle = [job for job in self.running if job.is_ahead()]
+        for job in idle[:-_MOST_IDLE]:
+            self._put_away(job)
+            job.parked = True
+        places = MOST_RUNNING + min(len(idle), _MOST_IDLE)
+        while self.waiting and len(self.running) < places:
+            job = self.waiting[0]
+            if not job.cancelled and job not in self.running:
+                job.leader = self._leader(job)
+                self.running.append(job)
+            self.waiting.popleft()
+            if job.cancelled:
+                self._end(job)
+        if self.waiting:
+            self.end_cancelled()
+
+    def _leader(self, job: Job) -> tuple[Job, int] | None:
+        """A job that is about to evaluate the start of this one's prompt, and how many tokens of it."""
+        usable = job.tokens[: job.first_output + (not job.hidden)]
+        shares = [
+            (shared_length(other.tokens, usable), other)
+            for other in self.running
+            if not other.context or len(other.context.tokens) < other.first_output
+        ]
+        length, leader = max(shares, key=lambda pair: pair[0], default=(0, None))
+        if not leader or length < self.prefixes.best(job, self._at_hand(job))[0] + _WORTH_SHARING:
+            return None
+        if self._engine.is_recurrent and not (leader.context and len(leader.context.tokens) >= length):
+            leader.marks = sorted({*leader.marks, length})
+        return leader, length
+
+    def _at_hand(self, job: Job) -> list[Context]:
+        contexts = [job.slot and job.slot.context, *(other.context for other in self.running)]
+        return [each for each in contexts if isinstance(each, Context)]
+
+    def _start(self, job: Job) -> None:
+        if job.leader:
+            leader, length = job.leader
+            is_coming = not (leader.finished or leader.cancelled or leader.parked or leader.is_ahead())
+            if is_coming and (
+                not leader.context or len(leader.context.tokens) < min(length, leader.first_output)
+            ):
+                return
+            job.leader = None
         try:
-            for job in jobs:
-                under_way.append(job)
-                self.submit(job)
-                if len(under_way) >= _MOST_SUBMITTED:
-                    self.wait(under_way[0])
-                    finished.append(under_way.popleft())
-            for job in under_way:
-                self.wait(job)
-        finally:
-            for job in under_way:
-                job.cancelled = True
-        return [*finished, *under_way]
+            context = job.context = self.prefixes.take(job, self._at_hand(job))
+        except Error as error:
+            job.fail(error)
+            return
+        if job.cached_tokens is None:
+            job.cached_tokens = len(context.tokens)
+        if context.logits is not None and len(context.tokens) > job.first_output:
+            self._deliver(job, context.logits)
 
-    def wait(self, job: Job, has_news: Condition = bool) -> None:
-        """Returns once the job is done or `has_news`. Raises its error, if it failed."""
-        while not has_news() and not job.done:
-            if job.parked:
-                self.submit(job)
-            self.drive(has_news, job)
-        if job.error and not has_news():
-            raise job.error
+    def _plan(self) -> list[Part]:
+        """Jobs that need one token go first, and prompts share what room is left."""
+        decoding: list[tuple[Job, Context]] = []
+        prefilling: list[tuple[Job, Context]] = []
+        for job in self.running:
+            if job.cancelled or job.finished or job.is_ahead():
+                continue
+            if job.context is None:
+                self._start(job)
+            if (context := job.context) and not job.finished:
+                needs_one = len(job.tokens) - len(context.tokens) == 1 and not job.hidden
+                (decoding if needs_one else prefilling).append((job, context))
+        room = self._batch_size - len(decoding)
+        if prefilling:
+            self._passes += 1
+            # One pass gives logits or hidden states, so the two take turns.
+            hidden = [pair for pair in prefilling if pair[0].hidden]
+            if hidden and (self._passes % 2 or (len(hidden) == len(prefilling) and not decoding)):
+                chunked = any(job.is_interactive for job, _ in decoding)
+                return self._prefill_parts(hidden, self._batch_size, chunked)
+            prefilling = [pair for pair in prefilling if not pair[0].hidden]
+        parts: list[Part] = []
+        for job, context in decoding[: self._batch_size]:
+            guesses: list[int] = []
+            if job.can_guess and not prefilling:
+                most = room if len(decoding) == 1 else min(room, _FREE_ROWS - len(decoding)) // len(decoding)
+                guesses = job.guess(most) if most > 0 else []
+            feed = context.sequence, [job.tokens[-1], *guesses], 1 + len(guesses)
+            parts.append((job, context, feed, len(guesses)))
+        if prefilling:
+            parts += self._prefill_parts(prefilling, room, any(job.is_interactive for job, _ in decoding))
+        return parts
 
-    def drive(self, until: Condition, job: Job | None = None) -> None:
-        """Steps, or sleeps while another thread does, `until` it holds or `job` has left the batch."""
-        me, driver = threading.get_ident(), self._driver
-        if driver.get(None) == me:
-            raise OptionError("a model cannot be called from inside one of its own callbacks")
+    def _prefill_parts(self, prefilling: list[tuple[Job, Context]], room: int, chunked: bool) -> list[Part]:
+        if chunked:
+            room = min(room, _PREFILL_CHUNK)
+        # The shortest first, but now and then the oldest, so that it too gets on.
+        if self._passes % 5:
+            prefilling.sort(key=lambda pair: len(pair[0].tokens) - len(pair[1].tokens))
+        parts: list[Part] = []
+        for job, context in prefilling:
+            if room <= 0:
+                break
+            start = len(context.tokens)
+            tokens = job.tokens[start : min([start + room, *(mark for mark in job.marks if mark > start)])]
+            n_outputs = max(0, start + len(tokens) - job.first_output)
+            parts.append((job, context, (context.sequence, tokens, n_outputs), 0))
+            room -= len(tokens)
+        return parts
+
+    def _compute(self, parts: list[Part], should_stop: Callable[[], bool]) -> None:
+        hidden = parts[0][0].hidden
+        feeds = [part[2] for part in parts]
+        is_one_row = len(feeds) == 1 and feeds[0][2] == 1 and not hidden
+        spare, self._spare = self._spare if is_one_row else None, None
+        backups: dict[Job, Context] = {}
         try:
-            while driver.setdefault(None, me) != me:
-                if self._sleep(lambda: until() or (job and (job.done or job.parked))):
-                    return
-            self._driven = job
-            while not (until() or (job and (job.done or job.parked))):
-                self._engine.require_open()
-                self._batch.step(self._should_stop)
-                if self._sleepers or self.on_progress:
-                    self._wake()
-        finally:
-            if driver.get(None) == me:
-                self._driven = None
-                del driver[None]
-                if self._sleepers:
-                    for alarm in self._sleepers.copy():
-                        alarm.set()
+            if self._engine.is_recurrent:
+                backups = {job: context.fork() for job, context, _, n_guesses in parts if n_guesses}
+            results = self._engine.step(feeds, hidden, should_stop, spare)
+        except CancelledError:
+            self._lost_work = not all(part[0].cancelled for part in parts)
+            return
+        except Error as error:
+            for part in parts:
+                if not part[0].finished:
+                    part[0].fail(error)
+            return
+        self._lost_work = False
+        row = 0
+        for job, context, (_, tokens, n_outputs), n_guesses in parts:
+            rows = results[row : row + n_outputs] if len(parts) > 1 else results
+            row += n_outputs
+            context.logits, self._spare = None, context.logits if is_one_row else None
+            context.tokens += tokens
+            if n_outputs and not hidden:
+                context.logits = rows[-1:] if n_outputs > 1 else rows
+            if job.marks and job.marks[0] <= len(context.tokens):
+                del job.marks[0]
+                self.prefixes.put(context.fork())
+            if n_guesses:
+                self._verify(job, context, list(tokens[1:]), rows, backups.get(job))
+            elif n_outputs and not job.finished:
+                self._deliver(job, rows)
 
-    def close(self) -> None:
-        self._engine.close()
-        self._batch.prefixes.clear()
+    def _verify(
+        self, job: Job, context: Context, guesses: list[int], rows: Floats, backup: Context | None
+    ) -> None:
+        """Each row counts only if the job chose, by its own sampling, all the guesses before it."""
+        for index, guess in enumerate([*guesses, None]):
+            if not job.finished:
+                self._deliver(job, rows[index : index + 1])
+            if guess is not None and (job.finished or job.tokens[-1] != guess):
+                if backup:
+                    job.context = backup
+                else:
+                    context.rewind(len(context.tokens) - len(guesses) + index)
+                return
 
-    def after_fork(self) -> None:
-        self._engine.after_fork(was_in_use=bool(self._driver))
-        self._driver, self._sleepers, self.on_progress = {}, {}, None
-
-    def _sleep(self, until: Condition) -> bool:
-        alarm = threading.Event()
+    def _deliver(self, job: Job, rows: Floats) -> None:
         try:
-            self._sleepers[alarm] = until
-            if self._driver and not until():
-                alarm.wait(_LONGEST_SLEEP)
+            job.first_output += len(rows)
+            job.accept(rows)
+        except Exception as error:
+            job.fail(error)
+        except BaseException:
+            # The job may be half updated, so it cannot go on. The interrupt itself is the driver's.
+            job.fail(CancelledError("the call was interrupted"))
+            raise
+
+    def _retire(self) -> None:
+        for job in [job for job in self.running if job.finished or job.cancelled]:
+            self._end(job)
+
+    def _end(self, job: Job) -> None:
+        if not job.finished:
+            job.abandon()
+        try:
+            if job in self.running:
+                self._put_away(job)
         finally:
-            self._sleepers.pop(alarm, None)
-        return bool(until())
+            job.done = True
 
-    def _wake(self) -> None:
-        for alarm, until in self._sleepers.copy().items():
-            if until():
-                alarm.set()
-        if on_progress := self.on_progress:
-            on_progress()
-
-    def _should_stop(self) -> bool:
-        self._batch.end_cancelled()
-        self._wake()
-        return self._batch.give_up_pass(bool(self._driven and self._driven.done))
+    def _put_away(self, job: Job) -> None:
+        if (context := job.context) and not job.error:
+            if context.logits is not None:
+                context.logits = context.logits.copy()  # not the whole batch that it is a view of
+            if job.slot:
+                job.slot.context = context
+            elif job.leaves_prefix:
+                self.prefixes.put(context)
+        job.context = job.leader = None
+        self.running.remove(job)

@@ -10,13 +10,13 @@ import numpy as np
 
 from framework import validation as check
 from framework.errors import CancelledError, OptionError
-from framework.formats.conversion import Floats
+from framework.formats.codecs import Floats
 from framework.generation.jobs import Job, not_a_number
 from framework.generation.results import TokenLogprob
-from framework.options import Progress
+from framework.native.bindings import native
+from framework.progress import Progress
 
 if TYPE_CHECKING:
-    from framework._native import Candidates
     from framework.generation.runner import Runner
     from framework.text.tokenizer import Tokenizer
 
@@ -74,7 +74,7 @@ class Embedding(Job):
         self._total, self.finished = np.zeros(0), True
 
 
-def token_logprob(candidates: "Candidates", token: int, alternatives: int) -> TokenLogprob:
+def token_logprob(candidates: native.Candidates, token: int, alternatives: int) -> TokenLogprob:
     likeliest = candidates.likeliest(alternatives) if alternatives else []
     return TokenLogprob(token, candidates.log_probability(token), likeliest)
 
@@ -173,7 +173,7 @@ def perplexity(runner: "Runner", text: object, options: PerplexityOptions) -> fl
         first = len(window) // 2 + 1
         job = Likelihood(runner, window, first)
         job.leaves_prefix = False
-        runner.scheduler.run([job])
+        runner.driver.run([job])
         total, count = total + job.total, count + len(window) - first
         report(share)
     report(1)

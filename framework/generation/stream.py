@@ -21,12 +21,12 @@ class Stream(Iterator[Chunk], AsyncIterator[Chunk]):
         self._unread: collections.deque[Chunk] = collections.deque()
         self._has_news = self._unread.__len__
         job.unread = self._unread
-        runner.scheduler.submit(job)
+        runner.driver.submit(job)
 
     def __next__(self) -> Chunk:
         unread = self._unread
         try:
-            self._runner.scheduler.wait(self._job, self._has_news)
+            self._runner.driver.wait(self._job, self._has_news)
         except BaseException:
             self.cancel()
             raise

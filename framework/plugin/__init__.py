@@ -8,11 +8,11 @@ from framework.formats.metadata import Metadata
 from framework.formats.old_blocks import GGML_TYPE_IDS, Era
 from framework.formats.tensor import Order, Shape, Tensor
 from framework.formats.types import TensorType
-from framework.hooks import hookimpl
-from framework.plugin.architecture import Architecture, Blueprint, Checkpoint, Reading, Trial
+from framework.plugin.architecture import Architecture, Blueprint, Checkpoint, HuggingFace, Reading, Trial
+from framework.plugin.hooks import hookimpl
 from framework.plugin.naming import Naming, group_fused_heads, pair_rotary_halves
 from framework.plugin.rope import huggingface_rope, rope_settings
-from framework.plugin.standard import HuggingFace, standard_readings
+from framework.plugin.standard import standard_readings
 from framework.plugin.transformer import Activation, Transformer, refuse_unless
 from framework.plugin.unversioned import (
     OldFile,

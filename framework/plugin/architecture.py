@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
@@ -10,10 +10,7 @@ from framework.errors import UnsupportedError, VersionMismatchError
 from framework.formats.metadata import Metadata
 from framework.formats.tensor import Shape, Tensor, squeezed
 from framework.plugin.naming import Naming
-
-if TYPE_CHECKING:
-    from framework.plugin.standard import HuggingFace
-    from framework.text.vocabulary import Vocabulary
+from framework.text.vocabulary import Vocabulary
 
 
 @attrs.frozen
@@ -32,7 +29,7 @@ class Checkpoint:
     values: Mapping[str, Any]  # GGUF's keys, `general.architecture` among them
     tensors: Mapping[str, Tensor]  # GGUF's names, shapes and row order
     # Given `values`, with any overrides. None if the model comes without a vocabulary.
-    read_vocabulary: "Callable[[Mapping[str, Any]], Vocabulary | None]" = lambda _: None
+    read_vocabulary: Callable[[Mapping[str, Any]], Vocabulary | None] = lambda _: None
     assumed: Mapping[str, str] = attrs.Factory(dict)  # keys that the file does not state, with the grounds
     trial: Trial | None = None
 
@@ -98,12 +95,24 @@ class Blueprint:
 
 
 @attrs.frozen(kw_only=True)
+class HuggingFace:
+    """How an architecture's Hugging Face checkpoints translate to GGUF's terms."""
+
+    model_types: tuple[str, ...]
+    # From config.json to GGUF's keys, without the architecture's name. None leaves a key out, and a
+    # `Tensor` value is a tensor that a converter would have computed.
+    settings: Callable[[Metadata], Mapping[str, Any]]
+    naming: Naming
+    tied: bool = False  # the default of tie_word_embeddings
+
+
+@attrs.frozen(kw_only=True)
 class Architecture:
     name: str
     extension: str  # the module that holds the C++ model, imported only to run one
     describe: Callable[[Checkpoint], Blueprint] = attrs.field(repr=False)
     gguf_names: tuple[str, ...] = ()  # values of `general.architecture`
-    huggingface: "tuple[HuggingFace, ...]" = attrs.field(default=(), repr=False)
+    huggingface: tuple[HuggingFace, ...] = attrs.field(default=(), repr=False)
     old_namings: tuple[Naming, ...] = attrs.field(default=(), repr=False)  # which `ggla` adapters may use
     default_pre: str = "default"  # the pre-tokenizer for files that name none
 

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from framework.errors import VersionMismatchError
-from framework.formats.conversion import from_floats
+from framework.formats.codecs import from_floats
 from framework.formats.file import Bytes
 from framework.formats.metadata import Metadata
 from framework.formats.tensor import Order, Tensor

@@ -1,35 +1,22 @@
 """Readings of GGUF files and Hugging Face checkpoints, which a plugin only has to describe."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import attrs
 import numpy as np
 
 from framework.errors import FormatError, VersionMismatchError
 from framework.formats.container import Container
-from framework.formats.gguf import Gguf, vocabulary_of
+from framework.formats.gguf import Gguf
 from framework.formats.huggingface import HuggingFaceFolder
 from framework.formats.metadata import Metadata
 from framework.formats.tensor import Tensor
-from framework.plugin.architecture import Architecture, Checkpoint, Reading
-from framework.plugin.naming import Naming
+from framework.plugin.architecture import Architecture, Checkpoint, HuggingFace, Reading
 from framework.plugin.transformer import Transformer
+from framework.text.embedded import gguf_vocabulary, own_vocabulary
 
 _FUSED = ".attn_qkv."
-
-
-@attrs.frozen(kw_only=True)
-class HuggingFace:
-    """How an architecture's Hugging Face checkpoints translate to GGUF's terms."""
-
-    model_types: tuple[str, ...]
-    # From config.json to GGUF's keys, without the architecture's name. None leaves a key out, and a
-    # `Tensor` value is a tensor that a converter would have computed.
-    settings: Callable[[Metadata], Mapping[str, Any]]
-    naming: Naming
-    tied: bool = False  # the default of tie_word_embeddings
 
 
 def standard_readings(
@@ -52,7 +39,7 @@ def _read_gguf(architecture: Architecture, file: Gguf, separate_qkv: bool) -> Ch
     if not file.tensors:
         raise FormatError("the file has no tensors; if it is a vocabulary, load_tokenizer reads it")
     checkpoint = Checkpoint(
-        file.values, file.tensors, lambda values: vocabulary_of(values, architecture.default_pre)
+        file.values, file.tensors, lambda values: gguf_vocabulary(values, architecture.default_pre)
     )
     is_fused = any(_FUSED in name for name in file.tensors)
     return _with_separate_qkv(checkpoint) if separate_qkv and is_fused else checkpoint
@@ -100,4 +87,4 @@ def _read_folder(
         raise VersionMismatchError(
             "the output layer is missing, and config.json does not tie it to the embeddings"
         )
-    return Checkpoint(values, tensors, lambda _: folder.own_vocabulary(architecture.default_pre))
+    return Checkpoint(values, tensors, lambda _: own_vocabulary(folder, architecture.default_pre))

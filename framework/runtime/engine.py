@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from framework.devices.device import CPU
 from framework.errors import CancelledError, EngineError
-from framework.formats.conversion import Floats
+from framework.formats.codecs import Floats
 from framework.formats.file import Bytes
-from framework.runtime.native import native
-
-# A sequence's id, its next tokens, and for how many of the last of them results are wanted.
-Feed = tuple[int, Sequence[int], int]
+from framework.native.bindings import native
+from framework.runtime.devices.device import CPU
+from framework.runtime.devices.hosts import Feed
 
 logger = logging.getLogger("framework.ggml")
 

@@ -12,10 +12,10 @@ from framework.errors import OptionError
 from framework.generation.results import Chunk, Completion
 from framework.generation.stream import Stream
 from framework.server.fields import Fields
+from framework.server.generation_fields import sampling_options
 from framework.server.guard import has_key
 from framework.server.logprobs import TextLogprobs, chat_logprobs
 from framework.server.responses import Emit, EventStream, Json, RequestError, json_response, to_json
-from framework.server.sampling import sampling_options
 from framework.server.service import Served, Work, finish_reason, service_of
 
 _DEFAULTS = {"temperature": 0.75, "top_k": 100, "top_p": 0.92, "rep_pen_range": 320}

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
+from framework.api.model import Model
 from framework.generation.results import TokenLogprob
-from framework.model import Model
 from framework.server.responses import Json
 
 MOST_ALTERNATIVES = 20

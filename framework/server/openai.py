@@ -13,10 +13,10 @@ from framework.generation.overflow import require_fit
 from framework.generation.runner import Prompt
 from framework.generation.scoring import Likelihood
 from framework.server.fields import Fields
+from framework.server.generation_fields import Options, sampling_options
 from framework.server.logprobs import MOST_ALTERNATIVES
 from framework.server.replies import ChatReply, Echo, TextReply
 from framework.server.responses import Json, RequestError, json_response, to_json, too_long
-from framework.server.sampling import Options, sampling_options
 from framework.server.service import AnyStream, Served, Service, Work, service_of
 
 _MOST_TEXTS = 128  # prompts times `n`

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from framework.formats.conversion import Floats
-from framework.generation.options import SamplerFunction
+from framework.formats.codecs import Floats
 from framework.generation.runner import Runner
+from framework.plugin.hooks import SamplerFunction
 
 MOST_PHRASES = 1024
 LONGEST_PHRASE = 256  # characters

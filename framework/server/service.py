@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 from starlette.requests import Request
 
+from framework.api.model import Model
 from framework.chat import ChatStream, render
 from framework.errors import OptionError
 from framework.generation.results import Chunk, Completion
 from framework.generation.runner import Prompt
 from framework.generation.stream import Stream
-from framework.model import Model
 from framework.server.metrics import Metrics
 from framework.server.responses import RequestError, too_long
 from framework.server.settings import Settings

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.errors import NotFoundError
-from framework.formats.conversion import Floats
+from framework.formats.codecs import Floats
 
 
 def require(package: str) -> Any:

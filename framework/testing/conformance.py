@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import framework
-from framework.formats.conversion import Floats
+from framework.formats.codecs import Floats
 from framework.testing.checkpoints import random_checkpoint, reference_logits
 from framework.testing.divergence import first_divergence, relative_error
 

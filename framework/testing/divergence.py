@@ -9,9 +9,9 @@ from typing import Any
 import attrs
 import numpy as np
 
+from framework.api.model import Model
 from framework.errors import OptionError
-from framework.formats.conversion import Floats
-from framework.model import Model
+from framework.formats.codecs import Floats
 from framework.testing.checkpoints import reference_logits
 
 _LOGITS = "logits"

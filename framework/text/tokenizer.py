@@ -9,7 +9,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from framework.errors import OptionError, UnsupportedError
+from framework.errors import OptionError
 from framework.text._pieces import Matcher
 from framework.text.vocabulary import END_OF_TURN, TokenType, Vocabulary
 
@@ -161,21 +161,6 @@ class Decoder:
         """Ends the stream. An unfinished character becomes U+FFFD."""
         data, self._pending = self._pending, b""
         return data.decode(errors="replace")
-
-
-def build_tokenizer(vocabulary: Vocabulary) -> Tokenizer:
-    """The tokenizer that `vocabulary` calls for. Its tables are built when it first encodes."""
-    from framework.text.algorithms import ALGORITHMS
-    from framework.text.pipeline import PipelineTokenizer
-
-    if vocabulary.model not in ALGORITHMS:
-        known = ", ".join(ALGORITHMS)
-        raise UnsupportedError(
-            f"the tokenizer model {vocabulary.model!r} is not implemented; these are: {known}"
-        )
-    return (
-        PipelineTokenizer(vocabulary) if vocabulary.definition else ALGORITHMS[vocabulary.model](vocabulary)
-    )
 
 
 def outside(matches: list[Match], spans: Sequence[Span]) -> list[Match]:

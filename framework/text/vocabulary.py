@@ -9,7 +9,6 @@ from functools import cached_property
 import attrs
 
 from framework.errors import FormatError
-from framework.formats.metadata import Metadata
 
 
 class TokenType(enum.IntEnum):
@@ -69,19 +68,6 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.tokens)
-
-    @classmethod
-    def from_gguf(cls, metadata: Metadata, default_pre: str) -> "Vocabulary":
-        """`default_pre` is the architecture's own pre-tokenizer, for a file that names none."""
-        from framework.text.gguf import read_keys
-
-        return read_keys(metadata, default_pre)
-
-    def to_gguf(self, size: int) -> dict[str, object]:
-        """The `tokenizer.*` keys of a current GGUF file, padded to `size` tokens."""
-        from framework.text.gguf import write_keys
-
-        return write_keys(self, size)
 
     def of_type(self, *types: TokenType) -> dict[int, bytes]:
         """The tokens that have one of these types, other than NORMAL, by id."""

@@ -13,7 +13,7 @@ from support.scripted import scripted_checkpoint
 
 import framework
 from framework.chat import render
-from framework.hooks import hookimpl
+from framework.plugin.hooks import hookimpl
 
 # Uses what the templates of current models use.
 ELABORATE = """

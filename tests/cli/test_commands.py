@@ -12,9 +12,9 @@ from support.cli import run_cli
 from support.models import SMOLLM2
 
 import framework
-from framework import registry
 from framework.cli import terminal as screen
-from framework.hooks import hookimpl
+from framework.loading import registry
+from framework.plugin.hooks import hookimpl
 
 TEXT = "The river ran past the mill, and the miller slept.\n" * 12
 

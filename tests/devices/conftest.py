@@ -5,7 +5,7 @@ from support.cli import run_cli
 from support.workers import running_worker
 
 import framework
-from framework.devices import backends
+from framework.runtime.devices import backends
 
 
 @pytest.fixture(scope="session")

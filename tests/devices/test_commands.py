@@ -8,8 +8,8 @@ import pytest
 from support.cli import run_cli
 
 import framework
-from framework.devices import backends
-from framework.devices import worker as serving
+from framework.runtime.devices import backends
+from framework.runtime.devices import worker as serving
 
 
 def using(folder):
@@ -48,11 +48,11 @@ def test_a_broken_backend_is_reported_and_the_cpu_still_works(tiny_folder, tmp_p
 
 def test_no_backend_is_loaded_unasked_or_from_the_current_directory(rpc_backend, tiny_folder, tmp_path):
     script = """
-import pathlib, sys, framework, framework.devices
+import pathlib, sys, framework
 framework.load(sys.argv[1]).logits([1])
-framework.devices.list_devices()
+framework.list_devices()
 assert "libggml-rpc" not in pathlib.Path("/proc/self/maps").read_text()
-assert "framework.devices.placement" not in sys.modules
+assert "framework.runtime.devices.placement" not in sys.modules
 """
     shutil.copy(backends.path_of("rpc"), tmp_path)
     subprocess.run([sys.executable, "-c", script, tiny_folder], check=True, cwd=tmp_path)

@@ -20,7 +20,7 @@ from support.rwkv import rwkv_folder  # noqa: F401
 from support.workers import children, running_worker
 
 import framework
-from framework.devices import list_devices
+from framework import list_devices
 
 
 @contextlib.contextmanager

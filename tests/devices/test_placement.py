@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import framework
-from framework.devices import Device, DeviceOptions, numa
-from framework.devices.placement import Needs, place
+from framework import Device
+from framework.runtime.devices import numa
+from framework.runtime.devices.options import DeviceOptions
+from framework.runtime.devices.placement import Needs, place
 
 # With its cache a block takes 100 bytes, as the output does.
 SIZES = {"token_embd.weight": 100, "output.weight": 100}
@@ -132,7 +134,7 @@ def test_numa_policies(tiny_folder):
     """In a process of its own, which is told that its first CPU is a node, and that there are two."""
     script = """
 import os, pathlib, sys, framework
-from framework.devices import numa
+from framework.runtime.devices import numa
 first = min(os.sched_getaffinity(0))
 numa.nodes = lambda: [{first}, {first}]
 expected = framework.load(sys.argv[1]).logits([1, 2])

@@ -11,7 +11,8 @@ from support.cli import run_cli
 from support.ggufs import SETTINGS, random_tensors, write_gguf
 
 import framework
-from framework import hooks, plugin
+from framework import plugin
+from framework.plugin import hooks
 
 LETTERS = b" abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVW"
 

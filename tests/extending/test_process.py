@@ -41,7 +41,7 @@ show()
 def test_a_cpu_that_is_too_old_gets_an_error_and_can_still_sniff(tiny_folder, tmp_path):
     (tmp_path / "cpuinfo").write_text("flags : sse2 avx fma f16c\n")
     code = """
-import functools, pathlib, platform, framework, framework.runtime.cpu as cpu
+import functools, pathlib, platform, framework, framework.native.cpu as cpu
 platform.machine = lambda: "x86_64"
 cpu.missing_features = functools.partial(cpu.missing_features, pathlib.Path(sys.argv[2]))
 framework.sniff(sys.argv[1])

@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 PLUGINS = [path.name for path in Path(__file__).parents[2].glob("plugins/*/framework_*")]
 with atheris.instrument_imports(include=["framework", *PLUGINS]):
-    import framework.loader
+    import framework.loading.finding
     import framework.text.gguf
 
     REGISTRY = framework.Registry.installed()

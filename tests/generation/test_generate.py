@@ -12,7 +12,7 @@ import framework
 from framework.chat import ChatOptions
 from framework.generation.options import GenerationOptions
 from framework.generation.scoring import EmbeddingOptions
-from framework.options import LoadOptions
+from framework.runtime.options import LoadOptions
 from framework.spellings import OUR_NAMES
 
 

@@ -9,8 +9,8 @@ import torch
 import transformers
 
 import framework
-from framework.hooks import hookimpl
-from framework.runtime.native import native
+from framework.native.bindings import native
+from framework.plugin.hooks import hookimpl
 
 PLAIN = {"temperature": 1, "top_k": 0, "top_p": 1}
 SHAPES = [(7, 1), (300, 3), (5000, 0.3), (49152, 2.5), (50257, 6)]

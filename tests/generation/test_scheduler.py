@@ -103,7 +103,7 @@ def test_idle_streams_give_up_their_places_and_go_on_later(model):
     for _ in range(3):
         model.generate([200], **options)
     assert model.activity == framework.Activity(running=0, waiting=0)
-    assert len(model.runner.scheduler._batch.running) <= 16
+    assert len(model.runner.driver._scheduler.running) <= 16
     for seed in 0, 89:
         assert streams[seed].result().tokens == model.generate([seed + 1], **options).tokens
 

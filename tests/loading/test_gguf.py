@@ -103,7 +103,7 @@ def test_adapters_are_imported_only_when_one_is_given(tmp_path):
     modules = subprocess.check_output(
         [sys.executable, "-c", code, write_gguf(tmp_path / "a.gguf")], text=True
     )
-    assert "framework.runtime.loading" in modules and "framework.adapters" not in modules
+    assert "framework.runtime.start" in modules and "framework.loading.adapters" not in modules
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32, np.int64, np.float64])

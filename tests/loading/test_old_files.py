@@ -11,8 +11,8 @@ from support.models import random_checkpoint, random_ids, reference_logits
 from support.old_files import LLAMA_ENTRIES, TINY, TINY_ENTRIES, write_example, write_llama
 
 import framework
-from framework.loader import find_model
-from framework.options import ReadOptions
+from framework.api.load import settled_model
+from framework.loading.options import ReadOptions
 from framework.plugin import Tensor
 
 IDS = random_ids(12)
@@ -167,7 +167,7 @@ def test_code_llama_is_known_by_its_vocabulary(make, path, version):
 def test_a_trial_that_settles_nothing_says_so(make, path, caplog):
     reference = make("neox", use_parallel_residual=False)
     write_example(path, reference, variant="short")
-    assert "did not settle" in find_model(path, ReadOptions()).info().assumptions[-1].grounds
+    assert "did not settle" in settled_model(path, ReadOptions()).info().assumptions[-1].grounds
     caplog.clear()
     assert_matches(path, reference, overrides={"use_parallel_residual": False})
     assert not caplog.records

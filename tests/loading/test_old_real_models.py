@@ -21,7 +21,7 @@ def checkpoint(name):
     import torch
     import transformers
 
-    from framework.sources import locate
+    from framework.loading.sources import locate
 
     (folder,) = locate(name)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()

@@ -97,7 +97,7 @@ def test_a_named_pipe_does_not_hang(tmp_path):
 def test_a_missing_path_is_never_fetched(tmp_path, monkeypatch, name):
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("framework.hub.fetch", lambda *_: pytest.fail("asked the hub"))
+    monkeypatch.setattr("framework.loading.hub.fetch", lambda *_: pytest.fail("asked the hub"))
     with pytest.raises(framework.NotFoundError, match="does not exist"):
         framework.load(name)
 

@@ -8,7 +8,7 @@ from support.models import random_checkpoint, random_ids, reference_logits
 from support.old_files import TINY
 
 import framework
-from framework.runtime.loading import kernel_sets
+from framework.runtime.start import kernel_sets
 
 IDS = random_ids(40)
 

@@ -5,7 +5,7 @@ from support.corpus import relative_error
 from support.models import random_checkpoint, random_ids, reference_logits
 
 import framework
-from framework.runtime.loading import kernel_sets
+from framework.runtime.start import kernel_sets
 
 IDS = random_ids(45)
 QWEN = {

@@ -12,7 +12,7 @@ from support.rwkv import random_rwkv
 from support.rwkv_reference import VERSIONS, last_logits, random_weights, write_rwkv_cpp
 
 import framework
-from framework.runtime.loading import kernel_sets
+from framework.runtime.start import kernel_sets
 
 IDS = random_ids(37, n_vocab=256)
 every_version = pytest.mark.parametrize("version", VERSIONS)

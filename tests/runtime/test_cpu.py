@@ -3,7 +3,7 @@ import platform
 
 import pytest
 
-from framework.runtime.cpu import available_cores, missing_features
+from framework.native.cpu import available_cores, missing_features
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from support.corpus import relative_error
 from support.models import TINY_LLAMA, random_checkpoint, random_ids, reference_logits
 
 import framework
-from framework.runtime.loading import kernel_sets
+from framework.runtime.start import kernel_sets
 
 OURS = kernel_sets()[:-1]
 LONG = {**TINY_LLAMA, "max_position_embeddings": 2048}

@@ -4,11 +4,11 @@ import gguf
 import numpy as np
 import pytest
 
-from framework.formats.conversion import STORAGE_ONLY, to_floats
+from framework.formats.codecs import STORAGE_ONLY, to_floats
 from framework.formats.types import TensorType
-from framework.runtime.library import load_model_code
-from framework.runtime.loading import kernel_sets
-from framework.runtime.native import native
+from framework.native.bindings import native
+from framework.native.library import load_model_code
+from framework.runtime.start import kernel_sets
 
 # The types that have a kernel of ours, with the offsets of their F16 scales.
 SCALES = {

@@ -8,8 +8,8 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from framework.formats.metadata import Metadata
+from framework.text.gguf import read_keys
 from framework.text.huggingface import TOKENIZER_FILES
-from framework.text.vocabulary import Vocabulary
 
 VECTORS = Path(__file__).parents[2].parent / "shared/corpus/tokenizers"
 
@@ -46,7 +46,7 @@ def corpus_vocabulary(corpus_file, tmp_path_factory):
             else:
                 value = field.contents()
                 values[key] = np.array(value) if isinstance(value, list) else value
-        return Vocabulary.from_gguf(Metadata(values), values["general.architecture"])
+        return read_keys(Metadata(values), values["general.architecture"])
 
     return read
 

@@ -5,8 +5,8 @@ import pytest
 
 from framework.formats.metadata import Metadata
 from framework.text import legacy
-from framework.text.tokenizer import build_tokenizer
-from framework.text.vocabulary import Vocabulary
+from framework.text.building import build_tokenizer
+from framework.text.gguf import read_keys, write_keys
 
 LLAMA, GPT2, MPT = (f"ggml-vocab-{name}.gguf" for name in ("llama-spm", "gpt-2", "mpt"))
 NAMES = [LLAMA, GPT2, MPT, "ggml-vocab-falcon.gguf", "ggml-vocab-starcoder.gguf"]
@@ -22,7 +22,7 @@ def check(vocabulary, pairs):
 
 
 def converted(vocabulary):
-    return Vocabulary.from_gguf(Metadata(vocabulary.to_gguf(len(vocabulary) + 7)), "unused")
+    return read_keys(Metadata(write_keys(vocabulary, len(vocabulary) + 7)), "unused")
 
 
 def raw_entries(vocabulary):
@@ -85,7 +85,7 @@ def test_gguf_with_raw_byte_tokens(corpus_vocabulary, vectors):
     original = corpus_vocabulary(GPT2)
     keys = {"model": "gpt2", "tokens": raw_entries(original), "merges": list(original.merges)}
     metadata = Metadata({f"tokenizer.ggml.{key}": value for key, value in keys.items()})
-    check(Vocabulary.from_gguf(metadata, "gpt-2"), vectors(GPT2))
+    check(read_keys(metadata, "gpt-2"), vectors(GPT2))
 
 
 def test_sentencepiece_without_a_space_prefix(corpus_vocabulary, vectors):

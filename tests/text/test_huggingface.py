@@ -12,9 +12,10 @@ import tokenizers
 from framework.errors import FormatError, NotFoundError, UnsupportedError
 from framework.formats.metadata import Metadata
 from framework.text import legacy, patterns
+from framework.text.building import build_tokenizer
+from framework.text.gguf import read_keys, write_keys
 from framework.text.huggingface import read_vocabulary
-from framework.text.tokenizer import build_tokenizer
-from framework.text.vocabulary import TokenType, Vocabulary
+from framework.text.vocabulary import TokenType
 
 SMOLLM2, GPT2, PYTHIA = (
     "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -25,7 +26,7 @@ LLAMA = "ggml-vocab-llama-spm.gguf"
 
 
 def converted(vocabulary):
-    return Vocabulary.from_gguf(Metadata(vocabulary.to_gguf(len(vocabulary) + 7)), "unused")
+    return read_keys(Metadata(write_keys(vocabulary, len(vocabulary) + 7)), "unused")
 
 
 def assert_same_ids(vocabularies, folder, texts):

@@ -9,7 +9,9 @@ import pytest
 from framework.errors import Error, FormatError, OptionError, UnsupportedError
 from framework.formats.metadata import Metadata
 from framework.text import legacy
-from framework.text.tokenizer import Tokenizer, build_tokenizer
+from framework.text.building import build_tokenizer
+from framework.text.gguf import read_keys
+from framework.text.tokenizer import Tokenizer
 from framework.text.vocabulary import TokenType, Vocabulary
 
 FIXED = [b"", b"", b"", *(bytes([byte]) for byte in range(256))]
@@ -30,7 +32,7 @@ def tokenizer():
 
 def from_keys(**changes):
     keys = {f"tokenizer.ggml.{key}": value for key, value in (KEYS | changes).items()}
-    return build_tokenizer(Vocabulary.from_gguf(Metadata(keys), "gpt-2"))
+    return build_tokenizer(read_keys(Metadata(keys), "gpt-2"))
 
 
 def test_one_bos(tokenizer):

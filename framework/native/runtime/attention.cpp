@@ -45,7 +45,7 @@ Tensor attend(const Attention& asked, Tensor q, Tensor k, Tensor v) {
 
   Cache& cache = builder.resources.cache;
   if (builder.dry_run) {
-    Device device = builder.homes.of(k);
+    Device device = builder.placement.of(k);
     if (device && !can_attend(device, attention, cache.type(), key_size, value_size)) device = nullptr;
     cache.add_layer(attention.rope, device, n_head_kv, key_size, value_size);
   }

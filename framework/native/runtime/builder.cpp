@@ -15,7 +15,7 @@ Builder::Builder(Resources& resources, Forward forward, Shape shape, size_t capa
     : resources(resources),
       shape(shape),
       dry_run(dry_run),
-      homes(!resources.weights.devices().empty()),
+      placement(!resources.weights.devices().empty()),
       context_(new_context(capacity)) {
   graph_ = ggml_new_graph_custom(context(), capacity, false);
   tokens_ = input(GGML_TYPE_I32, shape.n_tokens, 1, copy_of(resources.batch.tokens));

@@ -7,7 +7,7 @@
 
 #include "framework/blocks.h"
 #include "runtime/cache.h"
-#include "runtime/homes.h"
+#include "runtime/placement.h"
 #include "runtime/weights.h"
 
 namespace framework {
@@ -82,7 +82,7 @@ class Builder {
   Resources& resources;
   const Shape shape;
   const bool dry_run;
-  Homes homes;
+  Placement placement;
 
   // For a block whose weights, or else whose input, are on `device`.
   bool uses_ggml_form(Device device) const { return device || (!resources.kernels && !dry_run); }
@@ -95,7 +95,7 @@ class Builder {
   Tensor wrap(ggml_tensor* node) { return {*this, node}; }
   Tensor wrap(const Weight& weight) { return on(weight.device, wrap(weight.tensor)); }
   Tensor on(Device device, Tensor node) {
-    homes.settle(node, device);
+    placement.settle(node, device);
     return node;
   }
   // The optional bias of a layer whose weight is on `device`.

@@ -47,7 +47,7 @@ Tensor combine(Tensor a, Tensor b, ggml_tensor* (*ggml_form)(ggml_context*, ggml
                        b->nb[0] == sizeof(float);
   Builder& builder = a.builder();
   ggml_tensor* const operands[] = {a, b};
-  if (builder.uses_ggml_form(builder.homes.following(operands)) || !by_rows) return a.apply(ggml_form, b);
+  if (builder.uses_ggml_form(builder.placement.following(operands)) || !by_rows) return a.apply(ggml_form, b);
   return map_tokens({a, b}, a.width(), [function](const ggml_tensor* out, int64_t token) {
     const float *left = row(out->src[0], token),
                 *right = row(out->src[1], out->src[1]->ne[1] > 1 ? token : 0);

@@ -62,8 +62,8 @@ void Executor::assign(Builder& program) {
   for (int i = 0; !devices_.empty() && i < ggml_graph_n_nodes(program.graph()); ++i) {
     ggml_tensor* node = ggml_graph_node(program.graph(), i);
     if (only_views(node)) continue;
-    const Device device = program.homes.of(node);
-    // Only a node that writes in place has no choice of home.
+    const Device device = program.placement.of(node);
+    // Only a node that writes in place has no choice of device.
     if (device && node->view_src && !ggml_backend_dev_supports_op(device, node))
       throw Error(name_of(device) + " cannot compute " + ggml_op_desc(node) + " in place");
     ggml_backend_sched_set_tensor_backend(scheduler_.get(), node,
@@ -89,7 +89,7 @@ void Executor::load(Builder& program) {
   stretches_.clear();
   for (int i = 0; i < ggml_graph_n_nodes(program.graph()); ++i) {
     const ggml_tensor* node = ggml_graph_node(program.graph(), i);
-    if (program.homes.of(node)) continue;
+    if (program.placement.of(node)) continue;
     const bool ours = node->op == GGML_OP_CUSTOM && node->extra;
     const bool before = !stretches_.empty() && stretches_.back().on_ggml_threads;
     const bool wide = !ours && (before || is_large(node));

@@ -127,7 +127,7 @@ Tensor activate(Tensor x, Activation activation) {
   const kernels::Kernels* kernels = x.builder().resources.kernels;
   x = as_rows(x, "activate()");
   if (activation == Activation::kNone) return x;
-  if (!kernels || x.builder().homes.of(x) || x.width() % 16 != 0) return ggml_activation(x, activation);
+  if (!kernels || x.builder().placement.of(x) || x.width() % 16 != 0) return ggml_activation(x, activation);
   return map_tokens({x}, x.width(), [=](const ggml_tensor* out, int64_t token) {
     std::copy_n(row(out->src[0], token), out->ne[0], row(out, token));
     kernels->activate(activation, row(out, token), nullptr, out->ne[0]);

@@ -1,5 +1,0 @@
-"""LoRA adapters: GGUF, ggla and PEFT, for any architecture."""
-
-from framework.adapters.adapter import Adapter
-
-__all__ = ["Adapter"]

@@ -1,0 +1,124 @@
+"""A loaded model."""
+
+import os
+import reprlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from framework.api.chatting import Chatting
+from framework.api.session import Session
+from framework.errors import OptionError
+from framework.formats.codecs import Floats
+from framework.generation import scoring
+from framework.generation.generation import Generation
+from framework.generation.jobs import Job
+from framework.generation.options import GenerationOptions
+from framework.generation.overflow import require_fit
+from framework.generation.results import Activity, Completion
+from framework.generation.runner import Prompt, Runner
+from framework.loading.info import ModelInfo
+from framework.validation import parse_options
+
+
+class Model(Chatting):
+    """Made by `framework.load`. Any thread may call it; calls that overlap share their forward passes."""
+
+    def __init__(self, info: ModelInfo, runner: Runner) -> None:
+        super().__init__(info, runner)
+        self.threads = runner.engine.threads
+        self.kernels = runner.engine.kernels
+        self.devices = runner.engine.devices
+
+    def __repr__(self) -> str:
+        return f"<Model {self.info.name} ({self.info.architecture})>"
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Frees the weights and caches now. Calls under way, and any later ones, raise."""
+        self.runner.close()
+
+    @property
+    def activity(self) -> Activity:
+        """How many calls are running, and how many wait for a place."""
+        return self.runner.driver.activity()
+
+    def tokenize(self, text: str, add_bos: bool | None = None, special: bool = False) -> list[int]:
+        """By default with a BOS where the model wants one. Control tokens are parsed only with `special`."""
+        return self.tokenizer.encode(text, add_bos, special)
+
+    def detokenize(self, ids: Iterable[int], special: bool = False) -> str:
+        # A model often has more rows than its tokenizer has tokens. Those print nothing.
+        size = len(self.tokenizer)
+        return self.tokenizer.decode([each for each in self.runner.checked_ids(ids) if each < size], special)
+
+    def generate_batch(self, prompts: Iterable[Prompt], **options: Any) -> list[Completion]:
+        """What `generate` gives for each prompt, computed together."""
+        parsed = parse_options(GenerationOptions, options)
+        jobs = [Generation(self.runner, tokens, parsed) for tokens in self._each_prompt_ids(prompts)]
+        for job in jobs:
+            job.is_interactive = False
+        return [job.completion for job in self.runner.driver.run(jobs) if job.completion]
+
+    def session(self) -> Session:
+        """An empty session. Any number of them share this model's weights."""
+        return Session(self.info, self.runner)
+
+    def restore_session(self, path: str | os.PathLike[str]) -> Session:
+        """The session that `Session.save` wrote."""
+        session = self.session()
+        session.restore(path)
+        return session
+
+    def embed(self, texts: str | Iterable[Prompt], **options: Any) -> Floats:
+        """Float32 [n_texts, width], or [width] for one string. The options are `pooling` and `normalize`."""
+        vectors, jobs = self._embedding_jobs(texts, options)
+        self.runner.driver.run(jobs)
+        return vectors
+
+    async def aembed(self, texts: str | Iterable[Prompt], **options: Any) -> Floats:
+        """`embed` for a coroutine. Cancelling its task stops the work."""
+        import asyncio
+
+        vectors, jobs = await asyncio.to_thread(self._embedding_jobs, texts, options)
+        await self.runner.background.run(jobs)
+        return vectors
+
+    def _embedding_jobs(
+        self, texts: str | Iterable[Prompt], options: dict[str, Any]
+    ) -> tuple[Floats, Iterator[Job]]:
+        parsed = parse_options(scoring.EmbeddingOptions, options)
+        prompts = self._each_prompt_ids([texts] if isinstance(texts, str) else texts)
+        require_fit(max(map(len, prompts), default=0), self.context_length)
+        vectors = np.empty((len(prompts), self.runner.engine.width), np.float32)
+        jobs = (scoring.Embedding(tokens, parsed, out) for tokens, out in zip(prompts, vectors, strict=True))
+        return vectors.reshape(-1) if isinstance(texts, str) else vectors, jobs
+
+    def log_likelihood(self, prompt: Prompt, continuation: Prompt) -> float:
+        """The natural logarithm of the probability that `continuation` follows `prompt`."""
+        tokens = self._prompt_ids(prompt)
+        added = scoring.continuation_ids(self.runner, tokens, continuation)
+        require_fit(len(tokens) + len(added) - bool(added), self.context_length)
+        if not added:
+            return 0.0
+        [job] = self.runner.driver.run([scoring.Likelihood(self.runner, tokens + added, len(tokens))])
+        return job.total
+
+    def perplexity(self, text: Prompt, **options: Any) -> float:
+        """Cuts the text into windows of `context_length` tokens, and scores the second half of each.
+
+        `progress` is called with the share that is done, and may return False to cancel.
+        """
+        return scoring.perplexity(self.runner, text, parse_options(scoring.PerplexityOptions, options))
+
+    def _each_prompt_ids(self, prompts: Iterable[Prompt]) -> list[list[int]]:
+        self.runner.engine.require_open()
+        if isinstance(prompts, str | bytes) or not isinstance(prompts, Iterable):
+            raise OptionError(f"expected a list of prompts, not {reprlib.repr(prompts)}")
+        return [self._prompt_ids(prompt) for prompt in prompts]

@@ -1,0 +1,104 @@
+"""A model's tensors with adapters: beside their bases to run it, or merged into them to write it."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from framework.errors import FormatError
+from framework.formats.codecs import Floats
+from framework.formats.file import Bytes
+from framework.formats.quantisation import narrowed
+from framework.formats.tensor import Shape, Tensor
+from framework.formats.types import TensorType
+from framework.loading.adapters.changes import EMBEDDINGS, OUTPUT, Changes, LowRank, is_table
+
+
+def _lazy(shape: Shape, rows: Callable[[int, int], Floats]) -> Tensor:
+    def read(start: int, stop: int) -> Bytes:
+        with np.errstate(all="ignore"):
+            values = np.ascontiguousarray(rows(start, stop), np.float32)
+        if not np.isfinite(values).all():
+            raise FormatError("with the adapter it has NaN or infinite values; the adapter may be damaged")
+        return values.view(np.uint8)
+
+    return Tensor(TensorType.F32, shape, read)
+
+
+def computed(base: Tensor, rows: Callable[[int, int], Floats]) -> Tensor:
+    """New values for `base`, in a type that keeps a small change. Quantised types and BF16 would not."""
+    keeps_f32 = base.type == TensorType.F32 or len(base.shape) == 1
+    return narrowed(_lazy(base.shape, rows), TensorType.F32 if keeps_f32 else TensorType.F16)
+
+
+def _left(changes: Sequence[LowRank], start: int, stop: int) -> Floats:
+    return np.hstack([each.left.floats(start, stop) * np.float32(each.scale) for each in changes])
+
+
+def _right(changes: Sequence[LowRank], start: int = 0, stop: int | None = None) -> Floats:
+    return np.vstack([each.right.floats() for each in changes])[start:stop]
+
+
+def add_low_rank(rows: Floats, changes: Sequence[LowRank], start: int) -> Floats:
+    """`rows` are a matrix's, from row `start` on."""
+    return rows + _left(changes, start, start + len(rows)) @ _right(changes)
+
+
+def _blend(base: Tensor, trained: Sequence[tuple[Tensor, float]], start: int, stop: int) -> Floats:
+    before = base.floats(start, stop)
+    return sum((strength * (each.floats(start, stop) - before) for each, strength in trained), before)
+
+
+def _merge(base: Tensor, changes: Sequence[LowRank], start: int, stop: int) -> Floats:
+    return add_low_rank(base.floats(start, stop), changes, start)
+
+
+@attrs.frozen
+class Adaptation:
+    """Several adapters' changes, which add up."""
+
+    low_rank: dict[str, list[LowRank]] = attrs.Factory(dict)
+    trained: dict[str, list[tuple[Tensor, float]]] = attrs.Factory(dict)  # with their strengths
+
+    def add(self, changes: Changes, strength: float) -> None:
+        for name, change in changes.low_rank.items():
+            self.low_rank.setdefault(name, []).append(attrs.evolve(change, scale=change.scale * strength))
+        for name, tensor in changes.replaced.items():
+            self.trained.setdefault(name, []).append((tensor, strength))
+
+    def replace(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """`tensors`, with those that were trained whole."""
+        result = dict(tensors)
+        for name, trained in self.trained.items():
+            base = tensors.get(name, tensors[EMBEDDINGS])  # only a tied output can be missing
+            match trained:
+                case [(tensor, 1)]:
+                    result[name] = tensor
+                case _:
+                    result[name] = computed(base, functools.partial(_blend, base, trained))
+        return result
+
+    def apart(self) -> dict[str, Tensor]:
+        """The tensors that the runtime's blocks look for: a layer's adapters, joined along the rank."""
+        tensors: dict[str, Tensor] = {}
+        for name, changes in self.low_rank.items():
+            (width, n_rows), rank = changes[0].shape, sum(each.left.width for each in changes)
+            left = _lazy((rank, n_rows), functools.partial(_left, changes))
+            right = _lazy((width, rank), functools.partial(_right, changes))
+            layer = name.removesuffix(".weight")
+            if is_table(name):
+                tensors |= {f"{layer}.lora_rows": left, f"{layer}.lora_b": right.transposed()}
+            else:
+                tensors |= {f"{layer}.lora_a": right, f"{layer}.lora_b": left}
+        return tensors
+
+    def merge(self, tensors: Mapping[str, Tensor], exact: bool) -> dict[str, Tensor]:
+        """`tensors`, with every change in them. With `exact` the sums stay F32, to be rounded later."""
+        result = self.replace(tensors)
+        if self.low_rank.keys() & {EMBEDDINGS, OUTPUT}:
+            result.setdefault(OUTPUT, result[EMBEDDINGS])  # tied matrices now differ
+        for name, changes in self.low_rank.items():
+            rows = functools.partial(_merge, result[name], changes)
+            result[name] = _lazy(result[name].shape, rows) if exact else computed(result[name], rows)
+        return result

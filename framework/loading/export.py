@@ -1,0 +1,145 @@
+"""Writes an identified model as a current GGUF file."""
+
+import collections
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from gguf.constants import GGML_QUANT_VERSION, LlamaFileType
+
+from framework import atomic
+from framework.errors import OptionError, blaming
+from framework.formats import gguf_writer
+from framework.formats.codecs import STORAGE_ONLY
+from framework.formats.gguf import SPLIT_NAME
+from framework.formats.quantisation import quantised
+from framework.formats.tensor import Tensor
+from framework.formats.types import TensorType
+from framework.loading.adapters.adapter import Adapter
+from framework.loading.adapters.reading import located, read_adapters
+from framework.loading.identify import Identified
+from framework.progress import Progress, meter
+from framework.text.gguf import write_keys
+
+logger = logging.getLogger(__name__)
+
+# Keys about the source's own layout, and those that a vocabulary writes afresh.
+_STALE_KEYS = re.compile(
+    r"split\..*|general\.alignment|tokenizer\.chat_template"
+    r"|tokenizer\.ggml\.(tokens|token_type|scores|merges|(bos|eos|unknown|eot|eom)_token_id)"
+)
+
+
+def export(
+    found: Identified,
+    target: Path,
+    recipe: str | None,
+    adapters: Iterable[Adapter],
+    overwrite: bool,
+    progress: Progress | None,
+) -> None:
+    adapters = [located(adapter) for adapter in adapters]
+    _refuse_own_source(target, [*found.container.source.paths, *(Path(each.path) for each in adapters)])
+    merged = read_adapters(adapters, found).merge(found.checkpoint.tensors, exact=bool(recipe))
+    tensors = _in_final_types(found, merged, recipe)
+    with blaming(found.container.source.path):
+        header = gguf_writer.header(_values(found, tensors, recipe), tensors)
+    size = sum(tensor.nbytes for tensor in tensors.values())
+    advance = meter(progress, size, "converting")
+    with atomic.new_file(target, len(header) + size, overwrite) as stream:
+        stream.write(header)
+        for name, tensor in tensors.items():
+            for start, stop in tensor.chunks():
+                with blaming(name):
+                    stream.write(tensor.read(start, stop).tobytes())
+                advance((stop - start) * tensor.row_bytes)
+            stream.write(gguf_writer.padding(tensor.nbytes))
+
+
+def _refuse_own_source(target: Path, sources: Iterable[Path]) -> None:
+    if target.exists() and any(
+        file.exists() and file.samefile(target) for source in sources for file in _files_of(source)
+    ):
+        raise OptionError(f"{target} is part of what is being converted; write to another file")
+
+
+def _files_of(source: Path) -> Iterator[Path]:
+    """A checkpoint's files, or a file and its later parts."""
+    if source.is_dir() or source.suffix == ".safetensors":
+        folder = source if source.is_dir() else source.parent
+        yield from (file for file in folder.glob("*") if file.suffix != ".gguf")
+        return
+    split = SPLIT_NAME.fullmatch(source.name)
+    parts = rf"{re.escape(split['stem'])}-\d+-of-{split['count']}\.gguf" if split else None
+    pattern = re.compile(parts or rf"{re.escape(source.name)}\.\d+")
+    yield source
+    yield from (file for file in source.parent.glob("*") if pattern.fullmatch(file.name))
+
+
+def _in_final_types(
+    found: Identified, tensors: Mapping[str, Tensor], recipe: str | None
+) -> dict[str, Tensor]:
+    matrices = found.blueprint.matrices(tensors)
+    # llama.cpp's elementwise operations take only F32.
+    final = {
+        name: tensor
+        if name in matrices and tensor.type not in STORAGE_ONLY
+        else tensor.converted(TensorType.F32)
+        for name, tensor in tensors.items()
+    }
+    if recipe:
+        final = quantised(final, recipe, matrices, found.blueprint.n_layer)
+    changed = [
+        final[name]
+        for name, before in found.checkpoint.tensors.items()
+        if name in matrices and before.type.block_values > 1 and final[name] is not before
+    ]
+    if again := sum(tensor.type.block_values > 1 for tensor in changed):
+        logger.warning("%d quantised matrices are rounded again; an unquantised source does better", again)
+    elif changed and not recipe:
+        logger.warning(
+            "%d quantised matrices are written unquantised, to keep all of the adapter; "
+            "a type such as q8_0 makes a smaller file",
+            len(changed),
+        )
+    return final
+
+
+def _values(found: Identified, tensors: Mapping[str, Tensor], recipe: str | None) -> dict[str, Any]:
+    checkpoint, n_vocab = found.checkpoint, found.blueprint.n_vocab
+    stated = checkpoint.values
+    vocabulary = checkpoint.read_vocabulary(stated)
+    # Further tokenizer keys, such as the ids for infilling, hold only for the tokens that they came with.
+    same_tokens = vocabulary is not None and vocabulary.tokens == tuple(
+        stated.get("tokenizer.ggml.tokens", ())
+    )
+    values = {
+        key: value
+        for key, value in stated.items()
+        if value is not None
+        and not _STALE_KEYS.fullmatch(key)
+        and (same_tokens or not key.startswith("tokenizer."))
+    }
+    values["general.name"] = found.info().name
+    values["general.quantization_version"] = GGML_QUANT_VERSION
+    if tensors != checkpoint.tensors or "general.file_type" not in values:
+        values["general.file_type"] = _file_type(recipe or _commonest_type(tensors))
+    values[f"{checkpoint.settings.prefix}vocab_size"] = n_vocab
+    return values | (
+        {"tokenizer.ggml.model": "none"} if vocabulary is None else write_keys(vocabulary, n_vocab)
+    )
+
+
+def _commonest_type(tensors: Mapping[str, Tensor]) -> str:
+    sizes: collections.Counter[TensorType] = collections.Counter()
+    for tensor in tensors.values():
+        sizes[tensor.type] += tensor.size
+    return str(sizes.most_common(1)[0][0])
+
+
+def _file_type(label: str) -> int:
+    names = (form.format(label.upper()) for form in ("ALL_{}", "MOSTLY_{}", "MOSTLY_{}_M"))
+    known = LlamaFileType.__members__
+    return int(next((known[name] for name in names if name in known), LlamaFileType.GUESSED))

@@ -1,0 +1,117 @@
+"""From what a user calls a model to what it is, and to its tokenizer. No weights are read."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from framework.errors import FormatError, OptionError, blaming
+from framework.formats.container import Container, Source
+from framework.loading.identify import Identified, identify, open_container, with_vocabulary
+from framework.loading.info import ModelInfo
+from framework.loading.options import ReadOptions
+from framework.loading.registry import Registry, default_registry
+from framework.loading.sources import Location, locate
+from framework.plugin.architecture import Checkpoint
+from framework.text.embedded import own_vocabulary
+from framework.validation import parse_options
+
+if TYPE_CHECKING:
+    from framework.text.tokenizer import Tokenizer
+    from framework.text.vocabulary import Vocabulary
+
+
+def sniff(path: Location, **options: Any) -> ModelInfo:
+    """What the model is. Only its headers are read."""
+    return find_model(path, parse_options(ReadOptions, options)).info()
+
+
+def load_tokenizer(path: Location, **options: Any) -> "Tokenizer":
+    """A model's tokenizer, or one from a tokenizer.json, a SentencePiece model or a World list.
+
+    A GGUF file or a checkpoint needs no plugin for this, and no tensors.
+    """
+    reading = parse_options(ReadOptions, options)
+    return _ready_tokenizer(reading) or _build_tokenizer(_read_vocabulary(path, reading), _registry(reading))
+
+
+def find_model(path: Location, options: ReadOptions) -> Identified:
+    """It may still have a trial to settle."""
+    return _identify(_open(locate(path), options), options)
+
+
+def _registry(options: ReadOptions) -> Registry:
+    return options.registry or default_registry()
+
+
+def _open(paths: tuple[Path, ...], options: ReadOptions) -> Container:
+    with blaming(paths[0]):
+        return open_container(Source(paths, options.mmap), _registry(options))
+
+
+def _identify(container: Container, options: ReadOptions) -> Identified:
+    given = _given_vocabulary(options)
+    with blaming(container.source.path):
+        found = identify(container, _registry(options), options)
+        return with_vocabulary(found, given, options.overrides or {})
+
+
+def _ready_tokenizer(options: ReadOptions) -> "Tokenizer | None":
+    if options.tokenizer is None:
+        return None
+    from framework.text.tokenizer import Tokenizer
+
+    return options.tokenizer if isinstance(options.tokenizer, Tokenizer) else None
+
+
+def _given_vocabulary(options: ReadOptions) -> "Vocabulary | None":
+    if options.tokenizer is None:
+        return None
+    if ready := _ready_tokenizer(options):
+        if any(key.startswith("tokenizer.") for key in options.overrides or ()):
+            raise OptionError("a Tokenizer is used as it is; give the overrides to load_tokenizer instead")
+        return ready.vocabulary
+    with blaming("tokenizer="):
+        return _read_vocabulary(options.tokenizer, ReadOptions(registry=options.registry))
+
+
+def _read_vocabulary(path: Location, options: ReadOptions) -> "Vocabulary":
+    from framework.text.files import read_loose_vocabulary
+
+    needs_model = bool(options.overrides) or options.tokenizer is not None
+    paths = locate(path, weights=needs_model)
+    with blaming(paths[0]):
+        if not needs_model and (vocabulary := read_loose_vocabulary(paths[0])):
+            return vocabulary
+        container = _open(paths, options)
+        vocabulary = (
+            None if needs_model else own_vocabulary(container, _default_pre(container, _registry(options)))
+        )
+        if vocabulary is None:
+            checkpoint = _identify(container, options).checkpoint
+            vocabulary = checkpoint.read_vocabulary(checkpoint.values)
+        if vocabulary is None:
+            raise FormatError("this model comes without a tokenizer")
+        return vocabulary
+
+
+def _default_pre(container: Container, registry: Registry) -> str:
+    if container.name == "gguf":
+        for _, readings in registry.ask("read_model", container=container):
+            for reading in readings:
+                return str(reading.architecture.default_pre)
+    return "default"
+
+
+def _build_tokenizer(vocabulary: "Vocabulary", registry: Registry) -> "Tokenizer":
+    from framework.text.building import build_tokenizer
+
+    for _, tokenizer in registry.ask("build_tokenizer", vocabulary=vocabulary):
+        return cast("Tokenizer", tokenizer)
+    return build_tokenizer(vocabulary)
+
+
+def tokenizer_of(checkpoint: Checkpoint, info: ModelInfo, options: ReadOptions) -> "Tokenizer | None":
+    if ready := _ready_tokenizer(options):
+        return ready
+    with blaming(info.path):
+        vocabulary = checkpoint.read_vocabulary(checkpoint.values)
+        return None if vocabulary is None else _build_tokenizer(vocabulary, _registry(options))

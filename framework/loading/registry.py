@@ -1,0 +1,208 @@
+"""Finds plugins and asks them things, one at a time, so that a broken one stops nothing else."""
+
+import contextlib
+import functools
+import importlib.metadata
+import logging
+import reprlib
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from framework.errors import Error, OptionError, PluginError
+from framework.formats import gguf
+from framework.formats.container import Container, Source
+from framework.loading import containers
+from framework.native.library import extension_problem
+from framework.plugin import hooks
+from framework.plugin.architecture import Architecture, Reading
+from framework.validation import suggestion
+
+ENTRY_POINT_GROUP = "framework.plugins"
+_CORE = "(core)"
+
+logger = logging.getLogger(__name__)
+
+
+def _list_of(kind: type) -> Callable[[Any], bool]:
+    return lambda answer: isinstance(answer, list) and all(isinstance(each, kind) for each in answer)
+
+
+def _named(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda answer: (
+        isinstance(answer, Mapping) and all(isinstance(key, str) and fits(answer[key]) for key in answer)
+    )
+
+
+def _is_tokenizer(answer: Any) -> bool:
+    from framework.text.tokenizer import Tokenizer
+
+    return isinstance(answer, Tokenizer)
+
+
+def _are_commands(answer: Any) -> bool:
+    import click
+
+    return _list_of(click.Command)(answer)
+
+
+_TEXTS = ("a mapping from names to text", _named(lambda each: isinstance(each, str)))
+_ANSWERS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "architectures": ("a list of Architecture", _list_of(Architecture)),
+    "build_tokenizer": ("a Tokenizer", _is_tokenizer),
+    "chat_templates": _TEXTS,
+    "commands": ("a list of click commands", _are_commands),
+    "formats": _TEXTS,
+    "open_container": ("a Container", lambda answer: isinstance(answer, Container)),
+    "read_model": ("a list of Reading", _list_of(Reading)),
+    "samplers": ("a mapping from names to functions", _named(callable)),
+}
+
+
+class Registry:
+    """A set of plugins. `load` and its relatives use the installed ones unless given a registry."""
+
+    def __init__(self) -> None:
+        self._manager = pluggy.PluginManager(hooks.PROJECT)
+        self._manager.add_hookspecs(hooks)
+        self._manager.register(containers, _CORE)
+        self.problems: dict[str, str] = {}  # why a plugin does not work, by its name
+
+    @classmethod
+    def installed(cls, only: Iterable[str] | None = None) -> "Registry":
+        """With every installed plugin, or with `only` these, in which case no other is imported."""
+        entries = _entry_points()
+        names = list(entries) if only is None else [only] if isinstance(only, str) else list(only)
+        registry = cls()
+        for name in dict.fromkeys(names):
+            if name not in entries:
+                raise OptionError(f"no plugin named {name!r} is installed{suggestion(str(name), entries)}")
+            try:
+                registry.register(entries[name].load(), name)
+            except (Exception, SystemExit) as error:
+                registry.problems[name] = _reason(error)
+        return registry
+
+    def register(self, plugin: object, name: str) -> None:
+        """Adds a module or an object that implements hooks."""
+        if not isinstance(name, str) or not name:
+            raise OptionError(f"a plugin's name must be text, not {reprlib.repr(name)}")
+        if self._manager.has_plugin(name) or self._manager.is_registered(plugin):
+            raise PluginError(f"the plugin {name} is already registered")
+        try:
+            self._manager.register(plugin, name)
+            implemented = [caller.name for caller in self._manager.get_hookcallers(plugin) or ()]
+            for hook in implemented:
+                if hook not in _ANSWERS:
+                    raise ValueError(f"there is no hook named {hook}{suggestion(hook, _ANSWERS)}")
+            if not implemented:
+                raise ValueError("it implements none; mark each with @hookimpl")
+        except (pluggy.PluginValidationError, ValueError) as error:
+            self._manager.unregister(name=name)
+            raise PluginError(f"the plugin {name} does not fit the hooks: {error}") from error
+        self.problems.pop(name, None)
+
+    def ask(self, hook: str, **arguments: Any) -> Iterator[tuple[str, Any]]:
+        """(plugin name, answer) for each plugin that has one, the core last.
+
+        A `framework.Error` is a plugin's verdict on the input, raised if no other plugin has anything to say.
+        Anything else is its bug.
+        """
+        verdict: Error | None = None
+        answered = False
+        for implementation in reversed(getattr(self._manager.hook, hook).get_hookimpls()):
+            try:
+                given = (arguments[name] for name in implementation.argnames)
+                answer = _checked(hook, implementation.function(*given))
+            except (Exception, SystemExit) as error:
+                if arguments and isinstance(error, Error) and not isinstance(error, PluginError):
+                    verdict = verdict or error
+                else:
+                    self.report(implementation.plugin_name, hook, error)
+            else:
+                if answer is not None:
+                    answered = answered or answer != []
+                    yield implementation.plugin_name, answer
+        if verdict and not answered:
+            raise verdict
+
+    def report(self, plugin: str, doing: str, error: BaseException) -> None:
+        self.problems[plugin] = f"{doing} raised {_reason(error)}"
+        logger.info("the plugin %s failed", plugin, exc_info=error)
+
+    def check(self) -> dict[str, str]:
+        """Tries the hooks, on a file that is nobody's where they need one, and returns `problems`."""
+        from framework.formats.gguf_writer import header
+
+        for hook in "chat_templates", "commands", "formats", "samplers":
+            list(self.ask(hook))
+        with tempfile.TemporaryDirectory() as folder:
+            source = Source((Path(folder, "nothing.gguf"),))
+            source.path.write_bytes(header({"general.architecture": "nothing"}, {}))
+            with contextlib.suppress(Error):
+                list(self.ask("open_container", source=source))
+                list(self.ask("read_model", container=gguf.Gguf(source)))
+        self.plugins()
+        return self.problems
+
+    def plugins(self) -> dict[str, list[Architecture]]:
+        """Every plugin, broken ones too, with its architectures. No extension is loaded."""
+        offered = dict(self.ask("architectures"))
+        for name, found in offered.items():
+            for problem in filter(None, (extension_problem(each.extension) for each in found)):
+                self.problems[name] = problem
+        names = {name for name, _ in self._manager.list_name_plugin()} | self.problems.keys()
+        return {name: offered.get(name, []) for name in sorted(names - {_CORE})}
+
+    def architectures(self) -> dict[str, Architecture]:
+        """The architectures that can be run, by name."""
+        found = (each for offered in self.plugins().values() for each in offered)
+        return {each.name: each for each in found if not extension_problem(each.extension)}
+
+    def formats(self) -> dict[str, str]:
+        """What each container is, by the name that `ModelInfo.container` gives it."""
+        return dict(sorted(each for _, offered in self.ask("formats") for each in offered.items()))
+
+
+def _entry_points() -> dict[str, importlib.metadata.EntryPoint]:
+    """By name. Where two distributions use one name, ours keeps it, and another becomes name@distribution."""
+
+    def owner(entry: importlib.metadata.EntryPoint) -> str:
+        return entry.dist.name if entry.dist else entry.module
+
+    groups: dict[str, list[importlib.metadata.EntryPoint]] = {}
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+        groups.setdefault(entry.name, []).append(entry)
+    entries: dict[str, importlib.metadata.EntryPoint] = {}
+    for name, group in sorted(groups.items()):
+        if len(group) > 1:  # a distribution's name takes long to read
+            group.sort(key=lambda entry: (owner(entry) != "ggml-framework", owner(entry)))
+        entries |= {name: group[0]} | {f"{name}@{owner(entry)}": entry for entry in group[1:]}
+    return entries
+
+
+def _checked(hook: str, answer: Any) -> Any:
+    if isinstance(answer, Iterable) and not isinstance(answer, Mapping | str):
+        answer = list(answer)
+    expected, fits = _ANSWERS[hook]
+    if answer is not None and not fits(answer):
+        raise TypeError(f"expected {expected}, got {reprlib.repr(answer)}")
+    return answer
+
+
+def _reason(error: BaseException) -> str:
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+
+
+@functools.cache
+def default_registry() -> Registry:
+    """The registry that serves when none is given. What is registered here holds for the whole process."""
+    return Registry.installed()
+
+
+def architectures() -> dict[str, Architecture]:
+    """The installed architectures, by name."""
+    return default_registry().architectures()

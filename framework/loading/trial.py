@@ -1,0 +1,68 @@
+"""Settles a setting that nothing in a file reveals, by running the model each way."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+
+import attrs
+import numpy as np
+
+from framework.formats.codecs import Floats
+from framework.loading.identify import Identified
+from framework.loading.info import DroppedReading
+from framework.text.building import build_tokenizer
+
+# In nats a token. A wrong graph costs several; rounding costs hundredths.
+_CLEAR_MARGIN = 0.5
+
+# Runs a model on texts, and gives the logits at every position of each.
+Evaluate = Callable[[Identified, Sequence[Sequence[int]]], Sequence[Floats]]
+
+logger = logging.getLogger(__name__)
+
+
+def settle(found: Identified, evaluate: Evaluate) -> Identified:
+    """`found`, with the value that best predicts the first text on which one is clearly ahead."""
+    trial, checkpoint = found.checkpoint.trial, found.checkpoint
+    if trial is None or (vocabulary := checkpoint.read_vocabulary(checkpoint.values)) is None:
+        return found
+    logger.info("the file does not state %s, so the model is run with each value", trial.key)
+    tokenizer = build_tokenizer(vocabulary)
+    texts = [ids for ids in map(tokenizer.encode, trial.texts) if len(ids) > 1]
+    losses = []
+    for value in trial.values:
+        logits = evaluate(_with_value(found, trial.key, value, ""), [ids[:-1] for ids in texts])
+        losses.append(list(map(_loss, logits, texts)))
+    key = checkpoint.full_key(trial.key)
+    for on_text in zip(*losses, strict=True):
+        (least, best), *others = sorted((loss, index) for index, loss in enumerate(on_text))
+        # A model that does no better than chance says nothing about its graph.
+        if least + _CLEAR_MARGIN < min(others[0][0], math.log(len(vocabulary))):
+            grounds = f"the model was run with each value, and this predicts text best (loss {least:.2f})"
+            reading = found.reading
+            dropped = [
+                DroppedReading(
+                    reading.architecture.name,
+                    reading.format,
+                    f"{key} = {trial.values[index]} predicts text worse (loss {loss:.2f})",
+                )
+                for loss, index in others
+            ]
+            settled = _with_value(found, key, trial.values[best], grounds)
+            return attrs.evolve(settled, dropped=(*found.dropped, *dropped))
+    logger.warning("running the model did not settle %s; if the text is nonsense, override it", key)
+    return _with_value(found, key, checkpoint.values[key], "a guess: running the model did not settle it")
+
+
+def _with_value(found: Identified, key: str, value: object, grounds: str) -> Identified:
+    checkpoint = attrs.evolve(found.checkpoint.assuming(key, value, grounds), trial=None)
+    blueprint = found.reading.architecture.describe(checkpoint)
+    return attrs.evolve(found, checkpoint=checkpoint, blueprint=blueprint)
+
+
+def _loss(logits: Floats, ids: Sequence[int]) -> float:
+    """The mean negative log-probability of each token after the first."""
+    if not np.isfinite(logits).all():
+        return math.inf
+    chosen = logits[np.arange(len(logits)), ids[1:]]
+    return float(np.mean(np.logaddexp.reduce(logits, axis=1, dtype=np.float64) - chosen))

@@ -1,0 +1,48 @@
+#include "runtime/placement.h"
+
+namespace framework {
+namespace {
+
+Device if_able(Device device, const ggml_tensor* tensor) {
+  return device && (tensor->op == GGML_OP_NONE || ggml_backend_dev_supports_op(device, tensor)) ? device
+                                                                                                : nullptr;
+}
+
+}  // namespace
+
+void Placement::settle(const ggml_tensor* tensor, Device device) {
+  if (has_devices_) known_[tensor] = if_able(device, tensor);
+}
+
+Device Placement::of(const ggml_tensor* tensor) {
+  if (!has_devices_) return nullptr;
+  if (tensor->view_src) return of(tensor->view_src);
+  if (!known_.contains(tensor)) settle(tensor, choose(tensor));
+  return known_[tensor];
+}
+
+Device Placement::following(std::span<ggml_tensor* const> operands) {
+  for (size_t i = operands.size(); i-- > 1;) {
+    if (operands[i] && operands[i]->op != GGML_OP_NONE) return of(operands[i]);
+  }
+  return operands[0] ? of(operands[0]) : nullptr;
+}
+
+Device Placement::choose(const ggml_tensor* node) {
+  switch (node->op) {
+    case GGML_OP_CUSTOM:
+    case GGML_OP_MAP_CUSTOM1:
+    case GGML_OP_MAP_CUSTOM2:
+    case GGML_OP_MAP_CUSTOM3:
+      return nullptr;
+    case GGML_OP_MUL_MAT:
+    case GGML_OP_MUL_MAT_ID:
+    case GGML_OP_GET_ROWS:
+    case GGML_OP_CPY:  // a cast is its own second operand
+      return of(node->src[0]);
+    default:
+      return following(node->src);
+  }
+}
+
+}  // namespace framework

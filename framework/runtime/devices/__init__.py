@@ -1,0 +1,1 @@
+"""GPUs and other machines, through ggml's backends."""

@@ -1,0 +1,106 @@
+"""The child process that holds engines which use workers, since ggml aborts when it loses a connection.
+
+A request is (target, method, arguments). Its reply is (result, error, ggml's warnings).
+"""
+
+import logging
+import os
+import resource
+import sys
+import threading
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from framework.errors import EngineError
+from framework.formats.codecs import Floats
+from framework.formats.file import Bytes
+from framework.formats.tensor import Shape
+from framework.native.bindings import native
+from framework.runtime.devices import backends
+from framework.runtime.devices.hosts import Feed, Recipe, ThisProcess
+
+
+class Engines(ThisProcess):
+    """The target of every request that is not for a method of one engine as it stands."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[int, native.Engine] = {}
+        self._last_steps: dict[int, int] = {}
+
+    def __getitem__(self, engine: int) -> native.Engine:
+        if engine not in self._by_id:
+            raise EngineError("the model is closed")
+        return self._by_id[engine]
+
+    def start(self) -> None:
+        backends.load_all(with_rpc=True)
+
+    def connect(self, address: str) -> None:
+        if not native.add_worker(address):
+            reasons = [each.strip() for each in native.take_warnings() if "Failed to connect" not in each]
+            raise EngineError(
+                f"cannot reach a worker at {address}{''.join(f' ({each})' for each in reasons)}; "
+                "start one there with `framework worker`"
+            )
+
+    def create(self, engine: int, recipe: Recipe) -> bool:
+        self._by_id[engine] = self.engine(recipe)
+        return self[engine].is_recurrent
+
+    def drop(self, engine: int) -> None:
+        self._by_id.pop(engine, None)
+        self._last_steps.pop(engine, None)
+
+    def step(self, engine: int, step: int, feeds: Sequence[Feed], hidden: bool, shape: Shape) -> Floats:
+        results = np.empty(shape, np.float32)
+        self._last_steps[engine] = step
+        self[engine].step(feeds, hidden, results, None)
+        return results
+
+    def take_back(self, engine: int, step: int) -> None:
+        """Ctrl-C may have come before that step was even sent."""
+        if self._last_steps.get(engine) == step:
+            self[engine].take_back()
+
+    def save(self, engine: int, sequence: int, size: int) -> Bytes:
+        saved = np.empty(size, np.uint8)
+        self[engine].save(sequence, saved)
+        return saved
+
+
+class _Collector(logging.Handler):
+    def __init__(self, messages: list[str]) -> None:
+        super().__init__()
+        self._messages = messages
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._messages.append(record.getMessage())
+
+
+def _exit_with_parent() -> None:
+    """Even while the main thread waits for a worker. The parent never writes to this pipe."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def main(descriptor: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    warnings: list[str] = []
+    logging.getLogger("framework").addHandler(_Collector(warnings))
+    parent, engines = Connection(descriptor), Engines()
+    while True:
+        target, method, arguments = parent.recv()
+        result: Any = None
+        failure: Exception | None = None
+        try:
+            result = getattr(engines if target is None else engines[target], method)(*arguments)
+        except MemoryError:
+            failure = EngineError("out of memory; try a shorter context or a smaller batch_size")
+        except Exception as error:
+            failure = error
+        parent.send((result, failure, warnings + native.take_warnings()))
+        warnings.clear()

@@ -1,0 +1,46 @@
+"""What makes engines, and the host that makes them in this process."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import attrs
+
+from framework.native.bindings import native
+from framework.native.library import load_model_code
+from framework.runtime.devices import backends
+from framework.runtime.devices.device import Device
+
+# A sequence's id, its next tokens, and for how many of the last of them results are wanted.
+Feed = tuple[int, Sequence[int], int]
+
+
+@attrs.frozen
+class Recipe:
+    """All that an engine is made from but its weights' values."""
+
+    extension: str
+    settings: Mapping[str, Sequence[float]]
+    tensors: Sequence[tuple[str, int, Sequence[int], str]]  # name, type, shape and device
+    kernels: str
+    cache_type: int
+    threads: int
+
+
+class Host(Protocol):
+    def devices(self) -> list[Device]: ...
+    def engine(self, recipe: Recipe) -> native.Engine: ...
+
+
+class ThisProcess:
+    def devices(self) -> list[Device]:
+        backends.load_all()
+        return [Device(*each) for each in native.describe_devices()]
+
+    def engine(self, recipe: Recipe) -> native.Engine:
+        extension, *rest = attrs.astuple(recipe, recurse=False)
+        return native.Engine(load_model_code(extension), *rest)
+
+
+def may_have_devices() -> bool:
+    """Found without loading any backend."""
+    return native.has_devices() or any(name != "rpc" for name in backends.installed())

@@ -1,0 +1,149 @@
+"""Stand-ins for a host and its engines, which really live in a child process."""
+
+import collections
+import concurrent.futures
+import contextlib
+import functools
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+from framework.errors import EngineError
+from framework.formats.codecs import Floats
+from framework.formats.file import Bytes
+from framework.native.bindings import native
+from framework.runtime.devices.device import Device
+from framework.runtime.devices.hosts import Feed, Recipe
+from framework.runtime.devices.process import ChildProcess, Request
+
+_POLL_SECONDS = 0.02
+_START_SECONDS = 120
+_CONNECT_SECONDS = 10
+
+# A worker serves one process at a time, so models on the same workers, such as a draft, share a child.
+_children: dict[tuple[str, ...], ChildProcess] = {}
+_users: collections.Counter[ChildProcess] = collections.Counter()
+_lock = threading.RLock()  # a finaliser may ask for it at any moment
+_ids = itertools.count()
+
+
+def _leave(child: ChildProcess, engine: int | None, timeout: float) -> None:
+    if not child.is_ours:
+        return
+    with _lock:
+        _users[child] -= 1
+        if _users[child] <= 0:
+            del _users[child]
+            child.end()
+        elif engine is not None:
+            child.submit((None, "drop", (engine,)), timeout)
+
+
+class _Stopped(Exception):
+    pass
+
+
+class _User:
+    """Keeps the child alive until it is closed or collected."""
+
+    def __init__(self, child: ChildProcess, timeout: float, engine: int | None = None) -> None:
+        self._child = child
+        self._timeout = timeout
+        with _lock:
+            _users[child] += 1
+        self.close = weakref.finalize(self, _leave, child, engine, timeout)
+
+    def ask(
+        self, request: Request, timeout: float | None = None, should_stop: Callable[[], bool] = bool
+    ) -> Any:
+        if not self._child.is_ours:
+            raise EngineError("a model that uses workers does not survive a fork; load it again in the child")
+        future = self._child.submit(request, timeout or self._timeout)
+        while not concurrent.futures.wait([future], _POLL_SECONDS).done:
+            if should_stop():
+                raise _Stopped
+            if self._child.failure or not self.close.alive:
+                raise EngineError(self._child.failure or "the model is closed")
+        return future.result()
+
+    def tell(self, request: Request) -> None:
+        self._child.submit(request, self._timeout)
+
+
+class RemoteEngine(_User):
+    """Has the methods of `native.Engine`."""
+
+    def __init__(self, child: ChildProcess, timeout: float) -> None:
+        self._id = next(_ids)
+        super().__init__(child, timeout, self._id)
+
+    def start(self, recipe: Recipe) -> None:
+        self.is_recurrent = self.ask((None, "create", (self._id, recipe)))
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return functools.partial(self._call, method)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        return self.ask((self._id, method, arguments))
+
+    def demands(self) -> list[tuple[str, int, int, bool, str]]:
+        """The child cannot borrow this process's pages."""
+        return [(name, kind, step, False, device) for name, kind, step, _, device in self._call("demands")]
+
+    def release(self, sequence: int) -> None:
+        self.tell((self._id, "release", (sequence,)))
+
+    def step(
+        self, feeds: Sequence[Feed], hidden: bool, results: Floats, should_stop: Callable[[], bool]
+    ) -> bool:
+        """A worker cannot be interrupted, so a step that nobody waits for runs on, and is then undone."""
+        step = next(_ids)
+        copied = [(sequence, list(tokens), n_outputs) for sequence, tokens, n_outputs in feeds]
+        request = None, "step", (self._id, step, copied, hidden, results.shape)
+        try:
+            results[...] = self.ask(request, should_stop=should_stop)
+        except BaseException as error:
+            self.tell((None, "take_back", (self._id, step)))
+            if isinstance(error, _Stopped):
+                return False
+            raise
+        return True
+
+    def save(self, sequence: int, out: Bytes) -> None:
+        out[...] = self.ask((None, "save", (self._id, sequence, out.size)))
+
+
+class RemoteHost(_User):
+    def __init__(self, child: ChildProcess, timeout: float) -> None:
+        super().__init__(child, timeout)
+        self.engines: list[RemoteEngine] = []
+
+    def devices(self) -> list[Device]:
+        return cast("list[Device]", self.ask((None, "devices", ())))
+
+    def engine(self, recipe: Recipe) -> native.Engine:
+        self.engines.append(engine := RemoteEngine(self._child, self._timeout))
+        engine.start(recipe)
+        return cast("native.Engine", engine)
+
+
+@contextlib.contextmanager
+def connect(addresses: tuple[str, ...], timeout: float) -> Iterator[RemoteHost]:
+    with _lock:
+        child = _children.get(addresses)
+        if not child or child.failure or not child.is_ours:
+            child = _children[addresses] = ChildProcess(addresses)
+        host = RemoteHost(child, timeout)
+    try:
+        host.ask((None, "start", ()), _START_SECONDS)
+        for address in addresses:
+            host.ask((None, "connect", (address,)), min(timeout, _CONNECT_SECONDS))
+        yield host
+    except BaseException:
+        for engine in host.engines:
+            engine.close()
+        raise
+    finally:
+        host.close()

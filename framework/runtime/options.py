@@ -1,0 +1,33 @@
+"""The options of `framework.load`."""
+
+from typing import Any
+
+import attrs
+
+from framework import validation as check
+from framework.formats.quantisation import RECIPES
+from framework.loading.options import ReadOptions
+from framework.progress import Progress
+from framework.runtime.devices.options import DeviceOptions
+
+CACHE_TYPES = ("f16", "f32", "q8_0")
+MOST_THREADS = 512
+
+
+@attrs.frozen(kw_only=True)
+class LoadOptions(ReadOptions, DeviceOptions):
+    context_length: int | None = attrs.field(default=None, validator=check.integer(1))
+    batch_size: int = attrs.field(default=256, validator=check.integer(1, 1 << 16))
+    threads: int | None = attrs.field(default=None, validator=check.integer(1, MOST_THREADS))
+    cache_type: str | None = attrs.field(
+        default=None, converter=check.lower_case, validator=check.one_of(CACHE_TYPES)
+    )
+    prefix_cache_bytes: int = attrs.field(default=1 << 28, validator=check.integer(0, 1 << 60))
+    quantize: str | None = attrs.field(
+        default=None, converter=check.lower_case, validator=check.one_of(RECIPES)
+    )
+    lora: Any = None  # checked where adapters are read
+    mlock: bool = attrs.field(default=False, validator=check.flag)
+    check_tensors: bool = attrs.field(default=False, validator=check.flag)
+    progress: Progress | None = attrs.field(default=None, validator=check.expect(callable, "a function"))
+    kernels: str | None = attrs.field(default=None, validator=check.instance(str, "a name"))

@@ -1,0 +1,47 @@
+"""Joins the loader to the placement: what a model needs of its devices, and what it then gets."""
+
+from framework.formats.tensor import Tensor
+from framework.loading.adapters.changes import EMBEDDINGS, OUTPUT
+from framework.native.bindings import native
+from framework.plugin.architecture import Blueprint
+from framework.runtime.devices.hosts import Host
+from framework.runtime.devices.placement import Needs, place
+from framework.runtime.options import LoadOptions
+
+_USUAL_CONTEXT = 8192  # the tokens to leave room for, unless a context length is given
+_MOST_PREFIXES = 4  # whole contexts of the prefix cache to leave room for
+_CACHE_STEP = 1024  # on a device the cache grows by a quarter, rounded up to this many tokens
+_SPARE = 384 << 20  # for what a backend allocates by itself, where running out would abort
+
+
+def plan(
+    host: Host,
+    tensors: dict[str, Tensor],
+    blueprint: Blueprint,
+    options: LoadOptions,
+    model: native.Engine,
+) -> dict[str, str]:
+    """The device of each tensor. Adds an output to `tensors` if tied embeddings are needed in two places.
+
+    `model` needs no weights: it says only how large its cache is.
+    """
+    sizes = {name: tensor.nbytes for name, tensor in tensors.items()}
+    is_tied = EMBEDDINGS in tensors and OUTPUT not in tensors
+    if is_tied:
+        sizes[OUTPUT] = sizes[EMBEDDINGS]
+
+    n_tokens = options.context_length or min(blueprint.context_length, _USUAL_CONTEXT)
+    token_bytes = model.saved_size(1) - model.saved_size(0)
+    n_tokens += min(options.prefix_cache_bytes // max(token_bytes, 1), _MOST_PREFIXES * n_tokens)
+    n_cells = n_tokens + n_tokens // 4 + _CACHE_STEP
+    cache = n_cells * token_bytes // max(blueprint.n_layer, 1)
+    widest = max((max(each.shape) for name, each in tensors.items() if name.startswith("blk.")), default=0)
+    # A token's share of a step: its logits, some of the widest activations, and its row of the mask.
+    per_token = 4 * (blueprint.n_vocab + 6 * widest) + 2 * n_cells
+    # One layer's cache more, for while it grows.
+    workspace = _SPARE + cache + min(options.batch_size, n_cells) * per_token
+
+    placed = place(Needs(sizes, blueprint.n_layer, cache, workspace), options, host.devices())
+    if is_tied and placed[OUTPUT] != placed[EMBEDDINGS]:
+        tensors[OUTPUT] = tensors[EMBEDDINGS]
+    return placed

@@ -1,0 +1,135 @@
+"""Streams a checkpoint's weights into a new engine, a chunk at a time, so that they are in memory once."""
+
+import collections
+import logging
+import os
+from collections.abc import Mapping, Sequence
+
+from framework.errors import OptionError, UnsupportedError, blaming
+from framework.formats.codecs import STORAGE_ONLY, require_finite
+from framework.formats.file import Bytes
+from framework.formats.quantisation import quantised
+from framework.formats.tensor import Tensor
+from framework.formats.types import TensorType
+from framework.loading.identify import Identified
+from framework.native.bindings import native
+from framework.native.cpu import available_cores
+from framework.progress import meter
+from framework.runtime.devices import numa
+from framework.runtime.devices.device import CPU, gibibytes
+from framework.runtime.devices.hosts import Recipe, ThisProcess, may_have_devices
+from framework.runtime.devices.opening import open_host
+from framework.runtime.engine import Engine
+from framework.runtime.options import LoadOptions
+
+_ALIGNMENT = 32  # what ggml needs of memory that it uses in place
+# Each mapping keeps a file descriptor open.
+_SMALLEST_BORROWED = 1 << 20
+_MOST_BORROWED = 128
+
+logger = logging.getLogger(__name__)
+
+
+def kernel_sets() -> list[str]:
+    """The kernels that this CPU can run, fastest first."""
+    return [*native.kernel_sets(), "ggml"]
+
+
+def start_engine(found: Identified, options: LoadOptions) -> Engine:
+    architecture, blueprint = found.reading.architecture, found.blueprint
+    kernels = options.kernels or os.environ.get("FRAMEWORK_KERNELS") or kernel_sets()[0]
+    if kernels not in kernel_sets():
+        raise OptionError(f"kernels must be one of {', '.join(kernel_sets())} on this CPU, not {kernels!r}")
+    nodes = numa.nodes() if options.numa else []
+    if options.numa == "isolate" and nodes:
+        numa.isolate(max(nodes, key=len))
+    threads = options.threads or available_cores()
+    weights, adapters = _adapted(found, options.lora)
+    tensors = {
+        name: tensor.converted(TensorType.F32) if tensor.type in STORAGE_ONLY else tensor
+        for name, tensor in weights.items()
+    }
+    if options.quantize:
+        tensors = quantised(tensors, options.quantize, blueprint.matrices(tensors), blueprint.n_layer)
+    tensors |= adapters
+    settings = {
+        key: value if isinstance(value, Sequence) else [value] for key, value in blueprint.settings.items()
+    }
+
+    def recipe(placed: Mapping[str, str]) -> Recipe:
+        declared = [(name, each.type.id, each.shape, placed.get(name, CPU)) for name, each in tensors.items()]
+        cache_type = TensorType[(options.cache_type or blueprint.cache_type).upper()].id
+        return Recipe(architecture.extension, settings, declared, kernels, cache_type, threads)
+
+    with open_host(options) as host:
+        placed: dict[str, str] = {}
+        may_choose = options.device_is("auto") and options.gpu_layers != 0 and may_have_devices()
+        if may_choose or options.asks_for_devices or options.tensor_devices:
+            from framework.runtime.planning import plan
+
+            placed = plan(host, tensors, blueprint, options, ThisProcess().engine(recipe({})))
+        model = host.engine(recipe(placed))
+        for name in sorted(adapters.keys() - {name for name, *_ in model.demands()}):
+            raise UnsupportedError(
+                f"this architecture cannot run an adapter on {name.rpartition('.')[0]}; merge it with convert"
+            )
+        if placed:
+            _report(model, tensors)
+        borrowed = _fill(model, tensors, options, interleave=options.numa == "distribute" and len(nodes) > 1)
+        if options.mlock:
+            model.lock_in_memory()
+        return Engine(model, borrowed, threads, kernels)
+
+
+def _adapted(found: Identified, lora: object) -> tuple[Mapping[str, Tensor], Mapping[str, Tensor]]:
+    """The model's tensors, and the adapters' that run beside them."""
+    if lora is None:
+        return found.checkpoint.tensors, {}
+    from framework.loading.adapters.adapter import as_adapters
+    from framework.loading.adapters.reading import read_adapters
+
+    adaptation = read_adapters(as_adapters(lora), found)
+    return adaptation.replace(found.checkpoint.tensors), adaptation.apart()
+
+
+def _report(model: native.Engine, tensors: Mapping[str, Tensor]) -> None:
+    sizes: collections.Counter[str] = collections.Counter()
+    for name, *_, device in model.demands():
+        sizes[device] += tensors[name].nbytes
+    logger.info("weights: %s", ", ".join(f"{gibibytes(size)} on {device}" for device, size in sizes.items()))
+
+
+def _fill(
+    model: native.Engine, tensors: Mapping[str, Tensor], options: LoadOptions, interleave: bool
+) -> list[Bytes]:
+    """Returns the mapped pages that the engine uses in place, which must outlive it."""
+    borrowed: dict[str, Bytes] = {}
+    wanted: list[tuple[str, Tensor, int]] = []
+    for name, kind, row_step, can_borrow, _ in model.demands():
+        tensor = tensors[name].converted(TensorType.from_id(kind))
+        wanted.append((name, tensor, row_step))
+        if (
+            can_borrow
+            and not interleave
+            and tensor.is_mapped
+            and tensor.nbytes >= _SMALLEST_BORROWED
+            and len(borrowed) < _MOST_BORROWED
+        ):
+            pages = tensor.read(0, tensor.n_rows)
+            if pages.ctypes.data % _ALIGNMENT == 0:
+                model.borrow(name, pages)
+                borrowed[name] = pages
+    model.allocate(interleave)
+
+    advance = meter(options.progress, sum(tensor.nbytes for _, tensor, _ in wanted), "loading")
+    # The file's order, so that a disk reads straight on.
+    order = {name: index for index, name in enumerate(tensors)}
+    for name, tensor, row_step in sorted(wanted, key=lambda each: order[each[0]]):
+        for start, stop in tensor.chunks(row_step):
+            with blaming(name):
+                if options.check_tensors:
+                    require_finite(tensor.floats(start, stop))
+                if name not in borrowed:
+                    model.write(name, start, tensor.read(start, stop))
+            advance((stop - start) * tensor.row_bytes)
+    return list(borrowed.values())
