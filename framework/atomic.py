@@ -1,13 +1,20 @@
 """Writing a file that appears whole or not at all."""
 
 import contextlib
+import errno
+import fcntl
 import os
+import re
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from framework.errors import OptionError, WriteError
+
+_DRAFT_STEM = ".framework"
+_ACCESS_LIST = "system.posix_acl_access"
 
 
 @contextlib.contextmanager
@@ -22,33 +29,116 @@ def _explained(path: Path) -> Iterator[None]:
         raise WriteError(f"cannot write {path}: {error.strerror}") from None
 
 
+def _status(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except FileNotFoundError:
+        return None
+
+
 def check_target(path: Path, overwrite: bool) -> None:
     """Refuses at once what `new_file` would refuse only after the work."""
     with _explained(path):
-        if path.exists() and not path.is_file():
+        existing = _status(path)
+        if existing and not stat.S_ISREG(existing.st_mode):
             raise OptionError(f"{path} is a folder or a device; give the name of a file to write")
-        if not path.parent.is_dir():
-            raise WriteError(f"cannot write {path}: there is no folder {path.parent}")
+        if not (folder := path.resolve().parent).is_dir():
+            raise WriteError(f"cannot write {path}: there is no folder {folder}")
         if os.path.lexists(path) and not overwrite:
             raise FileExistsError
+        if existing and not os.access(path, os.W_OK):
+            raise WriteError(f"cannot write {path}: it is write-protected")
 
 
 @contextlib.contextmanager
 def new_file(path: Path, size: int, overwrite: bool) -> Iterator[BinaryIO]:
-    """A stream for about `size` bytes, which become `path` if the block ends without an exception."""
-    draft = path.with_name(f"{path.name[:40]}.{os.urandom(6).hex()}.part")
+    """A stream for about `size` bytes, which become `path` if the block ends without an exception.
+
+    A symbolic link is followed, and a file that is replaced hands on its permissions.
+    """
     with _explained(path):
-        disk = shutil.disk_usage(path.parent)
+        replaced, target = _status(path), path.resolve()
+        _remove_abandoned_drafts(target)
+        disk = shutil.disk_usage(target.parent)
         if disk.total and disk.free < size:  # some network file systems report no sizes
             raise WriteError(f"{path} needs {size:,} bytes, but its disk has only {disk.free:,} free")
+        draft = target.with_name(f"{_DRAFT_STEM}.{os.urandom(6).hex()}.part")
         try:
-            with draft.open("xb") as stream:
+            with os.fdopen(_open_draft(draft, 0o600 if replaced else 0o666), "wb") as stream:
                 yield stream
                 stream.flush()
+                if replaced := _status(target):
+                    _copy_permissions(target, replaced, stream.fileno())
                 os.fsync(stream.fileno())
-            _publish(draft, path, overwrite)
+                if not draft.exists():
+                    _give_name(stream.fileno(), draft)
+                _publish(draft, target, overwrite)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _open_draft(draft: Path, mode: int) -> int:
+    """Without a name where that works, so that a killed process leaves nothing. Locked, to show it in use."""
+    unnamed = _has_unnamed_files(draft)
+    while True:
+        flags = os.O_TMPFILE if unnamed else os.O_CREAT | os.O_EXCL
+        descriptor = os.open(draft.parent if unnamed else draft, flags | os.O_WRONLY, mode)
+        with contextlib.suppress(OSError):  # where nobody can lock, nobody takes a draft for abandoned
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if unnamed or draft.exists():
+            return descriptor
+        os.close(descriptor)  # another save removed it before it was locked
+
+
+def _has_unnamed_files(draft: Path) -> bool:
+    if not hasattr(os, "O_TMPFILE"):
+        return False
+    try:
+        with os.fdopen(os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, 0o600), "wb") as probe:
+            _give_name(probe.fileno(), draft)
+    except OSError:
+        return False
+    draft.unlink(missing_ok=True)
+    return True
+
+
+def _give_name(descriptor: int, name: Path) -> None:
+    # Python follows the link only if it is given a folder's descriptor, which an absolute path ignores.
+    os.link(f"/proc/self/fd/{descriptor}", name, src_dir_fd=descriptor, follow_symlinks=True)
+
+
+def _remove_abandoned_drafts(target: Path) -> None:
+    # Version 0.1 named a draft after its target.
+    stems = "|".join(map(re.escape, (_DRAFT_STEM, target.name[:40])))
+    pattern = re.compile(rf"({stems})\.[0-9a-f]{{12}}\.part")
+    for draft in target.parent.glob("*.part"):
+        if pattern.fullmatch(draft.name):
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            with contextlib.suppress(OSError), os.fdopen(os.open(draft, flags), "rb") as stream:
+                fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                draft.unlink()
+
+
+def _copy_permissions(path: Path, status: os.stat_result, descriptor: int) -> None:
+    """Whatever cannot be copied leaves the new file more private than the old one."""
+    for owner, group in (-1, status.st_gid), (status.st_uid, -1):
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, owner, group)
+    is_alike = os.fstat(descriptor).st_gid == status.st_gid and _copy_access_list(path, descriptor)
+    with contextlib.suppress(OSError):  # some file systems have no modes
+        os.fchmod(descriptor, status.st_mode & (0o777 if is_alike else 0o707))
+
+
+def _copy_access_list(path: Path, descriptor: int) -> bool:
+    if not hasattr(os, "getxattr"):
+        return True
+    with contextlib.suppress(OSError):  # the one that the folder gave it
+        os.removexattr(descriptor, _ACCESS_LIST)
+    try:
+        os.setxattr(descriptor, _ACCESS_LIST, os.getxattr(path, _ACCESS_LIST))
+    except OSError as error:
+        return error.errno in (errno.ENODATA, errno.ENOTSUP)
+    return True
 
 
 def _publish(draft: Path, path: Path, overwrite: bool) -> None:

@@ -196,7 +196,7 @@ def test_stopping_leaves_the_old_file_alone(tmp_path, tiny_folder, failure):
 
 @pytest.mark.parametrize("has_links", [True, False])
 def test_a_file_that_appears_meanwhile_is_kept(tmp_path, tiny_folder, monkeypatch, has_links):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise OSError(errno.EPERM, "no links here")
 
     if not has_links:

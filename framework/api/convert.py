@@ -9,10 +9,13 @@ import attrs
 from framework import atomic
 from framework import validation as check
 from framework.api.load import settled_model
+from framework.errors import OptionError
 from framework.formats.quantisation import RECIPES
 from framework.loading.adapters.adapter import as_adapters
+from framework.loading.adapters.reading import located
 from framework.loading.export import export
 from framework.loading.options import ReadOptions
+from framework.loading.own_files import OwnFiles
 from framework.loading.sources import Location, PathLike
 from framework.progress import Progress
 
@@ -47,5 +50,8 @@ def convert(
     reading, adapters = check.parse_options(ReadOptions, read_options), as_adapters(lora)
     target = Path(os.path.expanduser(out))  # noqa: PTH111 (pathlib's raises for an unknown user)
     atomic.check_target(target, overwrite)
-    export(settled_model(source, reading), target, recipe, adapters, overwrite, progress)
+    found, adapters = settled_model(source, reading), list(map(located, adapters))
+    if target in OwnFiles(found, reading, adapters):
+        raise OptionError(f"{target} is part of what is being converted; write to another file")
+    export(found, target, recipe, adapters, overwrite, progress)
     return target

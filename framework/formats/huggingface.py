@@ -1,6 +1,7 @@
 """A Hugging Face checkpoint: a folder with config.json and safetensors files."""
 
 import functools
+import re
 from pathlib import Path
 
 from framework.errors import FormatError, NotFoundError, UnsupportedError
@@ -16,6 +17,15 @@ PICKLES_ONLY = (
     "PyTorch pickles (pytorch_model.bin) can run code when loaded and are not read; "
     "save the model as safetensors, or use a GGUF"
 )
+_COMPANIONS = re.compile(
+    r"(config|generation_config|tokenizer\w*|vocab|merges|added_tokens|special_tokens_map|chat_template|tekken)"
+    r"\.(json|txt|jinja|model)"
+)
+
+
+def is_companion(name: str) -> bool:
+    """Whether a checkpoint's file of this name holds its settings or its tokenizer."""
+    return bool(_COMPANIONS.fullmatch(name))
 
 
 def shard_names(index: File) -> list[str]:

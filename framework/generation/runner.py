@@ -13,7 +13,9 @@ from framework.generation.context import Context
 from framework.generation.cutting import Halves
 from framework.generation.driver import Driver
 from framework.generation.options import GenerationOptions
+from framework.loading.adapters.adapter import as_adapters
 from framework.loading.identify import Identified
+from framework.loading.own_files import OwnFiles
 from framework.loading.registry import default_registry
 from framework.native.bindings import native
 from framework.runtime.engine import Engine
@@ -54,6 +56,7 @@ class Runner:
         self.candidates = native.Candidates()  # only the scheduler's driver uses it
         self.halves = Halves()
         self.last_draft: Context | None = None  # where this model last left off as another's draft
+        self.own_files = OwnFiles(found, options, as_adapters(options.lora))
         self._found: Identified | None = found
         self._make_tokenizer = make_tokenizer
         self._options = options

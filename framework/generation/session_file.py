@@ -16,6 +16,7 @@ from framework import atomic
 from framework.errors import FormatError, OptionError
 from framework.formats.file import File
 from framework.generation.context import Context
+from framework.loading.own_files import OwnFiles, is_model_file
 
 if TYPE_CHECKING:
     from framework.generation.runner import Runner
@@ -33,9 +34,17 @@ def _as_path(path: object) -> Path:
     return Path(path)
 
 
-def write(path: object, runner: "Runner", tokens: list[int], context: Context) -> None:
+def _as_target(path: object, own_files: OwnFiles) -> Path:
     target = _as_path(path)
     atomic.check_target(target, overwrite=True)
+    is_other = target.exists() and File(target).read(0, len(_MAGIC)) not in (_MAGIC, b"")
+    if is_other and (target in own_files or is_model_file(target)):
+        raise OptionError(f"{target} is part of a model, and not a session; save under another name")
+    return target
+
+
+def write(path: object, runner: "Runner", tokens: list[int], context: Context) -> None:
+    target = _as_target(path, runner.own_files)
     logits = np.empty(0) if context.logits is None else context.logits
     counts = len(tokens), len(context.tokens), logits.size
     parts: list[bytes | memoryview] = [
@@ -54,7 +63,7 @@ def write(path: object, runner: "Runner", tokens: list[int], context: Context) -
 
 def read(path: object, runner: "Runner") -> tuple[list[int], Context]:
     source, engine = _as_path(path), runner.engine
-    file = File(source, mapped=False)
+    file = File(source)
     header = file.read(0, _HEADER.size)
     if not header.startswith(_MAGIC):
         raise FormatError(f"{source} is not a saved session")

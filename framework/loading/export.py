@@ -3,22 +3,21 @@
 import collections
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from gguf.constants import GGML_QUANT_VERSION, LlamaFileType
 
 from framework import atomic
-from framework.errors import OptionError, blaming
+from framework.errors import blaming
 from framework.formats import gguf_writer
 from framework.formats.codecs import STORAGE_ONLY
-from framework.formats.gguf import SPLIT_NAME
 from framework.formats.quantisation import quantised
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
 from framework.loading.adapters.adapter import Adapter
-from framework.loading.adapters.reading import located, read_adapters
+from framework.loading.adapters.reading import read_adapters
 from framework.loading.identify import Identified
 from framework.progress import Progress, meter
 from framework.text.gguf import write_keys
@@ -40,8 +39,6 @@ def export(
     overwrite: bool,
     progress: Progress | None,
 ) -> None:
-    adapters = [located(adapter) for adapter in adapters]
-    _refuse_own_source(target, [*found.container.source.paths, *(Path(each.path) for each in adapters)])
     merged = read_adapters(adapters, found).merge(found.checkpoint.tensors, exact=bool(recipe))
     tensors = _in_final_types(found, merged, recipe)
     with blaming(found.container.source.path):
@@ -56,26 +53,6 @@ def export(
                     stream.write(tensor.read(start, stop).tobytes())
                 advance((stop - start) * tensor.row_bytes)
             stream.write(gguf_writer.padding(tensor.nbytes))
-
-
-def _refuse_own_source(target: Path, sources: Iterable[Path]) -> None:
-    if target.exists() and any(
-        file.exists() and file.samefile(target) for source in sources for file in _files_of(source)
-    ):
-        raise OptionError(f"{target} is part of what is being converted; write to another file")
-
-
-def _files_of(source: Path) -> Iterator[Path]:
-    """A checkpoint's files, or a file and its later parts."""
-    if source.is_dir() or source.suffix == ".safetensors":
-        folder = source if source.is_dir() else source.parent
-        yield from (file for file in folder.glob("*") if file.suffix != ".gguf")
-        return
-    split = SPLIT_NAME.fullmatch(source.name)
-    parts = rf"{re.escape(split['stem'])}-\d+-of-{split['count']}\.gguf" if split else None
-    pattern = re.compile(parts or rf"{re.escape(source.name)}\.\d+")
-    yield source
-    yield from (file for file in source.parent.glob("*") if pattern.fullmatch(file.name))
 
 
 def _in_final_types(
