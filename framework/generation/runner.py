@@ -107,6 +107,11 @@ class Runner:
         return self.optional_tokenizer.bos_id if self.optional_tokenizer else None
 
     @functools.cached_property
+    def suppressed_ids(self) -> frozenset[int]:
+        ids = self.optional_tokenizer.vocabulary.suppressed_ids if self.optional_tokenizer else ()
+        return frozenset(each for each in ids if each < self.engine.n_vocab)
+
+    @functools.cached_property
     def stop_ids(self) -> frozenset[int]:
         tokenizer = self.optional_tokenizer
         return frozenset(

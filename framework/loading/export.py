@@ -20,7 +20,7 @@ from framework.loading.adapters.adapter import Adapter
 from framework.loading.adapters.reading import read_adapters
 from framework.loading.identify import Identified
 from framework.progress import Progress, meter
-from framework.text.gguf import write_keys
+from framework.text.gguf import write_keys, written_name
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ def _values(found: Identified, tensors: Mapping[str, Tensor], recipe: str | None
         and not _STALE_KEYS.fullmatch(key)
         and (same_tokens or not key.startswith("tokenizer."))
     }
-    values["general.name"] = found.info().name
+    values["general.name"] = written_name(found.info().name, vocabulary)
     values["general.quantization_version"] = GGML_QUANT_VERSION
     if tensors != checkpoint.tensors or "general.file_type" not in values:
         values["general.file_type"] = _file_type(recipe or _commonest_type(tensors))

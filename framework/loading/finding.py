@@ -1,7 +1,10 @@
 """From what a user calls a model to what it is, and to its tokenizer. No weights are read."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
+
+import attrs
 
 from framework.errors import FormatError, OptionError, blaming
 from framework.formats.container import Container, Source
@@ -51,7 +54,21 @@ def _identify(container: Container, options: ReadOptions) -> Identified:
     given = _given_vocabulary(options)
     with blaming(container.source.path):
         found = identify(container, _registry(options), options)
-        return with_vocabulary(found, given, options.overrides or {})
+        found = with_vocabulary(found, given, options.overrides or {})
+    read = found.checkpoint.read_vocabulary
+
+    def read_for_plugins(values: Mapping[str, Any]) -> "Vocabulary | None":
+        vocabulary = read(values)
+        return None if vocabulary is None else _with_pre_tokenizers(vocabulary, _registry(options))
+
+    return attrs.evolve(found, checkpoint=attrs.evolve(found.checkpoint, read_vocabulary=read_for_plugins))
+
+
+def _with_pre_tokenizers(vocabulary: "Vocabulary", registry: Registry) -> "Vocabulary":
+    from framework.text.building import with_pre_tokenizers
+
+    offered = [each for _, named in registry.ask("pre_tokenizers") for each in named.items()]
+    return with_pre_tokenizers(vocabulary, dict(reversed(offered)))
 
 
 def _ready_tokenizer(options: ReadOptions) -> "Tokenizer | None":
@@ -106,7 +123,7 @@ def _build_tokenizer(vocabulary: "Vocabulary", registry: Registry) -> "Tokenizer
 
     for _, tokenizer in registry.ask("build_tokenizer", vocabulary=vocabulary):
         return cast("Tokenizer", tokenizer)
-    return build_tokenizer(vocabulary)
+    return build_tokenizer(_with_pre_tokenizers(vocabulary, registry))
 
 
 def tokenizer_of(checkpoint: Checkpoint, info: ModelInfo, options: ReadOptions) -> "Tokenizer | None":

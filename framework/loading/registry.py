@@ -19,6 +19,7 @@ from framework.loading import containers
 from framework.native.library import extension_problem
 from framework.plugin import hooks
 from framework.plugin.architecture import Architecture, Reading
+from framework.text.splitting import PreTokenizer
 from framework.validation import suggestion
 
 ENTRY_POINT_GROUP = "framework.plugins"
@@ -57,6 +58,10 @@ _ANSWERS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "commands": ("a list of click commands", _are_commands),
     "formats": _TEXTS,
     "open_container": ("a Container", lambda answer: isinstance(answer, Container)),
+    "pre_tokenizers": (
+        "a mapping from names to PreTokenizer",
+        _named(lambda each: isinstance(each, PreTokenizer)),
+    ),
     "read_model": ("a list of Reading", _list_of(Reading)),
     "samplers": ("a mapping from names to functions", _named(callable)),
 }
@@ -137,7 +142,7 @@ class Registry:
         """Tries the hooks, on a file that is nobody's where they need one, and returns `problems`."""
         from framework.formats.gguf_writer import header
 
-        for hook in "chat_templates", "commands", "formats", "samplers":
+        for hook in "chat_templates", "commands", "formats", "pre_tokenizers", "samplers":
             list(self.ask(hook))
         with tempfile.TemporaryDirectory() as folder:
             source = Source((Path(folder, "nothing.gguf"),))

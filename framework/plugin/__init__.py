@@ -22,6 +22,7 @@ from framework.plugin.unversioned import (
     unversioned_readings,
 )
 from framework.text.legacy import byte_vocabulary, from_llama_entries, from_world_list
+from framework.text.splitting import PreTokenizer
 from framework.text.vocabulary import Vocabulary
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "OldFile",
     "Order",
     "PartlyReadError",
+    "PreTokenizer",
     "Reading",
     "Shape",
     "Source",

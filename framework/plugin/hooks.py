@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     from framework.formats.container import Container, Source
     from framework.plugin.architecture import Architecture, Reading
+    from framework.text.splitting import PreTokenizer
     from framework.text.tokenizer import Tokenizer
     from framework.text.vocabulary import Vocabulary
 
@@ -50,6 +51,12 @@ def read_model(container: "Container") -> "Iterable[Reading]":
 @hookspec
 def build_tokenizer(vocabulary: "Vocabulary") -> "Tokenizer | None":
     """A tokenizer, if this plugin implements the vocabulary's kind. It goes before the core's own."""
+    raise NotImplementedError
+
+
+@hookspec
+def pre_tokenizers() -> "Mapping[str, PreTokenizer]":
+    """Ways to cut text into words, by their `tokenizer.ggml.pre` names. They go before the core's own."""
     raise NotImplementedError
 
 

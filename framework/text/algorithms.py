@@ -8,13 +8,14 @@ from typing import Any
 import attrs
 
 from framework.errors import FormatError
-from framework.text import patterns, spelling
+from framework.text import patterns, spelling, splitting
 from framework.text._pieces import Matcher, Merger
 from framework.text.tokenizer import Tokenizer
 from framework.text.vocabulary import TokenType, Vocabulary
 
 # A character of three or four bytes, each written as a two-byte letter of the byte-level alphabet.
 _LONG_CHARACTER = re.compile(rb"\xc3[\xa0-\xaf].{4}|\xc3[\xb0-\xb4].{6}")
+_LINES = re.compile(r"[^\n]+|\n+")
 
 
 def sentencepiece_bytes(token: bytes) -> bytes:
@@ -45,14 +46,39 @@ class SentencePieceTokenizer(Tokenizer):
 
     @cached_property
     def _merger(self) -> Merger:
+        return _merger(self.vocabulary, (), self._byte_ids())
+
+    def _byte_ids(self) -> list[int]:
         ids = {token: index for index, token in self.vocabulary.of_type(TokenType.BYTE).items()}
         unknown = -1 if self.vocabulary.unknown_id is None else self.vocabulary.unknown_id
         # Without byte tokens, a character's first byte stands for all of it.
-        byte_ids = [
+        return [
             ids.get(token, -1 if 0x80 <= byte < 0xC0 else unknown)
             for token, byte in spelling.BYTE_TOKENS.items()
         ]
-        return _merger(self.vocabulary, (), byte_ids)
+
+
+class LineTokenizer(SentencePieceTokenizer):
+    """BPE with a list of merges and SentencePiece's spelling. No token reaches across a line's end."""
+
+    def encode_ordinary(self, text: str) -> list[int]:
+        ids: list[int] = []
+        for part in _LINES.finditer(text.replace(" ", spelling.SPACE_MARK.decode())):
+            whole = self._line_breaks.get(part[0])
+            ids += self._merger.encode([part[0]]) if whole is None else (whole,)
+        return ids
+
+    @cached_property
+    def _merger(self) -> Merger:
+        return _merger(self.vocabulary, self.vocabulary.merges, self._byte_ids())
+
+    @cached_property
+    def _line_breaks(self) -> dict[str, int]:
+        """The runs of line breaks that skip the merging."""
+        if self.vocabulary.pre not in patterns.GEMMA4_NAMES:
+            return {}
+        tokens = enumerate(self.vocabulary.tokens)
+        return {token.decode(): index for index, token in tokens if not token.strip(b"\n")}
 
 
 class BytePairTokenizer(Tokenizer):
@@ -60,11 +86,11 @@ class BytePairTokenizer(Tokenizer):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)
-        self._pre = patterns.pre_tokenizer(vocabulary.pre)
+        self._pre = vocabulary.pre_tokenizer or patterns.pre_tokenizer(vocabulary.pre)
 
     def encode_ordinary(self, text: str) -> list[int]:
         ids: list[int] = []
-        for chunk in patterns.chunks(text, self._pre.word_end):
+        for chunk in splitting.chunks(text, self._pre.word_end):
             ids += self._merger.encode([word for word, _ in self._splitter.pre_tokenize_str(chunk)])
         if spelt := self._stand_in_bytes:
             return [part for index in ids for part in spelt.get(index, (index,))]
@@ -72,6 +98,16 @@ class BytePairTokenizer(Tokenizer):
 
     def token_bytes(self, token_id: int) -> bytes:
         return spelling.from_byte_level(self.vocabulary.tokens[token_id])
+
+    def merges_make_every_word(self) -> bool:
+        """Whether taking whole words would change nothing. For a tokenizer that does not take them."""
+        for index, token in enumerate(self.vocabulary.tokens):
+            word = token.decode(errors="replace")
+            if self.vocabulary.types[index] == TokenType.NORMAL and len(self._merger.encode([word])) > 1:
+                text = self.token_bytes(index).decode(errors="replace")
+                if [each for each, _ in self._splitter.pre_tokenize_str(text)] == [word]:
+                    return False
+        return True
 
     @cached_property
     def _merger(self) -> Merger:
@@ -91,7 +127,7 @@ class BytePairTokenizer(Tokenizer):
 
         Old converters lost every token that is part of a character. These take their place while merging.
         """
-        if self.vocabulary.merges:
+        if self.vocabulary.merges or self.vocabulary.pre_tokenizer:
             return {}
         known = set(self.vocabulary.tokens)
         stand_ins: dict[bytes, int] = {}
@@ -113,11 +149,7 @@ class BytePairTokenizer(Tokenizer):
 
     @cached_property
     def _splitter(self) -> Any:
-        from tokenizers import Regex, pre_tokenizers
-
-        splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in self._pre.patterns]
-        respell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-        return pre_tokenizers.Sequence([*splits, respell])
+        return splitting.splitter(self._pre.patterns)
 
 
 class LongestMatchTokenizer(Tokenizer):
@@ -136,6 +168,7 @@ class LongestMatchTokenizer(Tokenizer):
 
 ALGORITHMS: dict[str, type[Tokenizer]] = {
     "llama": SentencePieceTokenizer,
+    "gemma4": LineTokenizer,
     "gpt2": BytePairTokenizer,
     "rwkv": LongestMatchTokenizer,
 }

@@ -12,7 +12,8 @@ from framework.text.vocabulary import Vocabulary
 
 
 def _has_tokenizer(folder: Path) -> bool:
-    return any((folder / name).exists() for name in ("tokenizer.json", "vocab.json", "tokenizer.model"))
+    names = "tokenizer.json", "vocab.json", "tokenizer.model", "tekken.json", "tiktoken.model"
+    return any((folder / name).exists() for name in names)
 
 
 def gguf_vocabulary(values: Mapping[str, Any], default_pre: str) -> Vocabulary | None:

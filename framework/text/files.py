@@ -9,7 +9,6 @@ from framework.errors import FormatError
 from framework.formats.file import File
 from framework.formats.metadata import Metadata
 from framework.text import huggingface, legacy
-from framework.text.patterns import pre_tokenizer
 from framework.text.vocabulary import TokenType, Vocabulary
 
 _WORLD_LIST = re.compile(rb"(\xef\xbb\xbf)?1 b?['\"]")
@@ -48,11 +47,12 @@ def restated(vocabulary: Vocabulary, values: Metadata) -> Vocabulary:
     for key, field in ("add_bos_token", "add_bos"), ("add_space_prefix", "add_space_prefix"):
         if key in keys:
             changes[field] = keys.flag(key)
+    if "add_bos_token" in keys:
+        changes["states_add_bos"] = True
     if "pre" in keys:
         if vocabulary.model != "gpt2":
             raise FormatError("only byte-level BPE has a pre-tokenizer (tokenizer.ggml.pre)")
-        pre_tokenizer(keys.text("pre"))
-        changes |= {"pre": keys.text("pre"), "definition": None}
+        changes |= {"pre": keys.text("pre"), "pre_tokenizer": None, "definition": None}
     if "tokenizer.chat_template" in values:
         changes["chat_template"] = values.text("tokenizer.chat_template") or None
     return attrs.evolve(vocabulary, **changes)  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 import operator
+import re
 from typing import Any
 
 import attrs
@@ -11,11 +12,16 @@ import numpy as np
 
 from framework.errors import FormatError, OptionError, UnsupportedError
 from framework.formats.metadata import Metadata
-from framework.text import spelling
-from framework.text.patterns import PRE_TOKENIZERS
+from framework.text import roles, spelling
+from framework.text.patterns import GEMMA4_NAMES, LINE_NAMES, PRE_TOKENIZERS
 from framework.text.vocabulary import TokenType, Vocabulary
 
-_STOP_KEYS = ("eot_token_id", "eom_token_id")
+_TURN_KEYS = ("eot_token_id", "eom_token_id")
+_STOP_KEYS = (*_TURN_KEYS, "fim_pad_token_id", "fim_rep_token_id", "fim_sep_token_id")
+
+# GGUF has no key for tokens that swallow white space, so llama.cpp goes by the model's name.
+_PHI3_NAME = re.compile("phi-?3", re.IGNORECASE)
+_PHI3_KEEPS_SPACE = frozenset({b"<unk>", b"<s>", b"<|endoftext|>"})
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +34,14 @@ def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
     is_sentencepiece = model == "llama"
     tokens = _strings(keys, "tokens")
     pre, merges = None, []
-    if model == "gpt2":
-        pre = keys.text("pre", "default")
+    if model in ("gpt2", "gemma4"):
+        pre = keys.text("pre", "default") if model == "gpt2" else model
         pre = default_pre if pre in ("default", "") else pre
+        model = "gemma4" if pre in LINE_NAMES else model
+        if (scheme := keys.text("metaspace.prepend_scheme", "never")) != "never":
+            raise UnsupportedError(
+                f"{keys.prefix}metaspace.prepend_scheme is {scheme!r}, which is not implemented"
+            )
         merges = _strings(keys, "merges")
         if not all(map(operator.contains, merges, itertools.repeat(ord(" ")))):
             raise FormatError(f"{keys.prefix}merges has an entry that is not two tokens and a space")
@@ -46,6 +57,7 @@ def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
             logger.warning("ignoring %s%s: there is no token %d", keys.prefix, key, value)
         return sentencepiece_default if is_sentencepiece else None
 
+    stop_ids = [stop_id for key in _STOP_KEYS if (stop_id := token_id(key)) is not None]
     wants_bos = is_sentencepiece or (pre in PRE_TOKENIZERS and PRE_TOKENIZERS[pre].add_bos)
     vocabulary = Vocabulary(
         model=model,
@@ -57,8 +69,11 @@ def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
         bos_id=token_id("bos_token_id", 1),
         eos_id=token_id("eos_token_id", 2),
         unknown_id=token_id("unknown_token_id", 0),
-        stop_ids=tuple(stop_id for key in _STOP_KEYS if (stop_id := token_id(key)) is not None),
-        add_bos=keys.flag("add_bos_token", wants_bos),
+        stop_ids=tuple(dict.fromkeys([*stop_ids, *_ids(keys, "eos_token_ids", len(tokens))])),
+        suppressed_ids=_ids(keys, "suppress_tokens", len(tokens)),
+        # Gemma 4's first files said no, and the model writes nonsense without one.
+        add_bos=keys.flag("add_bos_token", wants_bos) or pre in GEMMA4_NAMES,
+        states_add_bos="add_bos_token" in keys,
         add_space_prefix=is_sentencepiece and keys.flag("add_space_prefix", True),
         chat_template=metadata.text("tokenizer.chat_template", "") or None,
     )
@@ -68,7 +83,25 @@ def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
 
         respelt = from_raw_bytes(tokens, pre or default_pre)
         vocabulary = attrs.evolve(vocabulary, tokens=respelt.tokens, types=respelt.types)
-    return vocabulary.with_control_tokens()
+    vocabulary = _with_roles(vocabulary)
+    name = metadata.get("general.name")
+    if isinstance(name, str | bytes) and _PHI3_NAME.search(str(name)):
+        added = vocabulary.of_type(TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
+        stripping = frozenset(index for index, token in added.items() if token not in _PHI3_KEEPS_SPACE)
+        vocabulary = attrs.evolve(vocabulary, stripping_ids=stripping)
+    return vocabulary
+
+
+def _with_roles(vocabulary: Vocabulary) -> Vocabulary:
+    marks = vocabulary.spelt_as(roles.ENDS | roles.FILL_IN_MARKS)
+    vocabulary = vocabulary.with_control_tokens(marks)
+    if b"</s>" in marks.keys() & roles.false_ends(marks):
+        return vocabulary.with_type(TokenType.NORMAL, [marks[b"</s>"]])
+    return vocabulary
+
+
+def _ids(keys: Metadata, key: str, size: int) -> tuple[int, ...]:
+    return tuple(int(index) for index in _numbers(keys, key).tolist() if 0 <= index < size)
 
 
 def _strings(keys: Metadata, key: str) -> list[bytes]:
@@ -115,35 +148,70 @@ def write_keys(vocabulary: Vocabulary, size: int) -> dict[str, object]:
             tokens[index], types[index] = b"[PAD%d]" % index, TokenType.UNUSED
         seen.add(tokens[index])
 
+    # llama.cpp finds most ends by their spelling, and has keys for two more.
+    others = [index for index in vocabulary.stop_ids if tokens[index] not in roles.ENDS_IN_LLAMA_CPP]
+    is_renamed = vocabulary.model == "gemma4" and vocabulary.pre not in ("gemma4", None)
     keys: dict[str, object] = {
-        "model": vocabulary.model,
-        "pre": vocabulary.pre or "default",
+        "model": "gpt2" if is_renamed else vocabulary.model,
+        "pre": _pre_name(vocabulary),
         "tokens": tokens,
         "token_type": np.array(types, np.int32),
         "bos_token_id": vocabulary.bos_id,
         "eos_token_id": vocabulary.eos_id,
         "unknown_token_id": vocabulary.unknown_id,
-        **dict(zip(_STOP_KEYS, vocabulary.stop_ids, strict=False)),
+        **dict(zip(_TURN_KEYS, others, strict=False)),
+        "eos_token_ids": np.array(others, np.int32) if len(others) > len(_TURN_KEYS) else None,
+        "suppress_tokens": np.array(vocabulary.suppressed_ids, np.int32)
+        if vocabulary.suppressed_ids
+        else None,
         "add_bos_token": vocabulary.add_bos,
     }
     if vocabulary.model == "llama":
         keys["scores"] = np.array([*_scores(vocabulary), *[-1e9] * padding], np.float32)
         keys["add_space_prefix"] = vocabulary.add_space_prefix
-    if vocabulary.model == "gpt2":
+    if vocabulary.model in ("gpt2", "gemma4"):
         keys["merges"] = list(vocabulary.merges) or _derive_merges(tokens, types)
     named = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
     named["tokenizer.chat_template"] = vocabulary.chat_template
     return {key: value for key, value in named.items() if value is not None}
 
 
+def written_name(name: str, vocabulary: Vocabulary | None) -> str:
+    """`general.name`, which also tells readers whether added tokens swallow white space."""
+    if vocabulary is None or not vocabulary.stripping_ids or _PHI3_NAME.search(name):
+        return name
+    needed = _PHI3_KEEPS_SPACE | {b"</s>"}
+    return f"{name} (phi3)" if vocabulary.spelt_as(needed).keys() == needed else name
+
+
 def _check_expressible(vocabulary: Vocabulary) -> None:
-    if vocabulary.definition is None:
-        return
-    algorithm = json.loads(vocabulary.definition)["model"].get("type", "BPE")
+    algorithm = (
+        json.loads(vocabulary.definition)["model"].get("type", "BPE") if vocabulary.definition else "BPE"
+    )
     if algorithm != "BPE":
         raise UnsupportedError(f"a {algorithm} tokenizer cannot be written to GGUF")
-    if vocabulary.model == "gpt2" and vocabulary.pre is None:
+    is_own = vocabulary.definition or vocabulary.pre_tokenizer
+    if vocabulary.model == "gpt2" and is_own and vocabulary.pre is None:
         raise UnsupportedError("tokenizer.json splits text in a way that no known tokenizer.ggml.pre names")
+
+
+def _pre_name(vocabulary: Vocabulary) -> str:
+    """The usual name, unless that treats whole words otherwise and this vocabulary would show it."""
+    from framework.text.algorithms import BytePairTokenizer
+
+    name, own = vocabulary.pre or "default", vocabulary.pre_tokenizer
+    usual = PRE_TOKENIZERS.get(name)
+    if own is None or usual is None or own.whole_words == usual.whole_words:
+        return name
+    merging = attrs.evolve(vocabulary, pre_tokenizer=attrs.evolve(own, whole_words=False))
+    if BytePairTokenizer(merging).merges_make_every_word():
+        return name
+    for other, known in PRE_TOKENIZERS.items():
+        if (known.patterns, known.whole_words) == (usual.patterns, own.whole_words):
+            return other
+    raise UnsupportedError(
+        f"no tokenizer.ggml.pre splits text like {name} with ignore_merges set to {own.whole_words}"
+    )
 
 
 def _scores(vocabulary: Vocabulary) -> list[float]:

@@ -8,7 +8,8 @@ from typing import Any
 import attrs
 
 from framework.errors import Error, FormatError, NotFoundError, UnsupportedError
-from framework.text import patterns, sentencepiece, spelling
+from framework.text import ranked, recognising, roles, sentencepiece, spelling
+from framework.text.patterns import PRE_TOKENIZERS
 from framework.text.vocabulary import TokenType, Vocabulary
 
 TOKENIZER_FILES = (
@@ -22,7 +23,11 @@ TOKENIZER_FILES = (
     "vocab.json",
     "merges.txt",
     "tokenizer.model",
+    "tekken.json",
+    "tiktoken.model",
 )
+_WHOLE_FILES = ("tokenizer.json", "tokenizer.model", "tekken.json", "tiktoken.model")
+_PRE_BY_CLASS = {"Qwen2Tokenizer": "qwen2", "Qwen3_5Tokenizer": "qwen35"}
 _MOST_TOKENS = 1 << 22
 
 
@@ -64,10 +69,12 @@ def _json(path: Path) -> dict[str, Any]:
 
 
 def _read_tokens(folder: Path, file: Path | None, settings: Mapping[str, Any]) -> Vocabulary:
-    file = file or next(filter(Path.is_file, (folder / "tokenizer.json", folder / "tokenizer.model")), None)
+    file = file or next(filter(Path.is_file, (folder / name for name in _WHOLE_FILES)), None)
     if file and file.suffix == ".json":
-        return _from_definition(file)
-    if file:
+        return _from_json(file)
+    if file and file.name == "tiktoken.model":
+        vocabulary = ranked.from_tiktoken(read_text(file), settings.get("tokenizer_class"))
+    elif file:
         vocabulary = sentencepiece.read_model(file.read_bytes())
     elif (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file():
         lines = read_text(folder / "merges.txt").split("\n")
@@ -75,7 +82,7 @@ def _read_tokens(folder: Path, file: Path | None, settings: Mapping[str, Any]) -
             model="gpt2",
             tokens=_by_id(_json(folder / "vocab.json")),
             merges=[line.encode() for line in lines if line and not line.startswith("#version")],
-            pre="qwen2" if "Qwen2" in str(settings.get("tokenizer_class")) else "gpt-2",
+            pre=_PRE_BY_CLASS.get(str(settings.get("tokenizer_class")).removesuffix("Fast"), "gpt-2"),
         )
     else:
         raise NotFoundError(
@@ -84,14 +91,16 @@ def _read_tokens(folder: Path, file: Path | None, settings: Mapping[str, Any]) -
     return attrs.evolve(vocabulary, add_bos=bool(settings.get("add_bos_token", vocabulary.add_bos)))
 
 
-def _from_definition(path: Path) -> Vocabulary:
+def _from_json(path: Path) -> Vocabulary:
     text = read_text(path)
     definition = _parse(text, path)
+    if "config" in definition and "vocab" in definition:
+        return ranked.from_tekken(definition)
     if "model" not in definition:
         raise FormatError(f"{path} is not a tokenizer.json; give that file, or its folder")
     model = definition["model"]
     stages = [definition.get(stage) for stage in ("normalizer", "pre_tokenizer", "decoder")]
-    steps = [step for stage in stages for step in patterns.steps(stage)]
+    steps = [step for stage in stages for step in recognising.steps(stage)]
     kinds = {step["type"] for step in steps}
     is_byte_level = "ByteLevel" in kinds
     if not is_byte_level and not kinds & {"Metaspace", "ByteFallback", "Replace"}:
@@ -111,14 +120,26 @@ def _from_definition(path: Path) -> Vocabulary:
         tokens=tokens,
         types=tuple(types),
         merges=[(merge if isinstance(merge, str) else " ".join(merge)).encode() for merge in merges],
-        pre=patterns.recognise(definition) if is_byte_level else None,
         unknown_id=unknown_id,
         add_space_prefix=not is_byte_level and any(map(_prepends_space, steps)),
         definition=text,
     )
+    vocabulary = _with_pre(vocabulary, definition) if is_byte_level else vocabulary
     added = {entry["id"]: entry for entry in definition.get("added_tokens", ())}
     bos_id = _leading_token(definition.get("post_processor"))
-    return attrs.evolve(_with_added_tokens(vocabulary, added), bos_id=bos_id, add_bos=bos_id is not None)
+    vocabulary = _with_added_tokens(vocabulary, added)
+    # Gemma 4's file has the shape of Gemma 3's, but GGUF has another model for it.
+    if not is_byte_level and merges and not vocabulary.add_space_prefix and b"<turn|>" in vocabulary.tokens:
+        vocabulary = attrs.evolve(vocabulary, model="gemma4", pre="gemma4")
+    return attrs.evolve(vocabulary, bos_id=bos_id, add_bos=bos_id is not None)
+
+
+def _with_pre(vocabulary: Vocabulary, definition: dict[str, Any]) -> Vocabulary:
+    own = recognising.described(definition)
+    names = recognising.recognise(own, PRE_TOKENIZERS) if own else []
+    if own and not own.whole_words:
+        names.sort(key=lambda name: PRE_TOKENIZERS[name].whole_words)
+    return attrs.evolve(vocabulary, pre=next(iter(names), None), pre_tokenizer=own)
 
 
 def _prepends_space(step: Mapping[str, Any]) -> bool:
@@ -128,7 +149,7 @@ def _prepends_space(step: Mapping[str, Any]) -> bool:
 
 
 def _leading_token(post_processor: dict[str, Any] | None) -> int | None:
-    for step in patterns.steps(post_processor):
+    for step in recognising.steps(post_processor):
         match step:
             case {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": name}}, *_]}:
                 return _checked_id(step["special_tokens"][name]["ids"][0])
@@ -165,21 +186,23 @@ def _with_added_tokens(vocabulary: Vocabulary, added: Mapping[int, Any]) -> Voca
     missing = _id_count(added) - len(vocabulary)
     tokens = [*vocabulary.tokens, *[b""] * missing]
     types = [*vocabulary.types, *[TokenType.UNUSED] * missing]
+    stripping = {*vocabulary.stripping_ids, *(index for index in added if added[index].get("rstrip"))}
     for index, entry in added.items():
         if types[index] not in (TokenType.NORMAL, TokenType.UNUSED):
             continue
         tokens[index] = entry["content"].encode()
-        if entry.get("special"):
+        if entry.get("special") or roles.looks_like_control(tokens[index]):
             types[index] = TokenType.UNKNOWN if index == vocabulary.unknown_id else TokenType.CONTROL
         else:
             types[index] = TokenType.USER_DEFINED
-            if vocabulary.model == "llama":
+            if vocabulary.model != "gpt2":
                 tokens[index] = tokens[index].replace(spelling.SPACE_MARK, b" ")
-    return attrs.evolve(vocabulary, tokens=tokens, types=tuple(types))
+    return attrs.evolve(vocabulary, tokens=tokens, types=tuple(types), stripping_ids=frozenset(stripping))
 
 
 def _with_roles(vocabulary: Vocabulary, folder: Path, settings: Mapping[str, Any]) -> Vocabulary:
     configs = [_json(folder / "generation_config.json"), _json(folder / "config.json")]
+    configs.append(configs[-1].get("text_config") or {})
 
     def candidates(role: str, own: int | None) -> list[int]:
         """Best first. Configurations often keep a default id that is not in the vocabulary."""
@@ -193,15 +216,21 @@ def _with_roles(vocabulary: Vocabulary, folder: Path, settings: Mapping[str, Any
         return list(dict.fromkeys(valid))
 
     bos_id = vocabulary.bos_id
+    suppressed = map(_checked_id, configs[0].get("suppress_tokens") or ())
     eos_ids = candidates("eos", vocabulary.eos_id)
     vocabulary = attrs.evolve(
         vocabulary,
         bos_id=next(iter(candidates("bos", None)), None) if bos_id is None else bos_id,
         eos_id=next(iter(eos_ids), None),
         stop_ids=tuple(eos_ids[1:]),
+        suppressed_ids=tuple(index for index in suppressed if index in range(len(vocabulary))),
         chat_template=_chat_template(folder, settings),
     )
-    return vocabulary if vocabulary.definition else vocabulary.with_control_tokens()
+    vocabulary = vocabulary if vocabulary.definition else vocabulary.with_control_tokens()
+    # An end that is an ordinary token here still ends a text, as it does once converted.
+    ends = vocabulary.spelt_as(roles.ENDS).values()
+    unmarked = (index for index in ends if vocabulary.types[index] == TokenType.NORMAL)
+    return attrs.evolve(vocabulary, stop_ids=tuple(dict.fromkeys([*vocabulary.stop_ids, *unmarked])))
 
 
 def _chat_template(folder: Path, settings: Mapping[str, Any]) -> str | None:

@@ -1,25 +1,23 @@
 """The pre-tokenizers of byte-level BPE, by their `tokenizer.ggml.pre` names."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
-import attrs
-
 from framework.errors import UnsupportedError
+from framework.text.splitting import PreTokenizer
+from framework.validation import suggestion
 
-_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)"
-_QWEN2 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
+GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)"
+_CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_QWEN2 = _CONTRACTION + "|" + _LEAD + r"\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+_QWEN35 = _QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 _LLAMA3 = _QWEN2.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
 _SEED_CODER = _QWEN2.replace(r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*", r"|\p{N}{1}| ?[^\s\p{L}\p{N}\r\n]+")
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_PUNCTUATION = r"[\p{P}$+<=>^~|]+"
-_FALCON_PUNCTUATION = r"[\p{P}$+<=>^~|`]+"
+_UPPER, _LOWER = r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}", r"\p{Ll}\p{Lm}\p{Lo}\p{M}"
+PUNCTUATION = r"[\p{P}$+<=>^~|`]+"
 _CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
-_DIGIT, _NUMBER, _THREE_DIGITS = r"\p{N}", r"\p{N}+", "[0-9][0-9][0-9]"
+DIGIT, NUMBER, _THREE_DIGITS = r"\p{N}", r"\p{N}+", "[0-9][0-9][0-9]"
 _DEEPSEEK_LLM = (
     r"[\r\n]",
     # Its tokenizer.json lists the letters that have a case, but for these.
@@ -29,7 +27,19 @@ _DEEPSEEK_LLM = (
     "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+",
     r"\s+$",
     _CJK,
-    _NUMBER,
+)
+_DEEPSEEK_CODER = (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK, DIGIT)
+_DEEPSEEK3 = (
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+)
+_HAN = (
+    "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ebef\U0002f800-\U0002fa1f"
+)
+_KIMI = f"[{_HAN}]+|" + _LLAMA3.replace(
+    rf"{_CONTRACTION}|{_LEAD}\p{{L}}+", rf"{_LEAD}[\p{{L}}&&[^{_HAN}]]+{_CONTRACTION}?"
 )
 
 # Nearly every pre-tokenizer ends a word here, whatever comes before and after.
@@ -37,99 +47,70 @@ WORD_END = re.compile(r'[^\W_](?=[\s.,;:!?/+"\u3001\u3002\uff0c])')
 _LATIN_OR_HAN_END = re.compile(r"[A-Za-z\u4e00-\u9fa5](?=[\s.,\u3002\uff0c])")
 
 
-def _by_case(ending: str, number: str) -> str:
+def _by_case(upper: str, lower: str, ending: str, number: str, breaks: str = r"\r\n/") -> str:
     """A pattern that also starts a word where the case rises."""
-    words = [rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}{first}{_LOWER}{rest}{ending}" for first, rest in ("*+", "+*")]
-    return "|".join([*words, number, r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"])
+    words = [f"{_LEAD}[{upper}]{first}[{lower}]{rest}{ending}" for first, rest in ("*+", "+*")]
+    return "|".join([*words, number, rf" ?[^\s\p{{L}}\p{{N}}]+[{breaks}]*|\s*[\r\n]+|\s+(?!\S)|\s+"])
 
 
-_TEKKEN = _by_case("", _DIGIT)
-_GPT4O = _by_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}")
+def _no_wide_spaces(patterns: tuple[str, ...]) -> list[str]:
+    """llama.cpp leaves white space such as U+3000 out of a range that spans it."""
+    return [re.sub(r"(?<=[\u3002\ud7ff])\]", r"&&\\S]", pattern) for pattern in patterns]
 
 
-@attrs.frozen
-class PreTokenizer:
-    """Each pattern in turn cuts every word so far into its matches and the stretches between them."""
+def _family(*patterns: str, word_end: re.Pattern[str] = WORD_END, **traits: Any) -> PreTokenizer:
+    return PreTokenizer(patterns, word_end=word_end, **traits)
 
-    patterns: tuple[str, ...]
-    whole_words: bool = False  # a word that is itself a token skips the merging
-    add_bos: bool = attrs.field(default=False, eq=False)  # for a file that does not say
-    word_end: re.Pattern[str] = attrs.field(default=WORD_END, eq=False)
 
+def _cased_family(ending: str, number: str, **traits: Any) -> PreTokenizer:
+    """llama.cpp knows the case of ASCII letters only, and takes every other letter to have both."""
+    approximation = _by_case(r"\p{L}\p{M}&&[^a-z]", r"\p{L}\p{M}&&[^A-Z]", ending, number)
+    return _family(approximation, original=_by_case(_UPPER, _LOWER, ending, number), **traits)
+
+
+_GPT4O = f"{_CONTRACTION}?", r"\p{N}{1,3}"
+_ORIGINAL_KIMI = r"[\p{Han}]+|" + _by_case(
+    rf"{_UPPER}&&[^\p{{Han}}]", rf"{_LOWER}&&[^\p{{Han}}]", *_GPT4O, breaks=r"\r\n"
+)
 
 # Of several names, the first is the one that is written to files.
 _FAMILIES = {
-    "gpt-2 mpt olmo phi-2 jais mellum a.x-4.0 trillion granite-docling": PreTokenizer((_GPT2,)),
-    "starcoder refact command-r smollm codeshell exaone minerva-7b": PreTokenizer((_DIGIT, _GPT2)),
-    "falcon": PreTokenizer((_FALCON_PUNCTUATION, _GPT2, _THREE_DIGITS)),
-    "deepseek-coder": PreTokenizer((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK, _DIGIT)),
-    "deepseek-llm": PreTokenizer(_DEEPSEEK_LLM, word_end=_LATIN_OR_HAN_END),
-    "qwen2 deepseek-r1-qwen stablelm2 megrez kormo": PreTokenizer((_QWEN2,)),
-    "llama-bpe llama3 llama-v3 falcon3 midm-2.0": PreTokenizer((_LLAMA3,), whole_words=True, add_bos=True),
-    "dbrx smaug-bpe": PreTokenizer((_LLAMA3,)),
-    "tekken pixtral": PreTokenizer((_TEKKEN,), whole_words=True, add_bos=True),
-    "gpt-4o llama4": PreTokenizer((_GPT4O,)),
-    "seed-coder": PreTokenizer((_SEED_CODER,)),
-    "default": PreTokenizer((_PUNCTUATION, _GPT2, _NUMBER, _THREE_DIGITS)),
+    "gpt-2 mpt olmo phi-2 jais mellum a.x-4.0 trillion granite-docling gigachat exaone4 modern-bert "
+    "roberta-bpe jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code": _family(GPT2),
+    "starcoder refact command-r smollm codeshell exaone minerva-7b mellum2": _family(DIGIT, GPT2),
+    "falcon": _family(PUNCTUATION, GPT2, _THREE_DIGITS, original=(PUNCTUATION, GPT2, NUMBER, _THREE_DIGITS)),
+    "deepseek-coder": _family(*_no_wide_spaces(_DEEPSEEK_CODER), original=_DEEPSEEK_CODER),
+    "deepseek-llm": _family(
+        *_no_wide_spaces(_DEEPSEEK_LLM), NUMBER, original=(*_DEEPSEEK_LLM, DIGIT), word_end=_LATIN_OR_HAN_END
+    ),
+    "deepseek-v3 hunyuan-dense joyai-llm hy_v4": _family(*_DEEPSEEK3),
+    "kimi-k2": _family(_KIMI, original=_ORIGINAL_KIMI),
+    "qwen2 deepseek-r1-qwen stablelm2 megrez kormo f2llmv2 domyn-edge hunyuan solar-open grok-2 "
+    "bailingmoe bailingmoe2 llada-moe": _family(_QWEN2),
+    "qwen35": _family(_QWEN35),
+    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano": _family(
+        _LLAMA3, whole_words=True, add_bos=True
+    ),
+    "dbrx smaug-bpe chatglm-bpe": _family(_LLAMA3),
+    "glm4 glm5": _family(_LLAMA3, whole_words=True),
+    "tekken pixtral": _cased_family("", DIGIT, whole_words=True, add_bos=True),
+    "gpt-4o llama4 kanana2 talkie minimax-m2": _cased_family(*_GPT4O),
+    "granite-embed-multi-97m inkling2": _cased_family(*_GPT4O, whole_words=True),
+    "seed-coder": _family(_SEED_CODER),
+    "superbpe": _family(NUMBER, r"(?=([0-9]{3})+(?![0-9]))", word_end=re.compile(r"[0-9](?=[\s.,])")),
+    "default": _family(r"[\p{P}$+<=>^~|]+", GPT2, NUMBER, _THREE_DIGITS),
 }
 PRE_TOKENIZERS = {name: family for names, family in _FAMILIES.items() for name in names.split()}
 
-_CHUNK = 1 << 13
-_LONGEST_CHUNK = 1 << 20
+# These cut text into lines, and spell it as SentencePiece does.
+GEMMA4_NAMES = ("gemma4", "granite-embed-multi-311m")
+LINE_NAMES = (*GEMMA4_NAMES, "sarvam-moe", "domyn-small")
 
 
 def pre_tokenizer(name: str | None) -> PreTokenizer:
     if name not in PRE_TOKENIZERS:
-        known = ", ".join(sorted(PRE_TOKENIZERS))
-        raise UnsupportedError(f"the pre-tokenizer {name!r} is not implemented; these are: {known}")
+        raise UnsupportedError(
+            f"the pre-tokenizer {name!r} is not implemented{suggestion(str(name), PRE_TOKENIZERS)}; "
+            "a plugin can add it with the pre_tokenizers hook"
+        )
     return PRE_TOKENIZERS[name]
-
-
-def recognise(definition: dict[str, Any]) -> str | None:
-    """The name of the pre-tokenizer that cuts text as this tokenizer.json does."""
-    if definition.get("normalizer") not in (None, {"type": "NFC"}, {"type": "Sequence", "normalizers": []}):
-        return None
-    patterns: list[str] = []
-    for step in steps(definition.get("pre_tokenizer")):
-        match step:
-            case {"type": "ByteLevel", "add_prefix_space": False}:
-                patterns += [_GPT2] if step.get("use_regex", True) else []
-            case {"type": "Digits", "individual_digits": individual}:
-                patterns.append(_DIGIT if individual else _NUMBER)
-            case {"type": "Punctuation", "behavior": "Contiguous"}:
-                patterns.append(_FALCON_PUNCTUATION)
-            case {"type": "Split", "pattern": {"Regex": str(pattern)}} if _keeps_matches(step):
-                patterns.append(pattern.replace("\r", r"\r").replace("\n", r"\n"))
-            case _:
-                return None
-    if patterns == [_FALCON_PUNCTUATION, _GPT2, _NUMBER, _THREE_DIGITS]:
-        return "falcon"
-    found = PreTokenizer(tuple(patterns), bool(definition["model"].get("ignore_merges")))
-    return next((name for name, known in PRE_TOKENIZERS.items() if known == found), None)
-
-
-def _keeps_matches(split: dict[str, Any]) -> bool:
-    return (split.get("behavior"), split.get("invert")) in (("Isolated", False), ("Removed", True))
-
-
-def steps(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """One stage of a tokenizer.json, with its sequences flattened."""
-    if stage is None:
-        return []
-    if stage["type"] != "Sequence":
-        return [stage]
-    parts = [part for value in stage.values() if isinstance(value, list) for part in value]
-    return [step for part in parts for step in steps(part)]
-
-
-def chunks(text: str, boundary: re.Pattern[str]) -> Iterator[str]:
-    """Cuts a text at boundaries, because `tokenizers` takes hundreds of bytes for each character it holds.
-
-    A million characters with no boundary are cut regardless, which may change the tokens at that place.
-    """
-    start = 0
-    while start < len(text):
-        found = boundary.search(text, start + _CHUNK, start + _LONGEST_CHUNK)
-        end = found.end() if found else start + _LONGEST_CHUNK
-        yield text[start:end]
-        start = end

@@ -8,12 +8,15 @@ from functools import cached_property
 from typing import Any
 
 from framework.errors import FormatError
-from framework.text import patterns, spelling
+from framework.text import patterns, spelling, splitting
 from framework.text.algorithms import sentencepiece_bytes
 from framework.text.tokenizer import Span, Tokenizer, outside
 from framework.text.vocabulary import TokenType, Vocabulary
 
-_BEFORE_SPACE = re.compile(r"[^\W_](?=[ \u2581])")
+# The first that no token crosses is used.
+_BOUNDARIES = [
+    re.compile(rf"[^\W_](?=[{ends}])") for ends in (" \u2581\n\u3002\uff0c", " \u2581\n", " \u2581")
+]
 _PREFIX_ONLY_FIRST = re.compile(r'"prepend_scheme"\s*:\s*"first"')
 
 
@@ -49,7 +52,7 @@ class PipelineTokenizer(Tokenizer):
             return self._run(text, special)
         ids: list[int] = []
         anchor = ""
-        for chunk in patterns.chunks(text, self._boundary):
+        for chunk in splitting.chunks(text, self._boundary):
             # The letter before a chunk takes the space that SentencePiece would put in front of it.
             ids += self._run(anchor + chunk, special)[len(self._run(anchor, special)) :]
             anchor = chunk[-1] if self.vocabulary.add_space_prefix else ""
@@ -64,14 +67,15 @@ class PipelineTokenizer(Tokenizer):
     @cached_property
     def _boundary(self) -> re.Pattern[str] | None:
         """Places that no token crosses, if any are known."""
-        added = b" ".join(self._added_ids) + b" "
-        if self.vocabulary.model == "llama":
-            boundary, crossing = _BEFORE_SPACE, b"\n".join([*self.vocabulary.tokens, added])
-        elif self.vocabulary.pre is not None:
-            boundary, crossing = patterns.pre_tokenizer(self.vocabulary.pre).word_end, added
+        vocabulary = self.vocabulary
+        crossing = b" ".join(self._added_ids) + b" "
+        if vocabulary.model != "gpt2":
+            boundaries, crossing = _BOUNDARIES, b"\0".join([*vocabulary.tokens, crossing])
         else:
-            return None
-        return None if boundary.search(crossing.decode(errors="replace")) else boundary
+            known = patterns.PRE_TOKENIZERS.get(vocabulary.pre or "")
+            boundaries = [known.word_end] if known and known.word_end else []
+        text = crossing.decode(errors="replace")
+        return next((boundary for boundary in boundaries if not boundary.search(text)), None)
 
     @cached_property
     def _pipeline(self) -> Any:
@@ -82,15 +86,21 @@ class PipelineTokenizer(Tokenizer):
         pipeline.no_padding()
         if getattr(pipeline.model, "dropout", None):
             pipeline.model.dropout = None
-        # Other files of a checkpoint can add tokens that tokenizer.json does not list.
         listed = pipeline.get_added_tokens_decoder()
+        additions, size = [], pipeline.get_vocab_size()
         for index, token in self.vocabulary.of_type(TokenType.CONTROL, TokenType.USER_DEFINED).items():
-            if index in listed:
-                continue
-            known_id = pipeline.token_to_id(token.decode())
-            if index == (pipeline.get_vocab_size() if known_id is None else known_id):
-                is_control = self.vocabulary.types[index] == TokenType.CONTROL
-                pipeline.add_tokens([tokenizers.AddedToken(token.decode(), special=is_control)])
+            is_control = self.vocabulary.types[index] == TokenType.CONTROL
+            if index not in listed:
+                # Other files of a checkpoint can add tokens that tokenizer.json does not list.
+                known_id = pipeline.token_to_id(token.decode())
+                if index == (size if known_id is None else known_id):
+                    additions.append(tokenizers.AddedToken(token.decode(), special=is_control))
+                    size += known_id is None
+            elif is_control and not listed[index].special:
+                listed[index].special = True
+                additions.append(listed[index])
+        if additions:
+            pipeline.add_tokens(additions)
         return pipeline
 
 

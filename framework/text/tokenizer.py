@@ -5,18 +5,21 @@ import bisect
 import codecs
 import itertools
 import operator
+import re
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from framework.errors import OptionError
+from framework.text import roles
 from framework.text._pieces import Matcher
-from framework.text.vocabulary import END_OF_TURN, TokenType, Vocabulary
+from framework.text.vocabulary import TokenType, Vocabulary
 
 Span = tuple[int, int]
 Match = tuple[int, int, int]  # start, end, id
 
 _HIDDEN = (TokenType.CONTROL, TokenType.UNKNOWN)
+_SPACES = re.compile(r"\s*", re.ASCII)
 
 
 class Tokenizer(abc.ABC):
@@ -48,10 +51,13 @@ class Tokenizer(abc.ABC):
     @cached_property
     def stop_ids(self) -> frozenset[int]:
         """The tokens that end a text or a turn."""
-        controls = self.vocabulary.of_type(TokenType.CONTROL)
+        added = self.vocabulary.of_type(TokenType.CONTROL, TokenType.USER_DEFINED)
         ids = {self.eos_id, *self.vocabulary.stop_ids}
-        ids.update(index for index, token in controls.items() if token in END_OF_TURN)
-        return frozenset(index for index in ids if index is not None)
+        ids.update(index for index, token in added.items() if token in roles.ENDS)
+        false_ends = roles.false_ends(self._added_ids)
+        return frozenset(
+            index for index in ids if index is not None and self.vocabulary.tokens[index] not in false_ends
+        )
 
     def token_id(self, text: str) -> int | None:
         """The id of the one token, of any type, that prints exactly `text`."""
@@ -113,10 +119,22 @@ class Tokenizer(abc.ABC):
 
     def _encode(self, text: str, special: bool, plain_spans: Sequence[Span]) -> list[int]:
         def between_controls(stretch: str) -> list[int]:
-            return _around(stretch, self._user_defined.find(stretch), self.encode_ordinary)
+            found = self._with_spaces(stretch, self._user_defined.find(stretch))
+            return _around(stretch, found, self.encode_ordinary)
 
         controls = outside(self._controls.find(text), plain_spans) if special else []
-        return _around(text, controls, between_controls)
+        return _around(text, self._with_spaces(text, controls), between_controls)
+
+    def _with_spaces(self, text: str, matches: list[Match]) -> list[Match]:
+        """Extends each match of a token that swallows white space."""
+        if not (stripping := self.vocabulary.stripping_ids):
+            return matches
+        starts = [start for start, _, _ in matches[1:]]
+        return [
+            (start, spaces.end() if index in stripping and spaces else end, index)
+            for (start, end, index), limit in zip(matches, [*starts, len(text)], strict=False)
+            for spaces in [_SPACES.match(text, end, limit)]
+        ]
 
     @cached_property
     def _controls(self) -> Matcher:

@@ -3,12 +3,14 @@
 import enum
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 import attrs
 
 from framework.errors import FormatError
+from framework.text import roles
+from framework.text.splitting import PreTokenizer
 
 
 class TokenType(enum.IntEnum):
@@ -20,10 +22,6 @@ class TokenType(enum.IntEnum):
     BYTE = 6
 
 
-END_OF_TURN = frozenset(
-    b"<|endoftext|> <|end_of_text|> <|im_end|> <|eot_id|> <|eom_id|> <|end|> <|end_of_turn|> <end_of_turn> "
-    b"<|END_OF_TURN_TOKEN|> <|EOT|> <EOT>".split()
-)
 _MARKUP = re.compile(rb"<.+>|\[.+\]")
 
 
@@ -35,17 +33,21 @@ def _listed(values: Iterable[bytes]) -> tuple[bytes, ...]:
 class Vocabulary:
     """Shaped like GGUF's `tokenizer.*` keys. A token's id is its position."""
 
-    model: str  # "llama" (SentencePiece), "gpt2" (byte-level BPE) or "rwkv" (longest match)
+    model: str  # "llama" (SentencePiece), "gpt2" (byte-level BPE), "gemma4" (BPE) or "rwkv" (longest match)
     tokens: tuple[bytes, ...] = attrs.field(converter=_listed, repr=False)  # spelt as GGUF stores them
     types: tuple[int, ...] = attrs.field(repr=False)  # a `TokenType` for each token
     scores: tuple[float, ...] = attrs.field(default=(), repr=False)  # if none, a lower id merges sooner
     merges: tuple[bytes, ...] = attrs.field(default=(), converter=_listed, repr=False)  # b"left right"
     pre: str | None = None
+    pre_tokenizer: PreTokenizer | None = attrs.field(default=None, repr=False)  # instead of what `pre` names
     bos_id: int | None = None
     eos_id: int | None = None
     unknown_id: int | None = None
     stop_ids: tuple[int, ...] = ()  # besides `eos_id`
+    suppressed_ids: tuple[int, ...] = ()  # never to be generated
+    stripping_ids: frozenset[int] = frozenset()  # added tokens that swallow the white space after them
     add_bos: bool = False
+    states_add_bos: bool = True  # if not, a plugin's pre-tokenizer decides
     add_space_prefix: bool = False
     chat_template: str | None = attrs.field(default=None, repr=False)
     definition: str | None = attrs.field(default=None, repr=False)  # the text of a tokenizer.json
@@ -78,12 +80,19 @@ class Vocabulary:
         normal = int(TokenType.NORMAL)
         return [index for index, kind in enumerate(self.types) if kind != normal]
 
-    def with_control_tokens(self) -> "Vocabulary":
+    def spelt_as(self, spellings: Collection[bytes]) -> dict[bytes, int]:
+        """The ids of the tokens, of any type, that have one of these spellings."""
+        ids = itertools.compress(itertools.count(), map(spellings.__contains__, self.tokens))
+        return {self.tokens[index]: index for index in reversed(list(ids))}
+
+    def with_control_tokens(self, spellings: Collection[bytes] = roles.END_OF_TURN) -> "Vocabulary":
         """Marks the tokens that begin and end a text as control tokens, which many converters did not."""
         named = {self.bos_id, self.eos_id, *self.stop_ids}
         marks = [index for index in named if index is not None and _MARKUP.fullmatch(self.tokens[index])]
-        marks += itertools.compress(itertools.count(), map(END_OF_TURN.__contains__, self.tokens))
+        return self.with_type(TokenType.CONTROL, [*marks, *self.spelt_as(spellings).values()])
+
+    def with_type(self, kind: TokenType, ids: Iterable[int]) -> "Vocabulary":
         types = list(self.types)
-        for index in marks:
-            types[index] = TokenType.CONTROL
+        for index in ids:
+            types[index] = kind
         return attrs.evolve(self, types=tuple(types))

@@ -1,6 +1,5 @@
 """Checkpoints' tokenizers, against what the `tokenizers` library makes of their tokenizer.json."""
 
-import json
 import shutil
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ import tokenizers
 
 from framework.errors import FormatError, NotFoundError, UnsupportedError
 from framework.formats.metadata import Metadata
-from framework.text import legacy, patterns
+from framework.text import legacy
 from framework.text.building import build_tokenizer
 from framework.text.gguf import read_keys, write_keys
 from framework.text.huggingface import read_vocabulary
@@ -54,7 +53,7 @@ def test_every_form_gives_the_checkpoints_ids(name, hub_folder, texts):
 
 def test_roles(hub_folder):
     tokenizer = build_tokenizer(read_vocabulary(hub_folder(SMOLLM2)))
-    assert (tokenizer.bos_id, tokenizer.eos_id, tokenizer.stop_ids) == (1, 2, {0, 2})
+    assert (tokenizer.bos_id, tokenizer.eos_id, tokenizer.stop_ids) == (1, 2, {0, 2, 4})
     assert not tokenizer.vocabulary.add_bos
     assert "<|im_start|>" in tokenizer.vocabulary.chat_template
     assert converted(tokenizer.vocabulary).chat_template == tokenizer.vocabulary.chat_template
@@ -147,26 +146,6 @@ def test_tokenizer_model_alone(corpus_vocabulary, vectors, tmp_path):
     path.write_bytes(pieces[:1001])
     with pytest.raises(FormatError, match=r"tokenizer\.model"):
         read_vocabulary(tmp_path)
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["qwen2", "llama-bpe", "dbrx", "deepseek-coder", "deepseek-llm", "falcon", "tekken", "gpt-4o", "default"],
-)
-def test_pre_tokenizers_are_recognised_and_run(name, hub_folder, tmp_path, texts):
-    known = patterns.PRE_TOKENIZERS[name]
-    definition = json.loads((hub_folder(GPT2) / "tokenizer.json").read_bytes())
-    splits = [
-        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-        for pattern in known.patterns
-    ]
-    respell = definition["pre_tokenizer"] | {"use_regex": False}
-    definition["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [*splits, respell]}
-    definition["model"]["ignore_merges"] = known.whole_words
-    (tmp_path / "tokenizer.json").write_text(json.dumps(definition))
-    vocabulary = read_vocabulary(tmp_path)
-    assert vocabulary.pre == name
-    assert_same_ids([attrs.evolve(vocabulary, definition=None)], tmp_path, texts)
 
 
 BYTE_LEVEL = '"decoder": {"type": "ByteLevel"}'

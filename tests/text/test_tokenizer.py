@@ -47,7 +47,7 @@ def test_control_tokens_only_on_request(tokenizer):
     assert tokenizer.encode("a[PAD]") == [1, SPACE_A, PAD]
     assert tokenizer.decode([1, SPACE_A, PAD, IM_END]) == "a[PAD]"
     assert tokenizer.decode(np.array([1, SPACE_A, IM_END]), special=True) == "<s>a<|im_end|>"
-    assert tokenizer.stop_ids == {2, IM_END}
+    assert tokenizer.stop_ids == {2, PAD, IM_END}
 
 
 @pytest.mark.parametrize(("span", "count"), [((0, 1), 1), ((0, 2), 0), ((4, 6), 0), ((5, 6), 1), ((3, 3), 1)])

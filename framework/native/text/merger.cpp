@@ -66,6 +66,7 @@ int32_t Merger::find_ordinary(std::string_view token) const {
 }
 
 Merger::Join Merger::join(const Symbol& left, const Symbol& right) const {
+  if (by_merges_ && std::min(left.id, right.id) < 0) return {0, -1};
   if (by_merges_) return merges_.get(pair_key(left.id, right.id), {0, -1});
   int32_t id = find_ordinary({left.start, size_t{left.size} + right.size});
   return {id < 0 ? 0 : scores_[id], id};
@@ -92,7 +93,7 @@ void Merger::encode_word(std::string_view word, Scratch& scratch, std::vector<in
     character = character_at(word, at);
     int32_t id = find_ordinary(character);
     // As in `tokenizers`, a byte that the vocabulary lacks vanishes before its neighbours are merged.
-    if (id < 0 && by_merges_) continue;
+    if (id < 0 && by_merges_ && options_.byte_ids[static_cast<unsigned char>(character[0])] < 0) continue;
     if (!neighbours_[neighbour_slot(previous, character)]) merge_and_emit(scratch, ids);
     auto index = static_cast<int32_t>(scratch.symbols.size());
     scratch.symbols.push_back({character.data(), uint32_t(character.size()), id, index - 1, index + 1});
