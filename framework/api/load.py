@@ -6,6 +6,9 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
+
+from framework.api import cache_check
 from framework.api.model import Model
 from framework.errors import OptionError, blaming
 from framework.formats.codecs import Floats
@@ -15,6 +18,7 @@ from framework.loading.identify import Identified
 from framework.loading.options import ReadOptions
 from framework.loading.sources import Location
 from framework.plugin.architecture import Blueprint
+from framework.runtime.engine import Engine
 from framework.runtime.options import LoadOptions
 from framework.runtime.start import start_engine
 from framework.validation import parse_options
@@ -30,9 +34,15 @@ def load(path: Location, **options: Any) -> Model:
     loading = parse_options(LoadOptions, options)
     found = settled_model(path, loading)
     info = found.info()
+    if loading.lora is not None:
+        from framework.loading.adapters.adapter import as_adapters
+        from framework.loading.adapters.reading import opened
+
+        with blaming(info.path):
+            loading = attrs.evolve(loading, lora=[opened(each, found) for each in as_adapters(loading.lora)])
     with blaming(info.path):
         context_length = _context_length(found.blueprint, loading.context_length)
-        engine = start_engine(found, loading)
+        engine = _start_checked(found, loading)
     make_tokenizer = functools.partial(tokenizer_of, found.checkpoint, info, loading)
     return Model(info, Runner(found, engine, make_tokenizer, context_length, loading))
 
@@ -47,19 +57,43 @@ def settled_model(path: Location, options: ReadOptions) -> Identified:
     # Only how the model is run carries over: an adapter or a conversion would cost time and settle nothing.
     running = LoadOptions()
     if isinstance(options, LoadOptions):
-        report = options.progress
-        running = LoadOptions(
-            threads=options.threads,
-            kernels=options.kernels,
-            progress=(lambda _: report(0)) if report else None,
+        running = _as_rehearsal(
+            LoadOptions(
+                threads=options.threads, kernels=options.kernels, mmap=options.mmap, progress=options.progress
+            )
         )
     with blaming(found.container.source.path):
-        return settle(found, functools.partial(_evaluate, running))
+        return settle(found, options, functools.partial(_evaluate, running))
+
+
+def _start_checked(found: Identified, options: LoadOptions) -> Engine:
+    if not cache_check.is_in_doubt(found, options):
+        return start_engine(found, options)
+    ids = cache_check.probe_tokens(found, options)
+    [exact] = _evaluate(attrs.evolve(_as_rehearsal(options), cache_type=None), found, [ids])
+    with contextlib.ExitStack() as unless_sound:
+        engine = unless_sound.enter_context(contextlib.closing(start_engine(found, options)))
+        cache_check.require_close(exact, _logits(engine, ids))
+        unless_sound.pop_all()
+    return engine
+
+
+def _as_rehearsal(options: LoadOptions) -> LoadOptions:
+    """For a load before the real one, which can be cancelled but is no progress."""
+    report = options.progress
+    return attrs.evolve(options, progress=(lambda _: report(0)) if report else None)
 
 
 def _evaluate(options: LoadOptions, found: Identified, texts: Sequence[Sequence[int]]) -> list[Floats]:
     with contextlib.closing(start_engine(found, options)) as engine:
-        return [engine.step([(engine.create(), ids, len(ids))]) for ids in texts]
+        return [_logits(engine, ids) for ids in texts]
+
+
+def _logits(engine: Engine, ids: Sequence[int]) -> Floats:
+    sequence = engine.create()
+    logits = engine.step([(sequence, ids, len(ids))])
+    engine.release(sequence)
+    return logits
 
 
 def _context_length(blueprint: Blueprint, asked: int | None) -> int:

@@ -12,14 +12,13 @@ class Source:
     """A folder, a file, or the parts of a split model in order."""
 
     paths: tuple[Path, ...]
-    mmap: bool = True
 
     @property
     def path(self) -> Path:
         return self.paths[0]
 
     def open(self, path: Path | None = None) -> File:
-        return File(path or self.path, self.mmap)
+        return File(path or self.path)
 
     def head(self, size: int = 512) -> bytes:
         """The first bytes of the first file, where a magic number is. Empty for a folder."""
@@ -43,3 +42,6 @@ class Container:
     def stated_architecture(self) -> str | None:
         """The architecture that the file names, if it names one."""
         return None
+
+    def require_unchanged(self) -> None:
+        """Raises if a file that is read only on demand, such as a tokenizer's, is not as it was at first."""

@@ -1,10 +1,11 @@
-"""Bounded reading of a file that may be damaged."""
+"""Bounded reading of a file that may be damaged, or be overwritten at any moment."""
 
-import mmap
+import contextlib
 import os
 import stat
 import struct
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,19 +21,44 @@ class TruncatedError(FormatError):
     """A length or an offset points past the end of the file."""
 
 
-class File:
-    """An open file. It stays open while any tensor can still read from it."""
+class ChangedError(NotFoundError):
+    """The file that was opened is no more."""
 
-    def __init__(self, path: Path, mapped: bool = True) -> None:
+    def __init__(self, path: object) -> None:
+        super().__init__(f"{path} has changed since it was opened; load it again once it is complete")
+
+
+def is_same_version(before: os.stat_result, now: os.stat_result) -> bool:
+    """Whether a file is known to hold the same bytes.
+
+    A writer can put the time of modification back, but not the time of change. That one also moves with the
+    file's permissions and links, so it counts only where nothing else explains it.
+    """
+    if any(getattr(before, key) != getattr(now, key) for key in ("st_ino", "st_size", "st_mtime_ns")):
+        return False
+    is_explained = any(
+        getattr(before, key) != getattr(now, key) for key in ("st_mode", "st_uid", "st_gid", "st_nlink")
+    )
+    return before.st_ctime_ns == now.st_ctime_ns or is_explained
+
+
+class File:
+    """An open file. It stays open while any tensor can still read from it.
+
+    A read gives what the file held when it was opened, or raises. Nothing is mapped, since touching a page
+    that has been cut off the file would kill the process.
+    """
+
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.mapped = mapped
         try:
             # Non-blocking, or a named pipe would hang here.
-            self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:
             raise NotFoundError(f"cannot open {path}: {error.strerror}") from None
-        weakref.finalize(self, os.close, self._descriptor)
-        status = os.fstat(self._descriptor)
+        weakref.finalize(self, os.close, self.descriptor)
+        self._status = status = os.fstat(self.descriptor)
+        self._name = self._current_name()
         if not stat.S_ISREG(status.st_mode):
             raise FormatError(f"{path} is not a regular file")
         self.size = status.st_size
@@ -44,30 +70,48 @@ class File:
                 "the file is cut short or damaged; download it again"
             )
 
+    def require_unchanged(self) -> None:
+        """To call after reading: the system notes a change before it makes it."""
+        with self._reading():
+            before, now = self._status, os.fstat(self.descriptor)
+        if not is_same_version(before, now):
+            # Renaming moves the time of change too.
+            name = self._current_name()
+            if name == self._name or (before.st_size, before.st_mtime_ns) != (now.st_size, now.st_mtime_ns):
+                raise ChangedError(self.path)
+            self._name = name
+        self._status = now
+
+    def _current_name(self) -> Path | None:
+        with contextlib.suppress(OSError):
+            return Path(f"/proc/self/fd/{self.descriptor}").readlink()
+        return None
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise NotFoundError(f"cannot read {self.path}: {error.strerror}") from error
+
     def read(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes."""
-        try:
-            return os.pread(self._descriptor, max(0, min(size, self.size - offset)), offset)
-        except OSError as error:
-            raise NotFoundError(f"cannot read {self.path}: {error.strerror}") from None
+        with self._reading():
+            data = os.pread(self.descriptor, max(0, min(size, self.size - offset)), offset)
+        self.require_unchanged()
+        return data
 
     def view(self, offset: int, size: int) -> Bytes:
-        """Exactly `size` bytes, which take up memory only as long as the array lives."""
-        # A mapping past the end of a file that has shrunk would kill the process when touched.
-        self.size = os.fstat(self._descriptor).st_size
+        """Exactly `size` bytes."""
         self.require(offset + size, "a tensor")
-        if not self.mapped or size < 1 << 16:
-            step = 1 << 30  # the most that one read returns everywhere
-            parts = [
-                self.read(at, min(step, offset + size - at)) for at in range(offset, offset + size, step)
-            ]
-            return np.frombuffer(b"".join(parts), np.uint8)
-        skip = offset % mmap.ALLOCATIONGRANULARITY
-        try:
-            pages = mmap.mmap(self._descriptor, skip + size, access=mmap.ACCESS_READ, offset=offset - skip)
-        except OSError as error:
-            raise NotFoundError(f"cannot map {self.path} ({error.strerror}); try mmap=False") from None
-        return np.frombuffer(pages, np.uint8, offset=skip)
+        data, done = np.empty(size, np.uint8), 0
+        with self._reading():
+            while done < size and (count := os.preadv(self.descriptor, [data[done:].data], offset + done)):
+                done += count
+        self.require_unchanged()
+        if done < size:
+            raise ChangedError(self.path)
+        return data
 
 
 class Cursor:

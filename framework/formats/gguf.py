@@ -134,11 +134,12 @@ class Gguf(Container):
             if not path.exists():
                 raise NotFoundError(f"part {number + 1} of this split model is missing: {path}")
             part = _Part(self.source.open(path))
-            if (
-                Metadata(part.values).integer("split.no", 0, least=0) != number
-                or tensors.keys() & part.tensors
-            ):
+            if Metadata(part.values).integer("split.no", 0, least=0) != number:
                 raise FormatError(f"{path} is not part {number + 1} of this model; give the parts in order")
+            for name in sorted(tensors.keys() & part.tensors):
+                raise FormatError(
+                    f"the tensor {name} is in {path.name} and in an earlier part: the parts are mixed up"
+                )
             tensors |= part.tensors
         expected = Metadata(self.values).integer("split.tensors.count", len(tensors), least=0)
         if len(tensors) != expected:

@@ -1,12 +1,14 @@
 """A Hugging Face checkpoint: a folder with config.json and safetensors files."""
 
+import contextlib
 import functools
+import os
 import re
 from pathlib import Path
 
 from framework.errors import FormatError, NotFoundError, UnsupportedError
 from framework.formats.container import Container, Source
-from framework.formats.file import File
+from framework.formats.file import ChangedError, File, is_same_version
 from framework.formats.metadata import Metadata
 from framework.formats.safetensors import Entry, read_entries, read_json
 
@@ -18,8 +20,8 @@ PICKLES_ONLY = (
     "save the model as safetensors, or use a GGUF"
 )
 _COMPANIONS = re.compile(
-    r"(config|generation_config|tokenizer\w*|vocab|merges|added_tokens|special_tokens_map|chat_template|tekken)"
-    r"\.(json|txt|jinja|model)"
+    r"(config|generation_config|tokenizer\w*|vocab|merges|added_tokens|special_tokens_map|chat_template"
+    r"|tekken|tiktoken)\.(json|txt|jinja|model)"
 )
 
 
@@ -28,13 +30,40 @@ def is_companion(name: str) -> bool:
     return bool(_COMPANIONS.fullmatch(name))
 
 
-def shard_names(index: File) -> list[str]:
+def _weight_map(index: File) -> dict[str, str]:
     shards = read_json(index).get("weight_map")
     if not isinstance(shards, dict) or not all(
         isinstance(name, str) and name == Path(name).name and name.isprintable() for name in shards.values()
     ):
         raise FormatError(f"{INDEX} must map each tensor to a file beside it")
-    return sorted(set(shards.values()))
+    return shards
+
+
+def shard_names(index: File) -> list[str]:
+    return sorted(set(_weight_map(index).values()))
+
+
+def _companions(folder: Path) -> dict[Path, os.stat_result]:
+    found = {}
+    for path in *folder.glob("*"), *folder.glob("additional_chat_templates/*"):
+        if is_companion(path.name) or path.parent != folder:
+            with contextlib.suppress(OSError):
+                found[path] = path.stat()
+    return found
+
+
+def _valid_copy(name: str, copies: list[tuple[str, Entry]], home: str | None) -> Entry:
+    """A patched checkpoint has a tensor in two shards, and its index says which counts."""
+    (shard, entry), *others = [each for each in copies if each[0] == home] or copies
+    if others:
+        raise FormatError(
+            f"the tensor {name} is in both {shard} and {others[0][0]}, and no index chooses one"
+        )
+    if home not in (None, shard):
+        raise FormatError(
+            f"{INDEX} puts the tensor {name} in {home}, but only {shard} has one: the files are mixed up"
+        )
+    return entry
 
 
 class HuggingFaceFolder(Container):
@@ -42,7 +71,18 @@ class HuggingFaceFolder(Container):
 
     def __init__(self, source: Source, folder: Path) -> None:
         super().__init__(source)
-        self.folder = folder
+        self.folder = folder.absolute()  # some files are read long after loading
+        self._companions = _companions(self.folder)
+
+    def require_unchanged(self) -> None:
+        now = _companions(self.folder)
+        for path in sorted(now.keys() | self._companions.keys()):
+            if (
+                path not in now
+                or path not in self._companions
+                or not is_same_version(self._companions[path], now[path])
+            ):
+                raise ChangedError(path)
 
     @functools.cached_property
     def config(self) -> Metadata:
@@ -68,17 +108,21 @@ class HuggingFaceFolder(Container):
                 f"checkpoints quantised with {method or 'quantization_config'} are not implemented; "
                 "use the original weights with quantize=, or a GGUF"
             )
-        entries: dict[str, Entry] = {}
-        for path in self._weight_files():
-            entries |= read_entries(self.source.open(path))
-        return entries
+        paths, homes = self._weight_files()
+        copies: dict[str, list[tuple[str, Entry]]] = {}
+        for path in paths:
+            for name, entry in read_entries(self.source.open(path)).items():
+                copies.setdefault(name, []).append((path.name, entry))
+        return {name: _valid_copy(name, each, homes.get(name)) for name, each in copies.items()}
 
-    def _weight_files(self) -> list[Path]:
+    def _weight_files(self) -> tuple[list[Path], dict[str, str]]:
+        """The files, and which of them an index names for each tensor."""
         if self.source.path.is_file() and "-of-" not in self.source.path.name:
-            return list(self.source.paths)
+            return list(self.source.paths), {}
         if (self.folder / WEIGHTS).exists():
-            return [self.folder / WEIGHTS]
+            return [self.folder / WEIGHTS], {}
         if (self.folder / INDEX).exists():
-            return [self.folder / name for name in shard_names(self.source.open(self.folder / INDEX))]
+            homes = _weight_map(self.source.open(self.folder / INDEX))
+            return [self.folder / name for name in sorted(set(homes.values()))], homes
         advice = PICKLES_ONLY if any(self.folder.glob("pytorch_model*")) else "download the weights too"
         raise NotFoundError(f"the folder {self.folder} has no {WEIGHTS}: {advice}")

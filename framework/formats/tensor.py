@@ -18,6 +18,7 @@ Shape = tuple[int, ...]
 Order = NDArray[np.intp]
 
 _CHUNK_VALUES = 1 << 22
+_LONGEST_GAP = 1 << 17  # of unwanted bytes that are quicker read than skipped
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -26,11 +27,23 @@ def squeezed(shape: Shape) -> Shape:
 
 
 @attrs.frozen
+class Stored:
+    """Reads rows that lie in a file just as they are used."""
+
+    file: File
+    offset: int
+    row_bytes: int
+
+    def __call__(self, start: int, stop: int) -> Bytes:
+        data = self.file.view(self.offset + start * self.row_bytes, (stop - start) * self.row_bytes)
+        return data.reshape(-1, self.row_bytes)
+
+
+@attrs.frozen
 class Tensor:
     type: TensorType
     shape: Shape = attrs.field(converter=squeezed)  # fastest dimension first, as in ggml: [inputs, outputs]
     read: Callable[[int, int], Bytes] = attrs.field(repr=False)  # rows [start, stop) as [rows, row_bytes]
-    is_mapped: bool = False  # `read` gives the file's own pages
 
     def __attrs_post_init__(self) -> None:
         if not 1 <= len(self.shape) <= 4 or min(self.shape) < 1 or self.width % self.type.block_values:
@@ -38,14 +51,10 @@ class Tensor:
 
     @classmethod
     def in_file(cls, file: File, offset: int, kind: TensorType, shape: Shape, name: str) -> "Tensor":
-        def read(start: int, stop: int) -> Bytes:
-            return file.view(offset + start * row_bytes, (stop - start) * row_bytes).reshape(-1, row_bytes)
-
         try:
-            tensor = cls(kind, shape, read, file.mapped)
+            tensor = cls(kind, shape, Stored(file, offset, kind.row_bytes(shape[0])))
         except FormatError as error:
             raise FormatError(f"{name}: {error}") from None
-        row_bytes = tensor.row_bytes
         file.require(offset + tensor.nbytes, f"the tensor {name}")
         return tensor
 
@@ -74,6 +83,11 @@ class Tensor:
         if axis == 0:
             return cls(parts[0].type, (width * len(parts), n_rows), side_by_side)
         return cls(parts[0].type, (width, n_rows * len(parts)), in_turn)
+
+    @property
+    def stored(self) -> Stored | None:
+        """Where its bytes lie, if nothing is done to them on the way."""
+        return self.read if isinstance(self.read, Stored) and self.read.row_bytes == self.row_bytes else None
 
     @property
     def width(self) -> int:
@@ -113,8 +127,13 @@ class Tensor:
         if len(self.shape) > 2 or self.type.block_values > 1:
             raise FormatError(f"cannot transpose a {self.type} tensor of shape {list(self.shape)}")
 
+        # Every chunk needs all of the source, which is therefore kept until the last.
+        source = functools.cache(lambda: self.read(0, self.n_rows))
+
         def read(start: int, stop: int) -> Bytes:
-            columns = self.read(0, self.n_rows).view(f"u{self.type.block_bytes}")[:, start:stop]
+            columns = source().view(f"u{self.type.block_bytes}")[:, start:stop]
+            if stop == self.width:
+                source.cache_clear()
             # A band of rows at a time stays in the cache, which is several times faster.
             rows = np.empty(columns.shape[::-1], columns.dtype)
             for band in range(0, self.n_rows, 64):
@@ -133,7 +152,14 @@ class Tensor:
 
         def read(start: int, stop: int) -> Bytes:
             wanted = order[start:stop]
-            first = int(wanted.min())
-            return self.read(first, int(wanted.max()) + 1)[wanted - first]
+            ranked, rows = np.argsort(wanted), np.empty((len(wanted), self.row_bytes), np.uint8)
+            gaps = np.diff(wanted[ranked]) * self.row_bytes
+            for run in np.split(ranked, np.flatnonzero(gaps > max(_LONGEST_GAP, self.row_bytes)) + 1):
+                first, last = int(wanted[run[0]]), int(wanted[run[-1]])
+                picked = self.read(first, last + 1)
+                if len(run) == len(rows):
+                    return picked[wanted - first]
+                rows[run] = picked[wanted[run] - first]
+            return rows
 
         return Tensor(self.type, (self.width, len(order)), read)

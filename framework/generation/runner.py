@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import attrs
 import numpy as np
 
 from framework.errors import OptionError, UnsupportedError
@@ -13,7 +14,6 @@ from framework.generation.context import Context
 from framework.generation.cutting import Halves
 from framework.generation.driver import Driver
 from framework.generation.options import GenerationOptions
-from framework.loading.adapters.adapter import as_adapters
 from framework.loading.identify import Identified
 from framework.loading.own_files import OwnFiles
 from framework.loading.registry import default_registry
@@ -56,10 +56,10 @@ class Runner:
         self.candidates = native.Candidates()  # only the scheduler's driver uses it
         self.halves = Halves()
         self.last_draft: Context | None = None  # where this model last left off as another's draft
-        self.own_files = OwnFiles(found, options, as_adapters(options.lora))
+        self.own_files = OwnFiles(found, options, options.lora or ())
         self._found: Identified | None = found
         self._make_tokenizer = make_tokenizer
-        self._options = options
+        self._options = attrs.evolve(options, lora=None)  # or the adapters would stay open
         self._adapters = b""
         if options.lora:
             from framework.generation.fingerprint import adapters_fingerprint

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from framework.text.tokenizer import Tokenizer
     from framework.text.vocabulary import Vocabulary
 
+# A trial of this key is between whole readings, named by their formats.
+FORMAT = "format"
+
 
 def sniff(path: Location, **options: Any) -> ModelInfo:
     """What the model is. Only its headers are read."""
@@ -41,13 +44,18 @@ def find_model(path: Location, options: ReadOptions) -> Identified:
     return _identify(_open(locate(path), options), options)
 
 
+def read_again(found: Identified, options: ReadOptions) -> Identified:
+    """The same open files, under other options."""
+    return _identify(found.container, attrs.evolve(options, plugin=found.plugin))
+
+
 def _registry(options: ReadOptions) -> Registry:
     return options.registry or default_registry()
 
 
 def _open(paths: tuple[Path, ...], options: ReadOptions) -> Container:
     with blaming(paths[0]):
-        return open_container(Source(paths, options.mmap), _registry(options))
+        return open_container(Source(paths), _registry(options))
 
 
 def _identify(container: Container, options: ReadOptions) -> Identified:
@@ -55,13 +63,17 @@ def _identify(container: Container, options: ReadOptions) -> Identified:
     with blaming(container.source.path):
         found = identify(container, _registry(options), options)
         found = with_vocabulary(found, given, options.overrides or {})
-    read = found.checkpoint.read_vocabulary
+    checkpoint = _with_format_chosen(found.checkpoint, options.format)
 
-    def read_for_plugins(values: Mapping[str, Any]) -> "Vocabulary | None":
-        vocabulary = read(values)
+    def read_vocabulary(values: Mapping[str, Any]) -> "Vocabulary | None":
+        try:
+            vocabulary = checkpoint.read_vocabulary(values)
+        finally:
+            if given is None:
+                container.require_unchanged()
         return None if vocabulary is None else _with_pre_tokenizers(vocabulary, _registry(options))
 
-    return attrs.evolve(found, checkpoint=attrs.evolve(found.checkpoint, read_vocabulary=read_for_plugins))
+    return attrs.evolve(found, checkpoint=attrs.evolve(checkpoint, read_vocabulary=read_vocabulary))
 
 
 def _with_pre_tokenizers(vocabulary: "Vocabulary", registry: Registry) -> "Vocabulary":
@@ -69,6 +81,15 @@ def _with_pre_tokenizers(vocabulary: "Vocabulary", registry: Registry) -> "Vocab
 
     offered = [each for _, named in registry.ask("pre_tokenizers") for each in named.items()]
     return with_pre_tokenizers(vocabulary, dict(reversed(offered)))
+
+
+def _with_format_chosen(checkpoint: Checkpoint, chosen: str | None) -> Checkpoint:
+    trial, key = checkpoint.trial, checkpoint.full_key(FORMAT)
+    if not trial or trial.key != FORMAT or chosen not in trial.values:
+        return checkpoint
+    values = {each: value for each, value in checkpoint.values.items() if each != key}
+    assumed = {each: grounds for each, grounds in checkpoint.assumed.items() if each != key}
+    return attrs.evolve(checkpoint, values=values, assumed=assumed, trial=None)
 
 
 def _ready_tokenizer(options: ReadOptions) -> "Tokenizer | None":

@@ -5,20 +5,23 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from framework.formats import gguf, legacy
 from framework.formats.file import File
 from framework.formats.huggingface import CONFIG, is_companion
 from framework.formats.safetensors import is_safetensors
-from framework.loading.adapters.adapter import Adapter
 from framework.loading.identify import Identified
 from framework.loading.options import ReadOptions
+
+if TYPE_CHECKING:
+    from framework.loading.adapters.adapter import Adapter
 
 
 class OwnFiles:
     """A model's parts, its adapters and its tokenizer, under any of their names."""
 
-    def __init__(self, found: Identified, options: ReadOptions, adapters: Iterable[Adapter]) -> None:
+    def __init__(self, found: Identified, options: ReadOptions, adapters: Iterable["Adapter"]) -> None:
         named = [*found.container.source.paths, *(each.path for each in adapters), options.tokenizer]
         self._sources = [
             Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown user)

@@ -22,11 +22,6 @@ from framework.runtime.devices.opening import open_host
 from framework.runtime.engine import Engine
 from framework.runtime.options import LoadOptions
 
-_ALIGNMENT = 32  # what ggml needs of memory that it uses in place
-# Each mapping keeps a file descriptor open.
-_SMALLEST_BORROWED = 1 << 20
-_MOST_BORROWED = 128
-
 logger = logging.getLogger(__name__)
 
 
@@ -103,22 +98,10 @@ def _fill(
     model: native.Engine, tensors: Mapping[str, Tensor], options: LoadOptions, interleave: bool
 ) -> list[Bytes]:
     """Returns the mapped pages that the engine uses in place, which must outlive it."""
-    borrowed: dict[str, Bytes] = {}
-    wanted: list[tuple[str, Tensor, int]] = []
-    for name, kind, row_step, can_borrow, _ in model.demands():
-        tensor = tensors[name].converted(TensorType.from_id(kind))
-        wanted.append((name, tensor, row_step))
-        if (
-            can_borrow
-            and not interleave
-            and tensor.is_mapped
-            and tensor.nbytes >= _SMALLEST_BORROWED
-            and len(borrowed) < _MOST_BORROWED
-        ):
-            pages = tensor.read(0, tensor.n_rows)
-            if pages.ctypes.data % _ALIGNMENT == 0:
-                model.borrow(name, pages)
-                borrowed[name] = pages
+    wanted = [
+        (name, tensors[name].converted(TensorType.from_id(kind)), row_step)
+        for name, kind, row_step, *_ in model.demands()
+    ]
     model.allocate(interleave)
 
     advance = meter(options.progress, sum(tensor.nbytes for _, tensor, _ in wanted), "loading")
@@ -129,7 +112,15 @@ def _fill(
             with blaming(name):
                 if options.check_tensors:
                     require_finite(tensor.floats(start, stop))
-                if name not in borrowed:
-                    model.write(name, start, tensor.read(start, stop))
+                _copy_rows(model, name, tensor, start, stop)
             advance((stop - start) * tensor.row_bytes)
-    return list(borrowed.values())
+    return []
+
+
+def _copy_rows(model: native.Engine, name: str, tensor: Tensor, start: int, stop: int) -> None:
+    # An engine in this process reads for itself, on all threads. If that fails, reading here says why.
+    if (stored := tensor.stored) and isinstance(model, native.Engine):
+        offset = stored.offset + start * stored.row_bytes
+        if model.read(name, start, stop - start, stored.file.descriptor, offset):
+            return stored.file.require_unchanged()
+    return model.write(name, start, tensor.read(start, stop))

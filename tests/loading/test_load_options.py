@@ -36,12 +36,12 @@ def test_options_that_change_no_result(path, options):
     assert np.allclose(logits(path, **options), logits(path), atol=1e-2, rtol=0)
 
 
-def test_large_tensors_load_alike_mapped_or_read(tmp_path):
+def test_large_tensors_load_alike_on_any_threads(tmp_path):
     table = np.random.default_rng(0).normal(size=(70_001, 64)).astype(np.float32)
     path = write_gguf(
         tmp_path / "a.gguf", tensors={"token_embd.weight": table, "output.weight": table[::-1].copy()}
     )
-    assert np.array_equal(logits(path), logits(path, mmap=False))
+    assert np.array_equal(logits(path, threads=3), logits(path, threads=1))
 
 
 def test_the_context_is_the_models_own_and_costs_nothing_until_used(tmp_path):

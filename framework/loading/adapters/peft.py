@@ -45,14 +45,14 @@ _PART = re.compile(
 _WRAPPER = re.compile(r"\.(base_layer|modules_to_save(\.\w+)??)(?=\.(weight|bias)$)")
 
 
-def read_peft(path: Path, base: Base, mapped: bool) -> Changes:
+def read_peft(path: Path, base: Base) -> Changes:
     """`path` is the adapter's folder, or its safetensors file."""
     folder, weights = (path, path / WEIGHTS) if path.is_dir() else (path.parent, path)
     config = _read_config(folder)
     if not weights.exists():
         raise NotFoundError(PICKLE_ONLY if (folder / PICKLE).exists() else f"the folder has no {WEIGHTS}")
     halves, magnitudes, whole = {}, {}, {}
-    for stored, entry in read_entries(File(weights, mapped)).items():
+    for stored, entry in read_entries(File(weights)).items():
         name = stored.removeprefix("base_model.model.")
         if not (found := _PART.fullmatch(name)):
             whole[name] = entry.tensor()

@@ -47,26 +47,41 @@ def _fetch_peft(name: str) -> Path | None:
         raise NotFoundError(f"the adapter {name} is not a path, and the hub says: {reason}") from error
 
 
+@attrs.frozen
+class OpenAdapter(Adapter):
+    """Holds its files open, so that all who read it get one version."""
+
+    changes: Changes = attrs.field(kw_only=True, repr=False)
+
+
+def opened(adapter: Adapter, found: Identified) -> OpenAdapter:
+    if isinstance(adapter, OpenAdapter):
+        return adapter
+    adapter, base = located(adapter), Base(found)
+    with blaming(adapter.path):
+        changes = _read(adapter, base)
+        if not (changes.low_rank or changes.replaced):
+            raise FormatError("the adapter has no tensors")
+        for group in changes.low_rank, changes.replaced:
+            for name, change in group.items():
+                base.require(name, change.shape)
+    return OpenAdapter(adapter.path, adapter.strength, adapter.reorder, changes=changes)
+
+
 def read_adapters(adapters: Iterable[Adapter], found: Identified) -> Adaptation:
-    base, adaptation = Base(found), Adaptation()
-    for adapter in map(located, adapters):
-        with blaming(adapter.path):
-            changes = _read(adapter, base)
-            if not (changes.low_rank or changes.replaced):
-                raise FormatError("the adapter has no tensors")
-            for group in changes.low_rank, changes.replaced:
-                for name, change in group.items():
-                    base.require(name, change.shape)
+    adaptation = Adaptation()
+    for adapter in adapters:
+        changes = opened(adapter, found).changes
         if adapter.strength:
             adaptation.add(changes, float(adapter.strength))
     return adaptation
 
 
 def _read(adapter: Adapter, base: Base) -> Changes:
-    source = Source((Path(adapter.path),), base.found.container.source.mmap)
+    source = Source((Path(adapter.path),))
     head = source.head()
     if source.path.is_dir() or is_safetensors(head):
-        return peft.read_peft(source.path, base, source.mmap)
+        return peft.read_peft(source.path, base)
     if head.startswith(gguf.MAGIC):
         return read_gguf(gguf.Gguf(source), base)
     if head[:4] in legacy.MAGICS:

@@ -35,11 +35,12 @@ void quantise(const float* x, int64_t width, std::byte* out, size_t stride) {
   using Bytes = int8_t __attribute__((vector_size(kLanes)));
   for (const float* end = x + width; x < end; x += kSlice, out += stride) {
     auto& input = *reinterpret_cast<QuantisedInput*>(out);
-    Floats largest = {};
-    UNROLL for (int v = 0; v < kVectors; ++v) {
-      largest = max(largest, Floats(load<Words>(x + v * kLanes) & 0x7fffffff));
-    }
-    const float scale = input.scale = max_of(largest) * (1.f / 127);
+    // Magnitudes order as their bits do, with NaN above all, so that it reaches the scale and the results.
+    const auto larger = [](Ints a, Ints b) { return Ints(INTRINSIC(max_epi32)(Raw(a), Raw(b))); };
+    Ints largest = {};
+    UNROLL for (int v = 0; v < kVectors; ++v) largest =
+        larger(largest, load<Ints>(x + v * kLanes) & 0x7fffffff);
+    const float scale = input.scale = __builtin_bit_cast(float, reduce(largest, larger)) * (1.f / 127);
     const float inverse = scale > 1e-36f ? 1 / scale : 0;
     Words sums[kParts] = {};  // unsigned, because NaN rounds to the least integer
     UNROLL for (int v = 0; v < kVectors; ++v) {

@@ -67,6 +67,13 @@ void bind_loading(nb::class_<Engine>& engine) {
         self.weights().write(name, first_row, bytes_of(data), workers);
       },
       ReleaseGil());
+  engine.def(
+      "read",
+      [](Engine& self, const std::string& name, int64_t first_row, int64_t n_rows, int file, int64_t offset) {
+        Workers workers(self.n_threads());
+        return self.weights().read(name, first_row, n_rows, file, offset, workers);
+      },
+      ReleaseGil());
   engine.def("lock_in_memory", [](Engine& self) { self.weights().lock_in_memory(); }, ReleaseGil());
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/engine.h"
 
+#include <cmath>
 #include <numeric>
 #include <unordered_set>
 
@@ -63,6 +64,7 @@ bool Engine::step(const std::vector<Feed>& feeds, bool hidden, std::span<float> 
   float unwanted;
   if (results.empty()) results = {&unwanted, 1};
   ggml_backend_tensor_get(program_->result(), results.data(), 0, results.size_bytes());
+  if (weights().has_damaged_vector()) std::ranges::fill(results, NAN);
   for (const auto& [sequence, first, count] : batch.spans) cache().commit(*sequence, count);
   is_committed_ = true;
   return true;

@@ -54,6 +54,16 @@ Tensor multiply(Projection projection, Tensor x, Activation activation = Activat
   return ggml_activation(projection.bias ? y.apply(ggml_add, projection.bias->tensor) : y, activation);
 }
 
+// ggml rounds a row of NaN to zeros for a K-quant, so the first result is given zero times the input's sum.
+Tensor keeping_nan(const Weight& matrix, Tensor x, Tensor y) {
+  if (matrix.device || !x.builder().uses_ggml_form(matrix.device) ||
+      ggml_get_type_traits_cpu(matrix.tensor->type)->vec_dot_type != GGML_TYPE_Q8_K) {
+    return y;
+  }
+  return y.apply(ggml_acc_inplace, x.apply(ggml_sum_rows).apply(ggml_scale, 0.f), y->nb[1], y->nb[2],
+                 y->nb[3], 0);
+}
+
 Tensor add_adapter(const Weights& layer, Tensor y, Tensor reduced) {
   return y + multiply(project(layer, reduced, "lora_b"), reduced);
 }
@@ -151,9 +161,9 @@ Tensor gated_feed_forward(const Weights& block, Tensor x, Activation activation)
 Tensor logits(const Weights& model, Tensor hidden) {
   const Tensor x = hidden.builder().select_outputs(as_rows(hidden, "logits()"));
   const Weights output = model / "output";
-  if (output.has()) return linear(output, x);
-  const Tensor y = adapted(output, x, multiply(project(model / "token_embd", x), x));
-  return output.has("bias") ? y + output.floats("bias") : y;
+  const Projection matrix = project(output.has() ? output : model / "token_embd", x);
+  const Tensor y = adapted(output, x, keeping_nan(*matrix.matrix, x, multiply(matrix, x)));
+  return !output.has() && output.has("bias") ? y + output.floats("bias") : y;
 }
 
 }  // namespace framework

@@ -50,7 +50,12 @@ struct Operand {
       return ours->prepare(x, matrix->width(), tile + token * ours->slice_bytes,
                            n_tokens * ours->slice_bytes);
     }
-    ggml_get_type_traits_cpu(dot_type())->from_float(x, tile + token * bytes_per_token(), matrix->width());
+    std::byte* blocks = tile + token * bytes_per_token();
+    ggml_get_type_traits_cpu(dot_type())->from_float(x, blocks, matrix->width());
+    // ggml rounds NaN away. Every block starts with its scale, and these bits are NaN as F16 and as F32.
+    int has_nan = 0;
+    for (int64_t i = 0, width = matrix->width(); i < width; ++i) has_nan |= x[i] != x[i];
+    if (has_nan) std::memset(blocks, 0xff, std::min(sizeof(float), bytes_per_token()));
   }
 };
 

@@ -1,9 +1,12 @@
 #include "runtime/weights.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
+#include <cmath>
 #include <cstring>
 
 namespace framework {
@@ -42,6 +45,36 @@ bool can_serve(const Weight& weight, int uses) {
   return uses == kMatrix  ? can_multiply(weight.device, weight.tensor)
          : uses == kTable ? can_gather(weight.device, weight.tensor)
                           : !(uses & kReadByKernels);
+}
+
+void pack(const Weight& weight, int64_t first_row, int64_t n_rows, const std::byte* rows) {
+  for (int64_t row = 0; row < n_rows; row += kernels::kPanelRows) {
+    weight.product->pack(rows + row * weight.row_bytes(), weight.row_bytes(),
+                         std::min<int64_t>(kernels::kPanelRows, n_rows - row),
+                         weight.data + (first_row + row) / kernels::kPanelRows * weight.panel_bytes());
+  }
+}
+
+bool read_exactly(int file, int64_t offset, std::span<std::byte> out) {
+  while (!out.empty()) {
+    const ssize_t count = pread(file, out.data(), out.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return false;
+    out = out.subspan(count);
+    offset += count;
+  }
+  return true;
+}
+
+bool is_float_vector(const Weight& weight) { return (weight.uses & kFloats) && weight.rows() == 1; }
+
+bool holds_nan(std::span<const std::byte> floats) {
+  for (size_t at = 0; at < floats.size(); at += sizeof(float)) {
+    float value;
+    std::memcpy(&value, floats.data() + at, sizeof value);
+    if (std::isnan(value)) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -200,25 +233,63 @@ void WeightStore::write_to_device(const Weight& weight, size_t offset, std::span
   staged_ = {};
 }
 
-void WeightStore::write(const std::string& name, int64_t first_row, std::span<const std::byte> data,
-                        Workers& workers) {
+const Weight& WeightStore::find_rows(const std::string& name, int64_t first_row, int64_t n_rows) {
   const Weight& weight = find(name);
-  const size_t row_bytes = weight.row_bytes();
-  const int64_t n_rows = data.size() / row_bytes, step = row_step(weight);
-  if (!(weight.data || weight.tensor->buffer) || data.size() % row_bytes != 0 || first_row < 0 ||
-      first_row % step != 0 || first_row + n_rows > weight.rows() ||
-      (n_rows % step != 0 && first_row + n_rows != weight.rows())) {
+  const int64_t step = row_step(weight);
+  if (!(weight.data || weight.tensor->buffer) || first_row < 0 || n_rows < 0 || first_row % step != 0 ||
+      first_row + n_rows > weight.rows() || (n_rows % step != 0 && first_row + n_rows != weight.rows())) {
     throw Error("these rows do not fit " + name);
   }
+  return weight;
+}
+
+void WeightStore::write(const std::string& name, int64_t first_row, std::span<const std::byte> data,
+                        Workers& workers) {
+  const size_t row_bytes = find(name).row_bytes();
+  if (data.size() % row_bytes != 0) throw Error("these rows do not fit " + name);
+  const int64_t n_rows = data.size() / row_bytes;
+  const Weight& weight = find_rows(name, first_row, n_rows);
+  if (is_float_vector(weight) && holds_nan(data)) has_damaged_vector_ = true;
   if (weight.device) return write_to_device(weight, first_row * row_bytes, data);
   if (!weight.ggml_repack) touch_through(weight.data + (first_row + n_rows) * row_bytes, workers);
   if (!weight.product)
     return ggml_backend_tensor_set(weight.tensor, data.data(), first_row * row_bytes, data.size());
+  const int64_t step = row_step(weight);
   workers.run(ceil_div(n_rows, step), [&](int64_t panel) {
-    weight.product->pack(data.data() + panel * step * row_bytes, row_bytes,
-                         std::min(step, n_rows - panel * step),
-                         weight.data + (first_row / step + panel) * weight.panel_bytes());
+    const int64_t first = panel * step;
+    pack(weight, first_row + first, std::min(step, n_rows - first), data.data() + first * row_bytes);
   });
+}
+
+bool WeightStore::read(const std::string& name, int64_t first_row, int64_t n_rows, int file, int64_t offset,
+                       Workers& workers) {
+  const Weight& weight = find_rows(name, first_row, n_rows);
+  const size_t row_bytes = weight.row_bytes();
+  // A piece is packed while it is still in the cache of the thread that read it.
+  constexpr size_t kPieceBytes = 128 << 10;
+  const int64_t piece_rows = round_up(ceil_div(kPieceBytes, row_bytes), kernels::kPanelRows);
+  const int64_t n_threads = std::min<int64_t>(workers.count(), ceil_div(n_rows, piece_rows));
+  const bool is_staged = weight.device || weight.ggml_repack || is_float_vector(weight);
+  const int64_t scratch_rows = is_staged ? n_rows : weight.product ? n_threads * piece_rows : 0;
+  const auto scratch = std::make_unique_for_overwrite<std::byte[]>(scratch_rows * row_bytes);
+  if (!is_staged) touch_through(weight.data + (first_row + n_rows) * row_bytes, workers);
+
+  std::atomic<int64_t> next = 0;
+  std::atomic<bool> is_whole = true;
+  workers.run(n_threads, [&](int64_t thread) {
+    for (int64_t first; (first = next.fetch_add(piece_rows)) < n_rows;) {
+      const int64_t count = std::min(piece_rows, n_rows - first);
+      std::byte* rows = is_staged        ? scratch.get() + first * row_bytes
+                        : weight.product ? scratch.get() + thread * piece_rows * row_bytes
+                                         : weight.data + (first_row + first) * row_bytes;
+      if (!read_exactly(file, offset + first * row_bytes, {rows, count * row_bytes}))
+        is_whole = false;
+      else if (!is_staged && weight.product)
+        pack(weight, first_row + first, count, rows);
+    }
+  });
+  if (is_whole && is_staged) write(name, first_row, {scratch.get(), n_rows * row_bytes}, workers);
+  return is_whole;
 }
 
 void WeightStore::lock_in_memory() const {

@@ -63,10 +63,16 @@ class FRAMEWORK_API WeightStore {
   void borrow(const std::string& name, std::span<const std::byte> data);
   void allocate(bool interleave);
   void write(const std::string& name, int64_t first_row, std::span<const std::byte> data, Workers& workers);
+  // The same, from rows that lie at `offset` in a file. False if it cannot supply them.
+  bool read(const std::string& name, int64_t first_row, int64_t n_rows, int file, int64_t offset,
+            Workers& workers);
   void lock_in_memory() const;
+  // Whether a norm, a bias or the like holds NaN. Rounding inputs to 8 bits can hide that.
+  bool has_damaged_vector() const { return has_damaged_vector_; }
 
  private:
   Weight& find(const std::string& name);
+  const Weight& find_rows(const std::string& name, int64_t first_row, int64_t n_rows);
   void allocate_on_devices();
   void write_to_device(const Weight& weight, size_t offset, std::span<const std::byte> data);
   void touch_through(const std::byte* end, Workers& workers);
@@ -80,6 +86,7 @@ class FRAMEWORK_API WeightStore {
   std::vector<std::string> order_;  // as declared, which is how they are laid out and written
   size_t touched_ = 0;              // bytes of the arena
   bool planned_ = false;
+  bool has_damaged_vector_ = false;
 };
 
 // F32 values from any type that ggml can multiply.

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import attrs
+import numpy as np
 
 from framework.plugin import (
     Activation,
@@ -18,6 +19,7 @@ from framework.plugin import (
     Naming,
     OldFile,
     Reading,
+    TensorType,
     Transformer,
     Trial,
     Unversioned,
@@ -30,6 +32,7 @@ from framework.plugin import (
 )
 
 LAYERS = ("attn_norm", "attn_qkv", "attn_output", "ffn_norm", "ffn_up", "ffn_down")
+INTERLEAVED = "gguf-interleaved"
 
 
 def describe(checkpoint: Checkpoint) -> Blueprint:
@@ -133,12 +136,44 @@ def regrouped(reading: Reading) -> Checkpoint:
     return attrs.evolve(checkpoint, tensors=tensors)
 
 
+def biases_look_interleaved(checkpoint: Checkpoint) -> bool:
+    """Queries, keys and values have biases of different sizes, which shows where each kind lies."""
+    n_head = checkpoint.settings.integer("attention.head_count")
+    grouped = interleaved = 0.0
+    for block in range(4):
+        bias = checkpoint.tensors.get(f"blk.{block}.attn_qkv.bias")
+        if bias and bias.type == TensorType.F32 and not bias.size % (3 * n_head):
+            # Ranks, which one huge value cannot sway. Chance gives each sum about 2 a block.
+            sizes = np.abs(bias.read(0, bias.n_rows).view("<f4")).ravel()
+            ranks = np.searchsorted(np.sort(sizes), sizes) / bias.size
+            grouped += 12 * bias.size * ranks.reshape(3, -1).mean(1).var()
+            interleaved += 12 * bias.size * ranks.reshape(n_head, 3, -1).mean((0, 2)).var()
+    return interleaved > max(grouped, 40)
+
+
+def with_layout(file: Gguf, usual: Reading) -> Checkpoint:
+    checkpoint = usual.read()
+    # llama.cpp's converter has written the first since July 2024, and ours writes the second.
+    is_recent = "tokenizer.ggml.pre" in file.values and file.values.keys() & {
+        "general.type",
+        "gptneox.vocab_size",
+    }
+    if is_recent and not biases_look_interleaved(checkpoint):
+        return checkpoint
+    trial = Trial("format", (usual.format, INTERLEAVED), RESIDUAL_TRIAL.texts)
+    grounds = (
+        "the file may be from before May 2024; loading (or inspect --probe) runs it both ways to settle it"
+    )
+    return attrs.evolve(checkpoint.assuming(trial.key, usual.format, grounds), trial=trial)
+
+
 def gguf_readings(file: Gguf) -> Iterable[Reading]:
     """Until May 2024 the converters left queries, keys and values interleaved, with no key to say so."""
     is_early = file.version < 3 and "tokenizer.ggml.pre" not in file.values
     for usual in standard_readings(NEOX, file):
-        interleaved = Reading(NEOX, "gguf-interleaved", functools.partial(regrouped, usual))
-        yield from (interleaved, usual) if is_early else (usual, interleaved)
+        interleaved = Reading(NEOX, INTERLEAVED, functools.partial(regrouped, usual))
+        doubted = attrs.evolve(usual, read=functools.partial(with_layout, file, usual))
+        yield from (interleaved, usual) if is_early else (doubted, interleaved)
 
 
 @hookimpl
