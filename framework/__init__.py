@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from framework.api.load import load
     from framework.api.model import Model
     from framework.api.session import Session
+    from framework.generation.cutting import smart_cut
     from framework.generation.groups import call_group
+    from framework.generation.options import GenerationOptions
     from framework.generation.results import Activity, Chunk, Completion, Timings, TokenLogprob
     from framework.generation.stream import AsyncStream, Stream
     from framework.loading.adapters import Adapter
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from framework.runtime.devices.device import Device
     from framework.runtime.devices.opening import list_devices
     from framework.text.tokenizer import Tokenizer
+    from framework.validation import Option
 
 # In a checkout's root Python finds the sources first. The installed package then supplies the extensions.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -46,8 +49,10 @@ _LAZY = {
     "Chunk": "generation.results",
     "Completion": "generation.results",
     "Device": "runtime.devices.device",
+    "GenerationOptions": "generation.options",
     "Model": "api.model",
     "ModelInfo": "loading.info",
+    "Option": "validation",
     "Registry": "loading.registry",
     "Session": "api.session",
     "Stream": "generation.stream",
@@ -61,6 +66,7 @@ _LAZY = {
     "list_devices": "runtime.devices.opening",
     "load": "api.load",
     "load_tokenizer": "loading.finding",
+    "smart_cut": "generation.cutting",
     "sniff": "loading.finding",
 }
 
@@ -76,9 +82,11 @@ __all__ = [
     "EngineError",
     "Error",
     "FormatError",
+    "GenerationOptions",
     "Model",
     "ModelInfo",
     "NotFoundError",
+    "Option",
     "OptionError",
     "OutOfMemoryError",
     "PluginError",
@@ -98,6 +106,7 @@ __all__ = [
     "list_devices",
     "load",
     "load_tokenizer",
+    "smart_cut",
     "sniff",
 ]
 

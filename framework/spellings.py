@@ -1,42 +1,24 @@
-"""What other tools call our options, so that an error can point to ours."""
+"""What other tools call our options, so that an error can point to ours. Generation's declare their own."""
 
 _OTHERS = {
     "architecture": "model_type arch",
-    "banned_tokens": "suppress_tokens bad_words_ids",
     "batch_size": "n_batch num_batch n_ubatch ubatch_size",
     "cache_type": "type_k type_v cache_type_k cache_type_v kv_cache_dtype",
     "context_length": "n_ctx num_ctx ctx_size context_size max_context_length max_model_len max_seq_len",
     "device": "device_map",
-    "draft": "draft_model assistant_model",
-    "dry_breakers": "dry_sequence_breakers",
-    "dry_window": "dry_penalty_last_n",
     "gpu_layers": "n_gpu_layers num_gpu ngl",
-    "grammar": "gbnf guided_grammar",
-    "json_schema": "schema response_format guided_json",
-    "keep": "n_keep num_keep",
-    "logprobs": "top_logprobs n_probs",
     "lora": "lora_path adapter adapters adapter_path",
     "main_device": "main_gpu",
-    "max_tokens": "max_new_tokens max_completion_tokens max_length n_predict num_predict",
-    "mirostat": "mirostat_mode",
     "mlock": "use_mlock",
     "mmap": "use_mmap",
     "normalize": "normalize_embeddings normalise",
     "overrides": "kv_overrides override_kv rope_freq_base rope_freq_scale",
     "pooling": "pooling_type",
     "quantize": "quantise quantization dtype torch_dtype",
-    "regex": "pattern guided_regex",
-    "repetition_penalty": "repeat_penalty rep_pen",
-    "repetition_window": "repeat_last_n last_n_tokens last_n_tokens_size rep_pen_range",
-    "seed": "random_seed sampler_seed",
-    "stop": "stop_sequence stop_sequences stop_strings stop_words antiprompt",
-    "temperature": "temp do_sample",
     "template": "chat_template chat_format",
     "template_variables": "chat_template_kwargs enable_thinking",
-    "tfs_z": "tfs",
     "threads": "n_threads num_thread num_threads",
     "tools": "functions",
-    "typical_p": "typical",
 }
 
 OUR_NAMES = {other: ours for ours, others in _OTHERS.items() for other in others.split()}

@@ -1,9 +1,11 @@
-"""Checks for the options that callers pass, as attrs validators that raise `OptionError`."""
+"""Declares the options that callers pass, and checks them with attrs validators that raise `OptionError`."""
 
 import difflib
 import math
 import numbers
 import reprlib
+import types
+import typing
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
@@ -14,6 +16,60 @@ from framework.spellings import OUR_NAMES
 
 T = TypeVar("T", bound=attrs.AttrsInstance)
 Validator = Callable[[Any, "attrs.Attribute[Any]", Any], None]
+
+
+@attrs.frozen(kw_only=True)
+class Option:
+    """What an interface needs to know to offer an option."""
+
+    name: str
+    default: Any
+    kind: type  # of its value, or of each value of a list: bool, int, float, or else str
+    is_list: bool
+    topic: str
+    help: str
+    flags: tuple[str, ...]
+    metavar: str | None
+    aliases: tuple[str, ...]  # other tools' names for the very same
+
+    @staticmethod
+    def of(field: "attrs.Attribute[Any]") -> "Option":
+        """For a field that `declare` made."""
+        hint, about = field.type, field.metadata
+        if typing.get_origin(hint) in (typing.Union, types.UnionType):
+            hint = typing.get_args(hint)[0]
+        if is_list := typing.get_origin(hint) is tuple:
+            hint = typing.get_args(hint)[0]
+        flags = "--" + field.name.replace("_", "-") if about["flags"] is None else about["flags"]
+        return Option(
+            name=field.name,
+            default=field.default,
+            kind=next((kind for kind in (bool, int, float) if hint is kind), str),
+            is_list=is_list,
+            topic=about["topic"],
+            help=about["help"],
+            flags=tuple(flags.split()),
+            metavar=about["metavar"],
+            aliases=tuple(about["aliases"].split()),
+        )
+
+
+def declare(
+    topic: str,
+    *,
+    help: str,
+    flags: str | None = None,
+    metavar: str | None = None,
+    aliases: str = "",
+    resembles: str = "",
+    **settings: Any,
+) -> Any:
+    """An `attrs.field` that describes itself as an `Option`. Without `flags`, its name is its flag.
+
+    `resembles` lists other tools' names for nearly the same, which only lead an error to ours.
+    """
+    about = {"topic": topic, "help": help, "flags": flags, "metavar": metavar, "aliases": aliases}
+    return attrs.field(**settings, metadata={**about, "spellings": f"{aliases} {resembles}".split()})
 
 
 def expect(fits: Callable[[Any], bool], expected: str) -> Validator:
@@ -69,10 +125,20 @@ def suggestion(name: str, known: Collection[str]) -> str:
     return f"; did you mean {close[0]}?" if close else ""
 
 
+def our_names(fields: Mapping[str, "attrs.Attribute[Any]"]) -> dict[str, str]:
+    """From other tools' names to ours, for these fields and for the options that declare none."""
+    declared = {
+        other: name for name, field in fields.items() for other in field.metadata.get("spellings", ())
+    }
+    return OUR_NAMES | declared
+
+
 def require_known(given: Collection[str], known: Collection[str]) -> None:
+    """`known` holds names, or is what `attrs.fields_dict` gives."""
     for name in given:
         if name not in known:
-            meant = OUR_NAMES[name] if OUR_NAMES.get(name) in known else name
+            ours = our_names(known if isinstance(known, Mapping) else {})
+            meant = ours[name] if ours.get(name) in known else name
             advice = suggestion(meant, known) or f"; the options here are {', '.join(known)}"
             raise OptionError(f"there is no option {name}{advice}")
 

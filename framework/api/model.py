@@ -2,7 +2,7 @@
 
 import os
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from framework.errors import OptionError
 from framework.formats.codecs import Floats
 from framework.generation import scoring
 from framework.generation.generation import Generation
+from framework.generation.groups import call_group
 from framework.generation.jobs import Job
 from framework.generation.options import GenerationOptions
 from framework.generation.overflow import require_fit
-from framework.generation.results import Activity, Completion
+from framework.generation.results import Activity, Completion, TokenLogprob
 from framework.generation.runner import Prompt, Runner
 from framework.loading.info import ModelInfo
 from framework.validation import parse_options
@@ -60,11 +61,13 @@ class Model(Chatting):
 
     def generate_batch(self, prompts: Iterable[Prompt], **options: Any) -> list[Completion]:
         """What `generate` gives for each prompt, computed together."""
+        special = options.pop("special", False)
         parsed = parse_options(GenerationOptions, options)
-        jobs = [Generation(self.runner, tokens, parsed) for tokens in self._each_prompt_ids(prompts)]
-        for job in jobs:
-            job.is_interactive = False
-        return [job.completion for job in self.runner.driver.run(jobs) if job.completion]
+        with call_group():
+            jobs = [Generation(self.runner, ids, parsed) for ids in self._each_prompt_ids(prompts, special)]
+            for job in jobs:
+                job.is_interactive = False
+            return [job.completion for job in self.runner.driver.run(jobs) if job.completion]
 
     def session(self) -> Session:
         """An empty session. Any number of them share this model's weights."""
@@ -79,7 +82,8 @@ class Model(Chatting):
     def embed(self, texts: str | Iterable[Prompt], **options: Any) -> Floats:
         """Float32 [n_texts, width], or [width] for one string. The options are `pooling` and `normalize`."""
         vectors, jobs = self._embedding_jobs(texts, options)
-        self.runner.driver.run(jobs)
+        with call_group():
+            self.runner.driver.run(jobs)
         return vectors
 
     async def aembed(self, texts: str | Iterable[Prompt], **options: Any) -> Floats:
@@ -87,7 +91,8 @@ class Model(Chatting):
         import asyncio
 
         vectors, jobs = await asyncio.to_thread(self._embedding_jobs, texts, options)
-        await self.runner.background.run(jobs)
+        with call_group():
+            await self.runner.background.run(jobs)
         return vectors
 
     def _embedding_jobs(
@@ -100,9 +105,29 @@ class Model(Chatting):
         jobs = (scoring.Embedding(tokens, parsed, out) for tokens, out in zip(prompts, vectors, strict=True))
         return vectors.reshape(-1) if isinstance(texts, str) else vectors, jobs
 
+    def score(self, prompt: Prompt, **options: Any) -> Sequence[TokenLogprob]:
+        """The log-probability of each token but the first. The options are `alternatives` and `special`."""
+        job = self._scoring_job(prompt, options)
+        self.runner.driver.run([job] if job.tokens else [])
+        return job.scores
+
+    async def ascore(self, prompt: Prompt, **options: Any) -> Sequence[TokenLogprob]:
+        """`score` for a coroutine. Cancelling its task stops the work."""
+        import asyncio
+
+        job = await asyncio.to_thread(self._scoring_job, prompt, options)
+        await self.runner.background.run([job] if job.tokens else [])
+        return job.scores
+
+    def _scoring_job(self, prompt: Prompt, options: dict[str, Any]) -> scoring.Likelihood:
+        parsed = parse_options(scoring.ScoreOptions, options)
+        tokens = self.prompt_ids(prompt, parsed.special)
+        require_fit(len(tokens), self.context_length)
+        return scoring.Likelihood(self.runner, tokens, 1, parsed.alternatives)
+
     def log_likelihood(self, prompt: Prompt, continuation: Prompt) -> float:
         """The natural logarithm of the probability that `continuation` follows `prompt`."""
-        tokens = self._prompt_ids(prompt)
+        tokens = self.prompt_ids(prompt)
         added = scoring.continuation_ids(self.runner, tokens, continuation)
         require_fit(len(tokens) + len(added) - bool(added), self.context_length)
         if not added:
@@ -117,8 +142,8 @@ class Model(Chatting):
         """
         return scoring.perplexity(self.runner, text, parse_options(scoring.PerplexityOptions, options))
 
-    def _each_prompt_ids(self, prompts: Iterable[Prompt]) -> list[list[int]]:
+    def _each_prompt_ids(self, prompts: Iterable[Prompt], special: bool = False) -> list[list[int]]:
         self.runner.engine.require_open()
         if isinstance(prompts, str | bytes) or not isinstance(prompts, Iterable):
             raise OptionError(f"expected a list of prompts, not {reprlib.repr(prompts)}")
-        return [self._prompt_ids(prompt) for prompt in prompts]
+        return [self.prompt_ids(prompt, special) for prompt in prompts]

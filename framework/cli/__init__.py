@@ -1,13 +1,14 @@
 """The `framework` command. Results go to stdout, and everything else to stderr."""
 
+import contextlib
 import importlib
 import logging
-import os
 import sys
+from typing import Any
 
 import click
 
-from framework.cli.terminal import NoteHandler, note
+from framework.cli.terminal import NoteHandler, drop_unwritable, note, stand_in_for_closed_streams, write
 from framework.errors import Error
 
 # Each is the `command` of its module, imported only when it is used.
@@ -57,13 +58,13 @@ def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> 
         return
     import framework
 
-    click.echo(f"framework {framework.__version__}")
+    write(f"framework {framework.__version__}\n")
     from framework.native.bindings import native
     from framework.native.cpu import available_cores
     from framework.runtime.start import kernel_sets
 
-    click.echo(f"ggml {native.ggml_version()} with {' '.join(native.ggml_features())}")
-    click.echo(f"CPU: {available_cores()} cores; kernels, fastest first: {' '.join(kernel_sets())}")
+    write(f"ggml {native.ggml_version()} with {' '.join(native.ggml_features())}\n")
+    write(f"CPU: {available_cores()} cores; kernels, fastest first: {' '.join(kernel_sets())}\n")
     context.exit()
 
 
@@ -90,19 +91,29 @@ def cli() -> None:
     """
 
 
+def _run() -> Any:
+    """The exit status."""
+    try:
+        status = cli.main(prog_name="framework", standalone_mode=False)
+        write("")  # flushes what a plugin's command has printed
+    except click.ClickException as error:
+        with contextlib.suppress(OSError):
+            error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        return 130
+    except BrokenPipeError:  # the reader has gone, as `head` does
+        return 141
+    except (Error, OSError) as error:
+        note(f"error: {error}")
+        return 1
+    return status
+
+
 def main() -> None:
+    stand_in_for_closed_streams()
     logging.getLogger("framework").addHandler(NoteHandler())
     try:
-        sys.exit(cli.main(prog_name="framework", standalone_mode=False))
-    except click.ClickException as error:
-        error.show()
-        sys.exit(error.exit_code)
-    except Error as error:
-        note(f"error: {error}")
-        sys.exit(1)
-    except (click.Abort, KeyboardInterrupt):
-        sys.exit(130)
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+        sys.exit(_run())
+    finally:
+        drop_unwritable()

@@ -1,6 +1,7 @@
 """What the commands that generate share: their flags, their seed and their timings."""
 
 import contextlib
+import itertools
 import math
 import re
 import secrets
@@ -10,8 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from framework.cli.options import load_model, option, pick, section, text_or_file, together
+from framework.cli.options import Decorator, load_model, option, pick, section, text_or_file, together
 from framework.errors import Error
+from framework.generation.options import GenerationOptions
+from framework.validation import Option
 
 if TYPE_CHECKING:
     from framework.api.model import Model
@@ -33,76 +36,40 @@ def _biases(_: click.Context, __: click.Parameter, given: Collection[str]) -> di
     return biases or None
 
 
-def _repeatable(*names: str, **settings: Any) -> Any:
-    return click.option(*names, multiple=True, callback=lambda _, __, values: values or None, **settings)
+# What only a command line has to say about an option.
+_NOTES = {
+    "max_tokens": "-1 is the same.",
+    "seed": "-1 is the same.",
+    "keep": "-1: the prompt.",
+    "logit_bias": "As 15043+1 or 2-inf.",
+}
+_FORMS: dict[str, dict[str, Any]] = {
+    "logit_bias": {"multiple": True, "metavar": "ID+BIAS", "callback": _biases}
+}
+_FROM_FILES = ("json_schema", "grammar")
 
 
-_length_options = section(
-    "Length",
-    option("-n", "--max-tokens", "--n-predict", "--predict", type=int, help="-1: no limit.  [default: -1]"),
-    click.option("--stop", multiple=True, metavar="TEXT", help="End before this text. Repeatable."),
-    option("--ignore-eos", is_flag=True, help="Never let the model end the text."),
-    option("--overflow", metavar="MODE", help="For a full context: error, shift or smart.  [default: error]"),
-    option("--keep", type=int, help="Tokens at the start that a shift keeps; -1: the prompt."),
-)
+def _flags(each: Option) -> Iterator[Decorator]:
+    form: dict[str, Any] = (
+        {"is_flag": True} if each.kind is bool else {"type": each.kind, "metavar": each.metavar}
+    )
+    form = {**form, "multiple": each.is_list, **_FORMS.get(each.name, {})}
+    parts = each.help, _NOTES.get(each.name), "Repeatable." if form["multiple"] else None
+    text = " ".join(filter(None, parts))
+    if each.default is not None and each.kind is not bool and not each.is_list:
+        text += f"  [default: {each.default:{'' if each.kind is str else 'g'}}]"
+    yield option(*each.flags, each.name, help=text, **form)
+    if each.name in _FROM_FILES:
+        yield option(f"{each.flags[-1]}-file", type=Path, help="The same, from a file.")
 
-_sampling_options = section(
-    "Sampling",
-    option("-s", "--seed", type=int, help="-1: random.  [default: -1]"),
-    option(
-        "--temp", "--temperature", "temperature", type=float, help="0 takes the best token.  [default: 0.8]"
-    ),
-    option("--top-k", type=int, help="0 for all.  [default: 40]"),
-    option("--top-p", type=float, help="[default: 0.95]"),
-    option("--min-p", type=float, help="[default: 0, off]"),
-    option("--typical-p", "--typical", type=float, help="[default: 1, off]"),
-    option("--top-a", type=float, help="[default: 0, off]"),
-    option("--tfs-z", "--tfs", type=float, help="Tail-free sampling.  [default: 1, off]"),
-    option("--xtc-probability", type=float, help="[default: 0, off]"),
-    option("--xtc-threshold", type=float, help="[default: 0.1]"),
-    option("--mirostat", type=int, help="Its version, 1 or 2.  [default: 0, off]"),
-    option("--mirostat-tau", "--mirostat-ent", type=float, help="[default: 5]"),
-    option("--mirostat-eta", "--mirostat-lr", type=float, help="[default: 0.1]"),
-    option("--repetition-penalty", "--repeat-penalty", type=float, help="[default: 1, off]"),
-    option("--repetition-window", "--repeat-last-n", type=int, help="-1: all tokens.  [default: 64]"),
-    option("--presence-penalty", type=float, help="[default: 0, off]"),
-    option("--frequency-penalty", type=float, help="[default: 0, off]"),
-    option("--dry-multiplier", type=float, help="[default: 0, off]"),
-    option("--dry-base", type=float, help="[default: 1.75]"),
-    option("--dry-allowed-length", type=int, help="[default: 2]"),
-    option("--dry-window", "--dry-penalty-last-n", type=int, help="[default: -1, all tokens]"),
-    _repeatable(
-        "--dry-breaker", "--dry-sequence-breaker", "dry_breakers", metavar="TEXT", help="Repeatable."
-    ),
-    click.option(
-        "-l", "--logit-bias", multiple=True, metavar="ID+BIAS", callback=_biases, help="As 15043+1 or 2-inf."
-    ),
-    _repeatable("--ban", "banned_tokens", type=int, metavar="ID", help="Never write this token. Repeatable."),
-    _repeatable("--sampler", "samplers", metavar="NAME", help="Add a plugin's sampler. Repeatable."),
-)
 
-_constraint_options = section(
-    "Constraints",
-    option("-j", "--json-schema", metavar="JSON", help="Write only what fits this JSON Schema."),
-    option("--json-schema-file", type=Path),
-    option("--grammar", metavar="GBNF", help="Write only what fits this grammar."),
-    option("--grammar-file", type=Path),
-    option("--regex", metavar="PATTERN", help="Write only what matches this."),
-)
+def _sections() -> Iterator[Decorator]:
+    offered = (each for each in GenerationOptions.describe().values() if each.flags)
+    for topic, members in itertools.groupby(offered, lambda each: each.topic):
+        yield section(topic, *(flag for each in members for flag in _flags(each)))
 
-_draft_options = section(
-    "Speculation",
-    option(
-        "--draft",
-        "-md",
-        "--model-draft",
-        metavar="MODEL",
-        help="Guess ahead with a small model, or by `lookup` in the text.",
-    ),
-    option("--draft-tokens", type=int, help="How far ahead.  [default: 7]"),
-)
 
-generation_options = together(_length_options, _sampling_options, _constraint_options, _draft_options)
+generation_options = together(*_sections())
 
 
 def chosen_seed(seed: int | None) -> int:
@@ -112,12 +79,11 @@ def chosen_seed(seed: int | None) -> int:
 @contextlib.contextmanager
 def prepared(location: str, given: dict[str, Any]) -> "Iterator[tuple[Model, dict[str, Any]]]":
     """The model, and what `generation_options` ask of `generate`."""
-    from framework.generation.options import GenerationOptions
-
     own = {"seed": chosen_seed(given["seed"]), "draft": None, "context_length": None}
     own |= {name: None for name in ("max_tokens", "keep") if given[name] == -1}
+    own |= {name: None for name, value in given.items() if value == ()}
     own |= {"top_k": 0} if given["top_k"] == -1 else {}
-    files = {name: text_or_file(given, name) for name in ("json_schema", "grammar")}
+    files = {name: text_or_file(given, name) for name in _FROM_FILES}
     settings = pick(GenerationOptions, {**given, **own, **files})
     GenerationOptions(**settings)  # a bad option should not have to wait for the model
     with contextlib.ExitStack() as stack:

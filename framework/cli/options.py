@@ -1,8 +1,10 @@
 """Options that several commands share. Their defaults and checks are the library's."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Collection
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,7 +15,8 @@ import framework
 from framework.cli.devices import device_options
 from framework.cli.terminal import progress_bar
 from framework.errors import FormatError, NotFoundError
-from framework.spellings import OUR_NAMES
+from framework.generation.options import GenerationOptions
+from framework.validation import our_names
 
 if TYPE_CHECKING:
     from framework.api.model import Model
@@ -50,7 +53,9 @@ class Sectioned(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
-            meant = OUR_NAMES.get(error.option_name.lstrip("-").replace("-", "_"))
+            meant = our_names(attrs.fields_dict(GenerationOptions)).get(
+                error.option_name.lstrip("-").replace("-", "_")
+            )
             flags = (flag for each in self.params if each.name == meant for flag in each.opts)
             if ours := next((flag for flag in flags if flag.startswith("--")), None):
                 ctx.fail(f"No such option {error.option_name!r}. Did you mean {ours!r}?")
@@ -82,6 +87,21 @@ def _overrides(_: click.Context, __: click.Parameter, pairs: Collection[str]) ->
 def unset_by(*values: int) -> Callable[[click.Context, click.Parameter, Any], Any]:
     """A callback for the numbers with which llama.cpp's users ask for the default."""
     return lambda _, __, value: None if value in values else value
+
+
+class Size(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """A number of bytes. K, M, G and T are powers of 1024, also with iB; with B they are powers of 1000."""
+
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        found = re.fullmatch(
+            r"(\d{1,20}|\d{0,20}\.\d+(?= ?[kmgt])) ?(?:([kmgt])(ib|b)?|b)?", str(value).lower()
+        )
+        if not found:
+            self.fail(f"expected a size such as 2G, 512MiB or 1000000, not {value!r}", param, ctx)
+        power = "kmgt".index(found[2]) + 1 if found[2] else 0
+        return int(Decimal(found[1]) * (1000 if found[3] == "b" else 1024) ** power)
 
 
 def option(*names: str, **settings: Any) -> Decorator:
@@ -130,6 +150,10 @@ _loading_options = section(
     option("-t", "--threads", type=int, callback=unset_by(-1), help="[default: the cores available]"),
     option("--quantize", metavar="TYPE", help="Quantise while loading: q8_0, q4_k_m, q4_0, ..."),
     option("--cache-type", metavar="TYPE", help="f16, f32 or q8_0.  [default: f16 for most models]"),
+    option(
+        "--cache-bytes", type=Size(), help="For all caches together, as 2G.  [default: what can be spared]"
+    ),
+    option("--prefix-cache-bytes", type=Size(), help="Of that, for texts that may come again; 0 keeps none."),
     option("--memory-f32", is_flag=True, help="The same as --cache-type f32."),
     option("--mmap/--no-mmap", help="Map the file, or read it.  [default: mmap]"),
     option("--mlock", is_flag=True, help="Keep the weights from being swapped out."),

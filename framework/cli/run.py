@@ -144,7 +144,7 @@ def command(**given: Any) -> None:
     with generating.prepared(location, given) as (model, settings):
         ids = model.tokenize(text, special=given["special"])
         if not ids and not interactive:
-            ids = model.runner.prompt_ids("")
+            ids = model.prompt_ids("")
         if given["verbose_prompt"]:
             note(f"the prompt has {len(ids)} tokens:\n{options.listed_tokens(model.tokenizer, ids)}".rstrip())
         if given["keep"] == -1 or (interactive and given["keep"] is None):

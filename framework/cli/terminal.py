@@ -1,12 +1,15 @@
 """Writing to a terminal. Text from a model or a file never reaches one as control characters."""
 
 import contextlib
+import errno
 import logging
 import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
+
+from framework.errors import WriteError
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PATIENCE = 0.5  # seconds of work before a progress bar appears
@@ -33,9 +36,40 @@ def _notes_in_colour() -> bool:
     return sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
+def stand_in_for_closed_streams() -> None:
+    """Writing to a closed stdout then fails as any write can, and no file opened later takes its place."""
+    for number, name in (1, "stdout"), (2, "stderr"):
+        if getattr(sys, name) is None:
+            _to_nowhere(number, os.O_RDONLY if name == "stdout" else os.O_WRONLY)
+            setattr(sys, name, open(number, "w", encoding="utf-8", closefd=False))  # noqa: SIM115
+
+
+def _to_nowhere(number: int, mode: int = os.O_WRONLY) -> None:
+    if (opened := os.open(os.devnull, mode)) != number:
+        os.dup2(opened, number)
+        os.close(opened)
+
+
+def drop_unwritable() -> None:
+    """Python would complain at its exit about what a full or broken stream still holds."""
+    for stream in sys.stdout, sys.stderr:
+        try:
+            stream.flush()
+        except OSError:
+            _to_nowhere(stream.fileno())
+
+
 def _send(text: str) -> None:
-    sys.stdout.buffer.write(text.encode(sys.stdout.encoding if sys.stdout.isatty() else "utf-8", "replace"))
-    sys.stdout.buffer.flush()
+    data = text.encode(sys.stdout.encoding if sys.stdout.isatty() else "utf-8", "replace")
+    try:
+        while data:  # an unbuffered stream may take only a part
+            data = data[sys.stdout.buffer.write(data) :]
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        reason = "it is closed" if error.errno == errno.EBADF else error.strerror
+        raise WriteError(f"cannot write to the standard output: {reason}") from None
 
 
 @contextlib.contextmanager
@@ -56,9 +90,9 @@ def write(text: str, style: str | None = None) -> None:
 
 def note(message: str, style: str | None = None) -> None:
     text = harmless(message)
-    print(
-        _STYLES[style] + text + _PLAIN if style and _notes_in_colour() else text, file=sys.stderr, flush=True
-    )
+    with contextlib.suppress(OSError):  # there is nowhere left to say so
+        styled = _STYLES[style] + text + _PLAIN if style and _notes_in_colour() else text
+        print(styled, file=sys.stderr, flush=True)
 
 
 class NoteHandler(logging.Handler):

@@ -29,11 +29,24 @@ class Generator:
     def tokenizer(self) -> "Tokenizer":
         return self.runner.tokenizer
 
+    @property
+    def has_tokenizer(self) -> bool:
+        """Without one, it takes and gives only token ids."""
+        return self.runner.optional_tokenizer is not None
+
+    def prompt_ids(self, prompt: Prompt, special: bool = False) -> list[int]:
+        """The ids that a call reads for a prompt: at least one. Control tokens count with `special`."""
+        if not isinstance(special, bool):
+            raise OptionError(f"special must be True or False, not {special!r}")
+        if special and isinstance(prompt, str):
+            prompt = self.tokenizer.encode(prompt, special=True) or ""
+        return self.runner.prompt_ids(prompt)
+
     def logits(self, prompt: Prompt, all_positions: bool = False) -> Floats:
         """The scores of every token that could come next: float32 [n_vocab], or [n_tokens, n_vocab]."""
         if not isinstance(all_positions, bool):
             raise OptionError(f"all_positions must be True or False, not {all_positions!r}")
-        tokens = self._prompt_ids(prompt)
+        tokens = self.prompt_ids(prompt)
         require_fit(len(tokens), self.context_length)
         job = Logits(tokens, 0 if all_positions else len(tokens) - 1, self.runner.engine.n_vocab)
         self._adopt(job, tokens)
@@ -41,7 +54,7 @@ class Generator:
         return job.rows if all_positions else job.rows.reshape(-1)
 
     def generate(self, prompt: Prompt, **options: Any) -> Completion:
-        """Continues text or token ids. The options are the fields of `GenerationOptions`."""
+        """Continues text or token ids. The options are `special` and the fields of `GenerationOptions`."""
         [job] = self.runner.driver.run([self._generation(prompt, options)])
         assert job.completion
         return job.completion
@@ -59,13 +72,11 @@ class Generator:
         return AsyncStream(lambda: self.stream(prompt, **options))
 
     def _generation(self, prompt: Prompt, options: dict[str, Any]) -> Generation:
+        special = options.pop("special", False)
         parsed = parse_options(GenerationOptions, options)
-        job = Generation(self.runner, self._prompt_ids(prompt), parsed)
+        job = Generation(self.runner, self.prompt_ids(prompt, special), parsed)
         self._adopt(job, job.history)
         return job
-
-    def _prompt_ids(self, prompt: Prompt) -> list[int]:
-        return self.runner.prompt_ids(prompt)
 
     def _adopt(self, job: Job, tokens: list[int]) -> None:
         """Sees each job before it starts. `tokens` is its whole text, and grows as it writes."""

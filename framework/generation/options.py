@@ -1,16 +1,18 @@
-"""The options of `generate` and its relatives. docs/generation.md says what each one does."""
+"""The options of `generate` and its relatives. Flags and request fields derive from these declarations."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol, runtime_checkable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 import attrs
-import numpy as np
 
 from framework import validation as check
-from framework.plugin.hooks import SamplerFunction
+from framework.validation import Option, declare
 
-_MOST_STRINGS = 256
-_LONGEST_STRING = 4096
+if TYPE_CHECKING:  # the command line lists the options without waiting for numpy
+    from framework.plugin.hooks import SamplerFunction
+
 _CONSTRAINTS = ("json_schema", "regex", "grammar")
 
 
@@ -28,13 +30,21 @@ def _as_tuple(value: Any) -> Any:
         return ()
     if isinstance(value, str) or callable(value):
         return (value,)
-    is_list = isinstance(value, Sequence | set | frozenset) or (isinstance(value, np.ndarray) and value.ndim)
+    is_list = isinstance(value, Sequence | set | frozenset) or bool(getattr(value, "ndim", 0))
     return tuple(value) if is_list and not isinstance(value, bytes) else value
 
 
 def _list_of(fits: Callable[[Any], bool], expected: str, most: int = 1 << 24) -> check.Validator:
     return check.expect(
         lambda value: isinstance(value, tuple) and len(value) <= most and all(map(fits, value)), expected
+    )
+
+
+def _texts(most: int, longest: int) -> check.Validator:
+    return _list_of(
+        lambda each: isinstance(each, str) and 0 < len(each) <= longest,
+        f"a string, or up to {most} of them, each of 1 to {longest} characters",
+        most,
     )
 
 
@@ -50,16 +60,11 @@ _biases = check.expect(
     lambda biases: (
         isinstance(biases, Mapping)
         and all(
-            _is_id(token) and check.is_number(bias) and (abs(bias) < 1e30 or bias == -np.inf)
+            _is_id(token) and check.is_number(bias) and (abs(bias) < 1e30 or bias == -math.inf)
             for token, bias in biases.items()
         )
     ),
     "a mapping from token ids to numbers",
-)
-_strings = _list_of(
-    lambda each: isinstance(each, str) and 0 < len(each) <= _LONGEST_STRING,
-    f"a string, or up to {_MOST_STRINGS} of them, each of 1 to {_LONGEST_STRING} characters",
-    _MOST_STRINGS,
 )
 _ids = _list_of(_is_id, "a list of token ids")
 _samplers = _list_of(
@@ -67,64 +72,265 @@ _samplers = _list_of(
 )
 _share = check.number(0, 1)
 _text = check.instance(str, "a string")
+_strings = _texts(most=256, longest=4096)
+_schema = check.expect(lambda value: isinstance(value, Mapping | str), "a mapping or JSON text")
+_window = check.integer(-1)
+_penalty = check.number(-1e3, 1e3)
+
+_length = partial(declare, "Length")
+_sampling = partial(declare, "Sampling")
+_constraint = partial(declare, "Constraints")
+_speculation = partial(declare, "Speculation")
 
 
 @attrs.frozen(kw_only=True)
 class GenerationOptions:
-    # None: until the model ends the text or the context is full.
-    max_tokens: int | None = attrs.field(default=None, validator=check.integer(0))
-    stop: tuple[str, ...] = attrs.field(default=(), converter=_as_tuple, validator=_strings)
-    ignore_eos: bool = attrs.field(default=False, validator=check.flag)
-    seed: int | None = attrs.field(default=None, validator=check.integer(0, 2**64 - 1))
-    logprobs: int | None = attrs.field(default=None, validator=check.integer(0, 1024))
-
-    temperature: float = attrs.field(default=0.8, validator=check.number(0))
-    top_k: int = attrs.field(default=40, validator=check.integer(0))  # 0: all
-    top_p: float = attrs.field(default=0.95, validator=_share)
-    min_p: float = attrs.field(default=0.0, validator=_share)
-    typical_p: float = attrs.field(default=1.0, validator=_share)
-    top_a: float = attrs.field(default=0.0, validator=check.number(0))
-    tfs_z: float = attrs.field(default=1.0, validator=_share)
-    xtc_probability: float = attrs.field(default=0.0, validator=_share)
-    xtc_threshold: float = attrs.field(default=0.1, validator=_share)
-    mirostat: int = attrs.field(default=0, validator=check.integer(0, 2))
-    mirostat_tau: float = attrs.field(default=5.0, validator=check.number(0, 100))
-    mirostat_eta: float = attrs.field(default=0.1, validator=check.number(0, 10))
-
-    repetition_penalty: float = attrs.field(default=1.0, validator=check.number(1e-3, 1e3))
-    repetition_window: int = attrs.field(default=64, validator=check.integer(-1))  # -1: the whole context
-    presence_penalty: float = attrs.field(default=0.0, validator=check.number(-1e3, 1e3))
-    frequency_penalty: float = attrs.field(default=0.0, validator=check.number(-1e3, 1e3))
-    dry_multiplier: float = attrs.field(default=0.0, validator=check.number(0, 1e3))
-    dry_base: float = attrs.field(default=1.75, validator=check.number(1, 1e3))
-    dry_allowed_length: int = attrs.field(default=2, validator=check.integer(1))
-    dry_window: int = attrs.field(default=-1, validator=check.integer(-1))
-    dry_breakers: tuple[str, ...] = attrs.field(
-        default=("\n", ":", '"', "*"), converter=_as_tuple, validator=_strings
-    )
-    logit_bias: Mapping[int, float] | None = attrs.field(default=None, validator=_biases)
-    banned_tokens: tuple[int, ...] = attrs.field(default=(), converter=_as_tuple, validator=_ids)
-    samplers: tuple[str | SamplerFunction, ...] = attrs.field(
-        default=(), converter=_as_tuple, validator=_samplers
-    )
-
-    json_schema: Mapping[str, Any] | str | None = attrs.field(
+    max_tokens: int | None = _length(
         default=None,
-        validator=check.expect(lambda value: isinstance(value, Mapping | str), "a mapping or JSON text"),
+        validator=check.integer(0),
+        help="Without it, until the model ends the text or the context is full.",
+        flags="-n --max-tokens --n-predict --predict",
+        resembles="max_new_tokens max_completion_tokens max_length n_predict num_predict",
     )
-    regex: str | None = attrs.field(default=None, validator=_text)
-    grammar: str | None = attrs.field(default=None, validator=_text)
+    stop: tuple[str, ...] = _length(
+        default=(),
+        converter=_as_tuple,
+        validator=_strings,
+        help="End before this text.",
+        aliases="stop_sequence stop_sequences",
+        resembles="stop_strings stop_words antiprompt",
+    )
+    ignore_eos: bool = _length(
+        default=False,
+        validator=check.flag,
+        help="Never let the model end the text.",
+        aliases="ban_eos_token use_default_badwordsids",
+    )
+    overflow: Literal["error", "shift", "smart"] = _length(
+        default="error",
+        validator=check.one_of(("error", "shift", "smart")),
+        help="For a full context: error, shift or smart.",
+        metavar="MODE",
+    )
+    keep: int | None = _length(
+        default=None,
+        validator=check.integer(0),
+        help="Tokens at the start that a full context never drops. Without it, the BOS.",
+        resembles="n_keep num_keep",
+    )
+    context_length: int | None = _length(
+        default=None, validator=check.integer(1), help="A smaller context than the model's.", flags=""
+    )
+    logprobs: int | None = declare(
+        "Results",
+        default=None,
+        validator=check.integer(0, 1024),
+        help="Report each token's log-probability, with so many alternatives.",
+        flags="",
+        resembles="top_logprobs n_probs",
+    )
 
-    overflow: Literal["error", "shift", "smart"] = attrs.field(
-        default="error", validator=check.one_of(("error", "shift", "smart"))
+    seed: int | None = _sampling(
+        default=None,
+        validator=check.integer(0, 2**64 - 1),
+        help="The same seed gives the same text. Without it, a random one.",
+        flags="-s --seed",
+        resembles="random_seed sampler_seed",
     )
-    keep: int | None = attrs.field(default=None, validator=check.integer(0))  # None: the BOS, if there is one
-    context_length: int | None = attrs.field(default=None, validator=check.integer(1))  # below the model's
+    temperature: float = _sampling(
+        default=0.8,
+        validator=check.number(0),
+        help="0 takes the best token.",
+        flags="--temp --temperature",
+        resembles="temp do_sample",
+    )
+    dynatemp_range: float = _sampling(
+        default=0.0,
+        validator=check.number(0),
+        help="Raise the temperature by up to this where the model is unsure, and lower it elsewhere.",
+    )
+    dynatemp_exponent: float = _sampling(
+        default=1.0,
+        validator=check.number(0),
+        help="Above 1, it takes more doubt to raise the temperature.",
+        flags="--dynatemp-exponent --dynatemp-exp",
+    )
+    smoothing_factor: float = _sampling(
+        default=0.0, validator=check.number(0), help="Put the logits on a parabola this steep; 0 is off."
+    )
+    top_n_sigma: float = _sampling(
+        default=0.0,
+        validator=check.number(0),
+        help="Keep logits within so many standard deviations of the best; 0 is off.",
+        flags="--top-n-sigma --top-nsigma",
+        aliases="nsigma",
+    )
+    top_k: int = _sampling(default=40, validator=check.integer(0), help="Keep so many tokens; 0 keeps all.")
+    top_p: float = _sampling(default=0.95, validator=_share, help="Keep this share of the probability.")
+    min_p: float = _sampling(
+        default=0.0, validator=_share, help="Keep probabilities of at least this times the highest."
+    )
+    typical_p: float = _sampling(
+        default=1.0,
+        validator=_share,
+        help="Locally typical sampling; 1 is off.",
+        flags="--typical-p --typical",
+        aliases="typical",
+    )
+    top_a: float = _sampling(
+        default=0.0,
+        validator=check.number(0),
+        help="Keep probabilities of at least this times the square of the highest.",
+    )
+    tfs_z: float = _sampling(
+        default=1.0,
+        validator=_share,
+        help="Tail-free sampling; 1 is off.",
+        flags="--tfs-z --tfs",
+        aliases="tfs",
+    )
+    xtc_probability: float = _sampling(
+        default=0.0, validator=_share, help="How often to remove the likeliest tokens."
+    )
+    xtc_threshold: float = _sampling(
+        default=0.1, validator=_share, help="The probability from which XTC removes a token."
+    )
+    mirostat: int = _sampling(
+        default=0,
+        validator=check.integer(0, 2),
+        help="Its version, 1 or 2; 0 is off.",
+        aliases="mirostat_mode",
+    )
+    mirostat_tau: float = _sampling(
+        default=5.0,
+        validator=check.number(0, 100),
+        help="The surprise that it aims at, in bits.",
+        flags="--mirostat-tau --mirostat-ent",
+    )
+    mirostat_eta: float = _sampling(
+        default=0.1,
+        validator=check.number(0, 10),
+        help="Its learning rate.",
+        flags="--mirostat-eta --mirostat-lr",
+    )
 
-    draft: Literal["lookup"] | Draft | None = attrs.field(
-        default=None, validator=check.expect(_is_draft, '"lookup" or a loaded Model')
+    repetition_penalty: float = _sampling(
+        default=1.0,
+        validator=check.number(1e-3, 1e3),
+        help="Divides the logits of recent tokens; 1 is off.",
+        flags="--repetition-penalty --repeat-penalty",
+        aliases="rep_pen repeat_penalty",
     )
-    draft_tokens: int = attrs.field(default=7, validator=check.integer(0, 64))
+    repetition_window: int = _sampling(
+        default=64,
+        validator=_window,
+        help="How many tokens are recent; -1 is all.",
+        flags="--repetition-window --repeat-last-n",
+        aliases="rep_pen_range repeat_last_n",
+        resembles="last_n_tokens last_n_tokens_size",
+    )
+    repetition_slope: float = _sampling(
+        default=1.0,
+        validator=_share,
+        help="The share of the penalty for the older half of the window.",
+        aliases="rep_pen_slope",
+    )
+    presence_penalty: float = _sampling(
+        default=0.0, validator=_penalty, help="Subtracted once from each token generated so far."
+    )
+    frequency_penalty: float = _sampling(
+        default=0.0, validator=_penalty, help="Subtracted for each time that a token was generated."
+    )
+    dry_multiplier: float = _sampling(
+        default=0.0, validator=check.number(0, 1e3), help="The penalty for repeating a passage; 0 is off."
+    )
+    dry_base: float = _sampling(
+        default=1.75, validator=check.number(1, 1e3), help="How it grows with each token of the passage."
+    )
+    dry_allowed_length: int = _sampling(
+        default=2, validator=check.integer(1), help="Tokens that may repeat at no cost."
+    )
+    dry_window: int = _sampling(
+        default=-1,
+        validator=_window,
+        help="How many tokens DRY looks back; -1 is all.",
+        flags="--dry-window --dry-penalty-last-n",
+        aliases="dry_penalty_last_n",
+    )
+    dry_breakers: tuple[str, ...] = _sampling(
+        default=("\n", ":", '"', "*"),
+        converter=_as_tuple,
+        validator=_strings,
+        help="No repeat spans this text.",
+        flags="--dry-breaker --dry-sequence-breaker",
+        aliases="dry_sequence_breakers",
+    )
+    logit_bias: Mapping[int, float] | None = _sampling(
+        default=None, validator=_biases, help="Add to a token's logit.", flags="-l --logit-bias"
+    )
+    banned_tokens: tuple[int, ...] = _sampling(
+        default=(),
+        converter=_as_tuple,
+        validator=_ids,
+        help="Never write this token.",
+        flags="--ban",
+        metavar="ID",
+        resembles="suppress_tokens bad_words_ids",
+    )
+    banned_strings: tuple[str, ...] = _sampling(
+        default=(),
+        converter=_as_tuple,
+        validator=_texts(most=1024, longest=256),
+        help="Never complete this text, in either case.",
+        flags="--ban-string",
+        resembles="bad_words",
+    )
+    samplers: tuple["str | SamplerFunction", ...] = _sampling(
+        default=(),
+        converter=_as_tuple,
+        validator=_samplers,
+        help="Run this sampler, a plugin's or a built-in one, before the others.",
+        flags="--sampler",
+        metavar="NAME",
+    )
+
+    json_schema: Mapping[str, Any] | str | None = _constraint(
+        default=None,
+        validator=_schema,
+        help="Write only what fits this JSON Schema.",
+        flags="-j --json-schema",
+        metavar="JSON",
+        resembles="schema response_format guided_json",
+    )
+    grammar: str | None = _constraint(
+        default=None,
+        validator=_text,
+        help="Write only what fits this grammar.",
+        metavar="GBNF",
+        resembles="gbnf guided_grammar",
+    )
+    regex: str | None = _constraint(
+        default=None,
+        validator=_text,
+        help="Write only what matches this.",
+        metavar="PATTERN",
+        resembles="pattern guided_regex",
+    )
+
+    draft: Literal["lookup"] | Draft | None = _speculation(  # noqa: RUF009 (it makes a field)
+        default=None,
+        validator=check.expect(_is_draft, '"lookup" or a loaded Model'),
+        help="Guess ahead with a small model, or by `lookup` in the text.",
+        flags="--draft -md --model-draft",
+        metavar="MODEL",
+        resembles="draft_model assistant_model",
+    )
+    draft_tokens: int = _speculation(default=7, validator=check.integer(0, 64), help="How far ahead.")
+
+    @classmethod
+    def describe(cls) -> dict[str, Option]:
+        """Each option by its name, for an interface to offer."""
+        return {field.name: Option.of(field) for field in attrs.fields(cls)}
 
     @property
     def constraints(self) -> list[str]:

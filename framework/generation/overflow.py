@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from framework.errors import ContextOverflowError, OptionError
+from framework.generation.cutting import smart_cut
 from framework.generation.jobs import Job
 from framework.generation.options import GenerationOptions
 
@@ -22,7 +23,6 @@ class Window:
     """Applies one call's `overflow`, `keep` and `context_length`."""
 
     def __init__(self, runner: "Runner", options: GenerationOptions, prompt: list[int]) -> None:
-        self._runner = runner
         self._options = options
         self.limit = min(runner.context_length, options.context_length or runner.context_length)
         self.slides = options.overflow != "error"
@@ -44,10 +44,10 @@ class Window:
         keep, limit = self.keep, self.limit
         if not self.slides:
             require_fit(len(prompt), limit, 'shorten it, pass overflow="shift" or "smart"')
-        elif self._options.overflow == "smart":
+        elif len(prompt) > limit and self._options.overflow == "smart":
             # A reply too long to reserve room for makes its own when it gets there.
             reserved = min(self._options.max_tokens or 0, (limit - keep) // 2)
-            return prompt[:keep] + self._runner.halves.cut(prompt[keep:], limit - keep - reserved)
+            return smart_cut(prompt, limit - reserved, keep)
         elif len(prompt) > limit and not self.is_endless:
             # By whole steps, so that a growing text is cut where `slide` and earlier calls cut it.
             steps = -((limit - len(prompt)) // self._step)

@@ -11,7 +11,6 @@ import numpy as np
 
 from framework.errors import OptionError, UnsupportedError
 from framework.generation.context import Context
-from framework.generation.cutting import Halves
 from framework.generation.driver import Driver
 from framework.generation.options import GenerationOptions
 from framework.loading.identify import Identified
@@ -54,7 +53,6 @@ class Runner:
         self.registry = options.registry or default_registry()
         self.driver = Driver(engine, options.batch_size, options.prefix_cache_bytes)
         self.candidates = native.Candidates()  # only the scheduler's driver uses it
-        self.halves = Halves()
         self.last_draft: Context | None = None  # where this model last left off as another's draft
         self.own_files = OwnFiles(found, options, options.lora or ())
         self._found: Identified | None = found

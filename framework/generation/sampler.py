@@ -12,6 +12,7 @@ from framework.errors import Error, OptionError, PluginError
 from framework.formats.codecs import Floats
 from framework.generation.jobs import not_a_number
 from framework.generation.options import GenerationOptions
+from framework.generation.phrases import PhraseBan
 from framework.native.bindings import native
 from framework.plugin.hooks import SamplerFunction
 from framework.validation import suggestion
@@ -74,6 +75,9 @@ class Sampler:
         options, candidates = self._options, self._candidates
         if constraint:
             yield lambda: candidates.allow(constraint.allowed())
+        if options.banned_strings:
+            ban = PhraseBan(self._runner.tokenizer, self._runner.engine.n_vocab, options.banned_strings)
+            yield lambda: candidates.allow(ban.allowed(self._history))
         biases = dict(options.logit_bias or {})
         self._runner.checked_ids(list(biases), "logit_bias: ")
         self._runner.checked_ids(options.banned_tokens, "banned_tokens: ")
@@ -84,19 +88,45 @@ class Sampler:
     def _chain(self) -> Iterator[Step]:
         options, listed = self._options, self._options.samplers
         before, after = ([name for name in group if name not in listed] for group in (PENALTIES, FILTERS))
-        for each in (*before, *listed, *after):
-            if not isinstance(each, str):
-                yield partial(self._apply, each)
-            elif each in PENALTIES:
-                yield from self._penalties() if each == "penalties" else self._dry()
-            elif each not in FILTERS:
-                yield partial(self._apply, self._from_plugin(each))
-            elif options.temperature and (each == "temperature" or not options.mirostat):
-                yield from self._filter(each)
+        for name in before:
+            yield from self._steps_of(name)
+        if (
+            options.top_n_sigma and options.temperature
+        ):  # it measures the whole vocabulary, so no filter goes first
+            yield partial(self._candidates.top_n_sigma, float(options.top_n_sigma))
+        for each in (*listed, *after):
+            yield from self._steps_of(each)
         if not options.temperature:
             yield partial(self._candidates.top_k, 1)
         elif options.mirostat:
             yield self._mirostat
+
+    def _steps_of(self, sampler: str | SamplerFunction) -> Iterator[Step]:
+        options = self._options
+        if not isinstance(sampler, str):
+            yield partial(self._apply, sampler)
+        elif sampler in PENALTIES:
+            yield from self._penalties() if sampler == "penalties" else self._dry()
+        elif sampler not in FILTERS:
+            yield partial(self._apply, self._from_plugin(sampler))
+        elif options.temperature and sampler == "temperature":
+            yield from self._temperature()
+        elif options.temperature and not options.mirostat:
+            yield from self._filter(sampler)
+
+    def _temperature(self) -> Iterator[Step]:
+        options, candidates = self._options, self._candidates
+        middle, spread = float(options.temperature), float(options.dynatemp_range)
+        if spread:
+            lowest, exponent = max(middle - spread, 0), float(options.dynatemp_exponent)
+            span = middle + spread - lowest
+            yield lambda: candidates.temperature(
+                max(lowest + span * candidates.uncertainty() ** exponent, 1e-3)
+            )
+        elif middle != 1:
+            yield partial(candidates.temperature, middle)
+        if options.smoothing_factor:
+            yield partial(candidates.smooth, float(options.smoothing_factor))
 
     def _filter(self, name: str) -> Iterator[Step]:
         options, candidates = self._options, self._candidates
@@ -110,7 +140,6 @@ class Sampler:
             "top_p": (candidates.top_p, options.top_p, 1),
             "min_p": (candidates.min_p, options.min_p, 0),
             "xtc": (self._xtc, options.xtc_probability, 0),
-            "temperature": (candidates.temperature, options.temperature, 1),
         }[name]
         if value != neutral:
             yield partial(method, float(value))
@@ -119,10 +148,19 @@ class Sampler:
         options, history, penalise = self._options, self._history, self._candidates.penalise
         factor, window = float(options.repetition_penalty), _reach(options.repetition_window, self._runner)
         presence, frequency = float(options.presence_penalty), float(options.frequency_penalty)
-        if factor != 1 and window:
+        if factor != 1 and window and options.repetition_slope < 1:
+            yield partial(self._sloped_penalty, factor, window)
+        elif factor != 1 and window:
             yield lambda: penalise(history[-window:], factor, 0, 0)
         if presence or frequency:
             yield lambda: penalise(history[self._n_prompt :], 1, presence, frequency)
+
+    def _sloped_penalty(self, factor: float, window: int) -> None:
+        recent = self._history[-window:]
+        newer = recent[len(recent) // 2 :]
+        older = list(set(recent).difference(newer))
+        self._candidates.penalise(newer, factor, 0, 0)
+        self._candidates.penalise(older, 1 + (factor - 1) * float(self._options.repetition_slope), 0, 0)
 
     def _dry(self) -> Iterator[Step]:
         if self._options.dry_multiplier and self._options.dry_window:

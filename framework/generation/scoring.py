@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Literal, overload
 
 import attrs
 import numpy as np
@@ -29,6 +30,12 @@ _WORD_END = re.compile(r"(?<=\w)\W")
 class EmbeddingOptions:
     pooling: Literal["mean", "last"] = attrs.field(default="mean", validator=check.one_of(("mean", "last")))
     normalize: bool = attrs.field(default=True, validator=check.flag)
+
+
+@attrs.frozen(kw_only=True)
+class ScoreOptions:
+    alternatives: int = attrs.field(default=0, validator=check.integer(0, 1024))
+    special: bool = False  # checked where the prompt is read
 
 
 @attrs.frozen(kw_only=True)
@@ -79,6 +86,42 @@ def token_logprob(candidates: native.Candidates, token: int, alternatives: int) 
     return TokenLogprob(token, candidates.log_probability(token), likeliest)
 
 
+class Scores(Sequence[TokenLogprob]):
+    """A list of them in a tenth of the memory, as a long text's alternatives run into millions."""
+
+    def __init__(self) -> None:
+        self._tokens, self.logprobs = array("i"), array("d")
+        self._other_tokens, self._other_logprobs, self._starts = array("i"), array("d"), array("q", [0])
+
+    def append(self, score: TokenLogprob) -> None:
+        self._tokens.append(score.token)
+        self.logprobs.append(score.logprob)
+        self._other_tokens.extend([token for token, _ in score.alternatives])
+        self._other_logprobs.extend([logprob for _, logprob in score.alternatives])
+        self._starts.append(len(self._other_tokens))
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    @overload
+    def __getitem__(self, index: int) -> TokenLogprob: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[TokenLogprob]: ...
+    def __getitem__(self, index: int | slice) -> TokenLogprob | list[TokenLogprob]:
+        at = range(len(self))[index]
+        if isinstance(at, range):
+            return [self[each] for each in at]
+        own = slice(self._starts[at], self._starts[at + 1])
+        others = zip(self._other_tokens[own], self._other_logprobs[own], strict=True)
+        return TokenLogprob(self._tokens[at], self.logprobs[at], list(others))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
 class Likelihood(Job):
     """Finds the log-probabilities of `tokens[first:]`, each with so many alternatives."""
 
@@ -87,11 +130,11 @@ class Likelihood(Job):
         self._candidates = runner.candidates
         self._targets = iter(tokens[first:])
         self._alternatives = alternatives
-        self.scores: list[TokenLogprob] = []
+        self.scores = Scores()
 
     @property
     def total(self) -> float:
-        return sum(each.logprob for each in self.scores)
+        return sum(self.scores.logprobs)
 
     def accept(self, results: Floats) -> None:
         for logits in results:

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 
-from framework.api.model import Model
+from framework import Model
 from framework.server import kobold, openai
 from framework.server.guard import Guard
 from framework.server.responses import RequestError, json_response

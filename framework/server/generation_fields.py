@@ -1,43 +1,24 @@
 """A request's sampler settings, under OpenAI's, llama.cpp's or KoboldAI's names, as the library's options.
 
-Only what is named here gets through, so a request cannot reach an option that loads or runs anything.
+Every sampling option that is a number is a field, under all its names. Of the others, only what is named
+here gets through, so a request cannot reach an option that loads or runs anything.
 """
 
-import json
 import math
-from collections.abc import Iterator
-from typing import Any
 
-from framework.generation.options import GenerationOptions
-from framework.generation.runner import Runner
-from framework.generation.sampler import FILTERS, PENALTIES
-from framework.plugin.hooks import SamplerFunction
-from framework.server import samplers
-from framework.server.fields import Fields
-from framework.validation import is_number
+from framework import GenerationOptions
+from framework.server.fields import Fields, is_number, read_json
+from framework.server.generating import Options
 
-Options = dict[str, Any]
-
-# The library checks these itself. Each option comes with its other names.
-_PASSED_ON = {
-    "temperature": (),
-    "top_p": (),
-    "min_p": (),
-    "top_a": (),
-    "typical_p": ("typical",),
-    "tfs_z": ("tfs",),
-    "xtc_probability": (),
-    "xtc_threshold": (),
-    "mirostat": ("mirostat_mode",),
-    "mirostat_tau": (),
-    "mirostat_eta": (),
-    "repetition_window": ("rep_pen_range", "repeat_last_n"),
-    "presence_penalty": (),
-    "frequency_penalty": (),
-    "dry_multiplier": (),
-    "json_schema": (),
-}
-_PENALTIES = ("repetition_penalty", "rep_pen", "repeat_penalty")
+_OPTIONS = GenerationOptions.describe()
+_NUMBERS = [
+    each
+    for each in _OPTIONS.values()
+    if each.topic == "Sampling" and each.kind in (int, float) and not each.is_list and each.name != "seed"
+]
+# Clients turn these off with whatever is out of range.
+_LEAST = dict.fromkeys(("top_k", "top_n_sigma", "smoothing_factor", "dynatemp_range", "dynatemp_exponent"), 0)
+_LEAST["dry_allowed_length"] = 1
 # What the ids in `sampler_order` stand for.
 _ORDERED = (
     ("top_k",),
@@ -51,48 +32,61 @@ _ORDERED = (
 _LARGEST_BIAS = 100
 
 
-def sampling_options(fields: Fields, runner: Runner) -> Options:
+def sampling_options(fields: Fields) -> Options:
     """Only those that the request sets."""
-    given = {name: fields.given.get(fields.first(name, *others)) for name, others in _PASSED_ON.items()}
-    options = {name: value for name, value in given.items() if value is not None}
-    if (top_k := fields.integer("top_k", None)) is not None:
-        options["top_k"] = max(top_k, 0)
-    if penalties := [fields.number(name, 1) for name in _PENALTIES if fields.given.get(name) is not None]:
-        options["repetition_penalty"] = max(penalties)
-    never_ends = fields.first("ignore_eos", "ban_eos_token", "use_default_badwordsids")
+    options = _numbers(fields) | _constraint(fields)
+    if options.get("dry_multiplier"):
+        options |= _dry_breakers(fields)
+    else:  # clients send the other settings anyway, some as zeros
+        options = {name: value for name, value in options.items() if not name.startswith("dry_")}
     return {
         **options,
-        **_dry(fields),
-        **_constraint(fields),
-        "stop": fields.strings(fields.first("stop", "stop_sequence")),
-        "ignore_eos": fields.get(never_ends, bool) or fields.get("bypass_eos", bool),
+        "stop": fields.strings(_name(fields, "stop")),
+        "ignore_eos": fields.get(_name(fields, "ignore_eos"), bool) or fields.get("bypass_eos", bool),
         "logit_bias": _biases(fields),
-        "samplers": _chain(fields, runner, options),
+        # KoboldAI's `banned_tokens` are texts, where the library's are ids.
+        "banned_strings": fields.strings(fields.first("banned_strings", "banned_tokens")),
+        "samplers": _order(fields),
     }
+
+
+def _name(fields: Fields, option: str) -> str:
+    return fields.first(option, *_OPTIONS[option].aliases)
+
+
+def _numbers(fields: Fields) -> Options:
+    options: Options = {}
+    for option in _NUMBERS:
+        names = [name for name in (option.name, *option.aliases) if fields.given.get(name) is not None]
+        if values := [
+            fields.integer(name, 0) if option.kind is int else fields.number(name, 0) for name in names
+        ]:
+            value = max(values) if option.name == "repetition_penalty" else values[0]
+            options[option.name] = max(value, _LEAST.get(option.name, value))
+    if not 0 < options.get("repetition_slope", 1) <= 1:
+        del options["repetition_slope"]
+    if options.get("dry_window") == 0:
+        options["dry_window"] = -1
+    return options
 
 
 def _constraint(fields: Fields) -> Options:
     grammar, regex = fields.get("grammar", str).lstrip("\ufeff \t\r\n"), fields.get("regex", str)
+    schema = fields.given.get("json_schema")
     found = {"json_schema" if grammar.startswith("{") else "grammar": grammar, "regex": regex}
-    return {name: text for name, text in found.items() if text}
-
-
-def _dry(fields: Fields) -> Options:
-    if not fields.number("dry_multiplier", 0):
-        return {}  # clients send the other settings anyway, some as zeros
-    options: Options = {
-        "dry_base": fields.number("dry_base", 1.75),
-        "dry_allowed_length": max(fields.integer("dry_allowed_length", 2), 1),
-        "dry_window": fields.integer("dry_penalty_last_n", -1) or -1,
+    return ({} if schema is None else {"json_schema": schema}) | {
+        name: text for name, text in found.items() if text
     }
-    name = "dry_sequence_breakers"
-    if (breakers := fields.given.get(name)) is not None:
-        try:
-            listed = json.loads(breakers or "[]") if isinstance(breakers, str) else breakers
-        except (ValueError, RecursionError):
-            raise fields.wrong(name, "a list of strings") from None
-        options["dry_breakers"] = Fields({name: listed}).strings(name)
-    return options
+
+
+def _dry_breakers(fields: Fields) -> Options:
+    if (breakers := fields.given.get(name := _name(fields, "dry_breakers"))) is None:
+        return {}
+    try:
+        listed = read_json(breakers or "[]") if isinstance(breakers, str) else breakers
+    except ValueError:
+        raise fields.wrong(name, "a list of strings") from None
+    return {"dry_breakers": Fields({name: listed}).strings(name)}
 
 
 def _biases(fields: Fields) -> dict[int, float]:
@@ -105,44 +99,17 @@ def _biases(fields: Fields) -> dict[int, float]:
     bans = fields.get("custom_token_bans", str).replace(",", " ").split()
     if not all(map(_is_id, bans)):
         raise fields.wrong("custom_token_bans", "token ids with commas between them")
-    return biases | dict.fromkeys(map(int, bans), -math.inf)
+    return biases | {int(token): -math.inf for token in bans}
 
 
 def _is_id(text: str) -> bool:
     return text.isdecimal() and len(text) < 10
 
 
-def _corrections(fields: Fields, options: Options) -> Iterator[tuple[str, SamplerFunction]]:
-    """Each with the library's sampler that it goes right after."""
-    factor, spread = fields.number("smoothing_factor", 0), fields.number("dynatemp_range", 0)
-    slope = fields.number("rep_pen_slope", 1)
-    asked = GenerationOptions(**options)
-    if factor > 1e-6:
-        yield "temperature", samplers.smoothing(factor)
-    if spread > 0 and asked.temperature:
-        exponent = max(fields.number("dynatemp_exponent", 1), 0)
-        yield "temperature", samplers.dynamic_temperature(asked.temperature, spread, exponent)
-    if 0 < slope < 1 and asked.repetition_penalty != 1 and asked.repetition_window:
-        yield "penalties", samplers.penalty_slope(asked.repetition_penalty, asked.repetition_window, slope)
-
-
-def _chain(fields: Fields, runner: Runner, options: Options) -> list[Any]:
+def _order(fields: Fields) -> list[str]:
     order = fields.get("sampler_order", list)
     if len(order) > len(_ORDERED) or not all(
         type(each) is int and 0 <= each < len(_ORDERED) for each in order
     ):
         raise fields.wrong("sampler_order", "a list of up to 7 ids from 0 to 6")
-    chain: list[Any] = [name for index in dict.fromkeys(order) for name in _ORDERED[index]]
-    for name, step in _corrections(fields, options):
-        chain = list(dict.fromkeys([*(each for each in PENALTIES if each not in chain), *chain, *FILTERS]))
-        chain.insert(chain.index(name) + 1, step)
-    if (sigmas := fields.number(fields.first("nsigma", "top_n_sigma"), 0)) > 0:
-        chain.insert(0, samplers.top_n_sigma(sigmas))
-    name = fields.first("banned_strings", "banned_tokens")
-    if phrases := fields.strings(name):
-        if len(phrases) > samplers.MOST_PHRASES or max(map(len, phrases)) > samplers.LONGEST_PHRASE:
-            raise fields.wrong(
-                name, f"up to {samplers.MOST_PHRASES} texts of {samplers.LONGEST_PHRASE} characters"
-            )
-        chain.insert(0, samplers.PhraseBan(runner, phrases))
-    return chain
+    return [name for index in dict.fromkeys(order) for name in _ORDERED[index]]

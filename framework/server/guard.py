@@ -11,6 +11,7 @@ from collections.abc import Collection
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from framework import call_group
 from framework.server.metrics import Metrics
 from framework.server.responses import RequestError, logger
 from framework.server.settings import Settings
@@ -110,7 +111,7 @@ class Guard:
     async def _answer(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         replay: asyncio.Queue[Message] = asyncio.Queue()
         replay.put_nowait({"type": "http.request", "body": body})
-        with contextlib.ExitStack() as resources:
+        with contextlib.ExitStack() as resources, call_group():
             scope.setdefault("state", {})["resources"] = resources
             answer = asyncio.ensure_future(self._app(scope, replay.get, send))
             departure = asyncio.ensure_future(receive())  # after the body, there is only a disconnect to come

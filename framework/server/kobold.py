@@ -1,25 +1,25 @@
 """KoboldAI's routes, with the extensions that its clients know from koboldcpp. They use the first model."""
 
-import asyncio
 import collections
 import time
-from collections.abc import Iterator
 
 import attrs
 from fastapi import APIRouter, Request, Response
 
-from framework.errors import OptionError
-from framework.generation.results import Chunk, Completion
-from framework.generation.stream import Stream
+from framework import Chunk, Completion, OptionError, smart_cut
 from framework.server.fields import Fields
+from framework.server.generating import GenerationRequest
 from framework.server.generation_fields import sampling_options
 from framework.server.guard import has_key
+from framework.server.lanes import in_lane
 from framework.server.logprobs import TextLogprobs, chat_logprobs
-from framework.server.responses import Emit, EventStream, Json, RequestError, json_response, to_json
-from framework.server.service import Served, Work, finish_reason, service_of
+from framework.server.rendering import Json, to_json
+from framework.server.responses import Emit, EventStream, RequestError, json_response, large_response
+from framework.server.served import Served
+from framework.server.service import Work, finish_reason, service_of
 
-_DEFAULTS = {"temperature": 0.75, "top_k": 100, "top_p": 0.92, "rep_pen_range": 320}
-_DEFAULTS |= {"xtc_threshold": 0.2, "dry_penalty_last_n": 320}
+_DEFAULTS = {"temperature": 0.75, "top_k": 100, "top_p": 0.92, "repetition_window": 320}
+_DEFAULTS |= {"xtc_threshold": 0.2, "dry_window": 320}
 _MAX_LENGTH = 1024
 _ALTERNATIVES = 5
 _MOST_REMEMBERED = 32
@@ -46,37 +46,37 @@ def _key(fields: Fields) -> str:
     return key
 
 
-def _fitted(served: Served, fields: Fields, room: int) -> tuple[list[int], int]:
-    """Memory and prompt in at most `room` tokens, and how many of the first are never to be dropped."""
-    runner = served.model.runner
+def _sender(request: Request) -> tuple[str | None, str | None]:
+    """As much as tells one client from another."""
+    return request.client.host if request.client else None, request.headers.get("x-forwarded-for")
+
+
+def _fitted(served: Served, fields: Fields, budget: int, room: int) -> tuple[list[int], int]:
+    """Memory and prompt, cut to `room` tokens if over `budget`, and how many of the first always stay."""
     # What cannot fit is dropped anyway, so it is dropped before it costs any time.
-    memory = fields.get("memory", str)[: served.longest_text // 2]
-    ids = served.raw_prompt(memory + fields.get("prompt", str)[len(memory) - served.longest_text :])
-    keep = len(served.raw_prompt(memory)) if memory else int(ids[0] == runner.bos_id)
+    model, memory = served.model, fields.get("memory", str)[: served.longest_text]
+    ids = model.prompt_ids(memory + fields.get("prompt", str)[-served.longest_text :], special=True)
+    keep = len(model.prompt_ids(memory, special=True)) if memory else int(ids[0] == model.tokenizer.bos_id)
+    if len(ids) <= budget:  # the context makes room for the reply if it comes to that
+        room = max(room, budget - budget // 5)
     keep = min(keep, max(room - _LEAST_PROMPT, room // 2))
-    return ids if len(ids) <= room else ids[:keep] + runner.halves.cut(ids[keep:], room - keep), keep
+    return ids if len(ids) <= budget else smart_cut(ids, room, keep), keep
 
 
-def _opened(served: Served, fields: Fields) -> Iterator[Stream]:
-    model = served.model
-    given = {name: value for name, value in fields.given.items() if value is not None}
-    cooled = {"temperature": 0} if fields.number("temperature", 1) < 0 else {}
-    options = sampling_options(Fields(_DEFAULTS | given | cooled), model.runner)
-    budget = min(max(fields.integer("max_context_length", model.context_length, 1), 8), model.context_length)
-    max_tokens = min(fields.integer("max_length", _MAX_LENGTH, 0), budget - budget // 5)
-    # A length that the client did not choose costs no prompt: the context makes room if it comes to that.
-    prompt, keep = _fitted(served, fields, budget - (max_tokens if "max_length" in given else budget // 5))
+def _request(served: Served, fields: Fields) -> GenerationRequest:
+    options = _DEFAULTS | sampling_options(fields)
+    context = served.model.context_length
+    budget = min(max(fields.integer("max_context_length", context, 1), 8), context)
+    length = fields.integer("max_length", None, 0)
+    max_tokens = min(_MAX_LENGTH if length is None else length, budget - max(budget // 5, 1))
+    prompt, keep = _fitted(served, fields, budget, budget - (budget // 5 if length is None else max_tokens))
+    options |= {"max_tokens": max_tokens, "overflow": "smart", "keep": keep, "context_length": budget}
+    own = {
+        "temperature": max(options["temperature"], 0),
+        "logprobs": _ALTERNATIVES if fields.get("logprobs", bool) else None,
+    }
     seed = fields.integer(fields.first("sampler_seed", "seed"), -1, -(2**63), 2**64 - 1)
-    yield model.stream(
-        prompt,
-        **options,
-        max_tokens=max_tokens,
-        seed=seed if seed > 0 else None,
-        logprobs=_ALTERNATIVES if fields.get("logprobs", bool) else None,
-        overflow="smart",
-        keep=keep,
-        context_length=budget,
-    )
+    return GenerationRequest([prompt], options | own, seed=seed if seed > 0 else None)
 
 
 class Generating:
@@ -85,25 +85,31 @@ class Generating:
         self._key = _key(fields)
         self._trims = fields.get("trim_stop", bool, True)
         self._finished: Finished = request.app.state.finished
-        self.work = service.admit(request, service.first, self._key)
+        self.work = service.admit(request, service.first, fields.size, self._key)
+        if not self._key:
+            # Two clients without keys cannot be told apart, even after one of them has had its answer.
+            keyless = [work for work in service.queue if work.key == ""]
+            for work in keyless:
+                work.poller = _sender(request) if len(keyless) == 1 else None
 
     @staticmethod
     async def start(request: Request) -> "Generating":
         fields = await Fields.of(request)
-        generating = Generating(request, fields)
-        await generating.work.open(_opened(generating.work.served, fields))
+        work = (generating := Generating(request, fields)).work
+        await work.start(await work.prepare(_request, work.served, fields))
         return generating
 
     async def finish(self, emit: Emit | None = None) -> Completion:
-        def on_chunk(_: int, chunk: Chunk) -> None:
+        async def on_chunk(_: int, chunk: Chunk) -> None:
             if emit and chunk.text:
-                emit(_event(chunk.text))
+                await emit(_event(chunk.text))
 
         [done] = await self.work.finish(on_chunk if emit else None)
         if done.stop_string and not self._trims:
-            on_chunk(0, Chunk(done.stop_string, []))
+            await on_chunk(0, Chunk(done.stop_string, []))
             done = attrs.evolve(done, text=done.text + done.stop_string)
-        self._finished.remember(self._key, done)
+        if self._key:
+            self._finished.remember(self._key, done)
         return done
 
 
@@ -112,12 +118,10 @@ def _event(text: str, reason: str | None = None, more: str = "") -> str:
     return f'event: message\ndata: {{"token": {to_json(text)}, "finish_reason": {ending}{more}}}\n\n'
 
 
-async def _logprobs(served: Served, done: Completion | None) -> Json | None:
+def _logprobs(served: Served, done: Completion | None) -> Json | None:
     if done is None or (scores := done.logprobs) is None:
         return None
-    return await asyncio.to_thread(
-        lambda: chat_logprobs(served.model, scores) | TextLogprobs(served.model)(scores)
-    )
+    return chat_logprobs(served.tokenizer, scores) | TextLogprobs(served.tokenizer)(scores)
 
 
 @router.post("/api/v1/generate")
@@ -129,10 +133,10 @@ async def generate(request: Request) -> Response:
         "finish_reason": finish_reason(done.finish_reason),
         "prompt_tokens": done.prompt_tokens,
         "completion_tokens": len(done.tokens),
-        "logprobs": await _logprobs(generating.work.served, done),
+        "logprobs": _logprobs(generating.work.served, done),
         "tool_calls": [],
     }
-    return json_response({"results": [result]})
+    return await large_response({"results": [result]})
 
 
 @router.post("/api/extra/generate/stream")
@@ -141,7 +145,7 @@ async def stream(request: Request) -> Response:
 
     async def produce(emit: Emit) -> None:
         done = await generating.finish(emit)
-        emit(_event("", finish_reason(done.finish_reason)))
+        await emit(_event("", finish_reason(done.finish_reason)))
 
     response = EventStream(produce, lambda body: _event("", "error", f', "error": {to_json(body["detail"])}'))
     response.headers["connection"] = "close"  # some clients read until it does
@@ -151,17 +155,15 @@ async def stream(request: Request) -> Response:
 async def _asked_for(request: Request) -> tuple[Work | None, Completion | None]:
     """The generation with the request's key, under way or finished.
 
-    Without a key, it must be the only one that could be meant, so that nobody reads another's text.
+    Without a key, it must be under way, alone and from the same address, or it may be another's text.
     """
     key = _key(await Fields.of(request)) or request.query_params.get("genkey", "")
     finished: Finished = request.app.state.finished
     queue = service_of(request).queue
-    if not key and len(queue) > 1:
-        return None, None
-    if matches := [work for work in queue if work.key == key]:
-        return matches[-1], None
-    is_latest = not queue and next(reversed(finished), None) == key
-    return None, finished.get(key) if key or is_latest else None
+    if not key:
+        return queue[0] if len(queue) == 1 and queue[0].poller == _sender(request) else None, None
+    matches = [work for work in queue if work.key == key]
+    return (matches[-1], None) if matches else (None, finished.get(key))
 
 
 @router.api_route("/api/extra/generate/check", methods=["GET", "POST"])
@@ -174,7 +176,7 @@ async def check(request: Request) -> Response:
 @router.api_route("/api/extra/last_logprobs", methods=["GET", "POST"])
 async def last_logprobs(request: Request) -> Response:
     _, done = await _asked_for(request)
-    return json_response({"logprobs": await _logprobs(service_of(request).first, done)})
+    return await large_response({"logprobs": _logprobs(service_of(request).first, done)})
 
 
 @router.post("/api/extra/abort")
@@ -193,10 +195,12 @@ async def tokenize(request: Request) -> Response:
     try:
         fields = await Fields.of(request)
         text, add_bos = fields.get("prompt", str), None if fields.get("special", bool, True) else False
-        ids = await asyncio.to_thread(service_of(request).first.model.tokenize, text, add_bos, special=True)
+        ids = await in_lane(
+            "prepare", fields.size, service_of(request).first.model.tokenize, text, add_bos, True
+        )
     except (RequestError, OptionError) as error:
         return json_response({"value": -1, **RequestError.of(error).body(request.scope["path"])}, 400)
-    return json_response({"value": len(ids), "ids": ids, "prompt": text})
+    return await large_response({"value": len(ids), "ids": iter(ids), "prompt": text})
 
 
 @router.post("/api/extra/detokenize")
@@ -204,7 +208,7 @@ async def detokenize(request: Request) -> Response:
     try:
         fields = await Fields.of(request)
         ids, special = fields.get("ids", list), fields.get("special", bool, True)
-        text = await asyncio.to_thread(service_of(request).first.model.detokenize, ids, special)
+        text = await in_lane("prepare", fields.size, service_of(request).first.model.detokenize, ids, special)
     except (RequestError, OptionError) as error:
         failure = RequestError.of(error).body(request.scope["path"])
         return json_response({"result": "", "success": False, **failure}, 400)

@@ -1,6 +1,7 @@
 """Runs the application on a socket, until a signal ends it."""
 
 import asyncio
+import contextlib
 import signal
 import socket
 from collections.abc import Callable
@@ -8,12 +9,13 @@ from collections.abc import Callable
 import uvicorn
 from fastapi import FastAPI
 
-from framework.errors import OptionError
+from framework import OptionError
 from framework.server.guard import is_loopback
 from framework.server.responses import logger
 from framework.server.service import Service
 
 _LAST_WORDS = 2  # seconds for sending the replies that a shutdown cut short
+_MOST_UNSENT = 1 << 14  # bytes
 _KEEP_ALIVE = 75  # longer than clients keep a connection, so that none is closed under a new request
 
 
@@ -30,7 +32,10 @@ def listen(host: str, port: int, has_key: bool) -> tuple[socket.socket, bool]:
         reason = getattr(error, "strerror", None) or str(error)
         finding = f"cannot listen on {host}, port {port}: {reason.partition(' (')[0]}"
         raise OptionError(f"{finding}; choose another --host or --port") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit these
+    # The system would otherwise take megabytes for a client that reads nothing, and its text would go on.
+    with contextlib.suppress(AttributeError, OSError):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
     return listener, is_local
 
 

@@ -1,68 +1,71 @@
-"""Log-probabilities in OpenAI's two forms."""
+"""Log-probabilities in OpenAI's two forms. Their lists are iterators, which `rendering` writes bit by bit."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from framework.api.model import Model
-from framework.generation.results import TokenLogprob
-from framework.server.responses import Json
+from framework import Tokenizer, TokenLogprob
+from framework.server.rendering import Json
 
 MOST_ALTERNATIVES = 20
 _IMPOSSIBLE = -9999.0  # JSON has no infinity
 
 
-def _piece(model: Model, token: int) -> bytes:
-    tokenizer = model.runner.optional_tokenizer
+def _piece(tokenizer: Tokenizer | None, token: int) -> bytes:
     return tokenizer.piece(token, special=True) if tokenizer and token < len(tokenizer) else b""
 
 
-def _label(model: Model, token: int) -> str:
+def _label(tokenizer: Tokenizer | None, token: int) -> str:
     """Parts of characters stay distinct, as labels are also keys."""
-    return _piece(model, token).decode(errors="backslashreplace")
+    return _piece(tokenizer, token).decode(errors="backslashreplace")
 
 
-def chat_logprobs(model: Model, scores: Sequence[TokenLogprob]) -> Json:
+def chat_logprobs(tokenizer: Tokenizer | None, scores: Sequence[TokenLogprob]) -> Json:
     def entry(token: int, logprob: float) -> Json:
         return {
-            "token": _label(model, token),
+            "token": _label(tokenizer, token),
             "logprob": max(logprob, _IMPOSSIBLE),
-            "bytes": list(_piece(model, token)),
+            "bytes": list(_piece(tokenizer, token)),
         }
 
-    content = [
+    content = (
         entry(each.token, each.logprob) | {"top_logprobs": [entry(*other) for other in each.alternatives]}
         for each in scores
-    ]
+    )
     return {"content": content, "refusal": None}
 
 
 class TextLogprobs:
-    """Follows one text, for the offsets of its tokens."""
+    """Follows one text, for the offsets of its tokens. So its results are to be written in their order."""
 
-    def __init__(self, model: Model, offset: int = 0) -> None:
-        self._model = model
+    def __init__(self, tokenizer: Tokenizer | None, offset: int = 0) -> None:
+        self._tokenizer = tokenizer
         self._offset = offset
-        tokenizer = model.runner.optional_tokenizer
         self._decoder = tokenizer.decoder() if tokenizer else None
 
     def __call__(self, scores: Sequence[TokenLogprob]) -> Json:
-        lengths = (len(self._decoder.push(each.token)) if self._decoder else 0 for each in scores)
-        *offsets, self._offset = itertools.accumulate(lengths, initial=self._offset)
         return {
-            "tokens": [_label(self._model, each.token) for each in scores],
-            "token_logprobs": [max(each.logprob, _IMPOSSIBLE) for each in scores],
-            "top_logprobs": [self._alternatives(each) for each in scores],
-            "text_offset": offsets,
+            "tokens": (_label(self._tokenizer, each.token) for each in scores),
+            "token_logprobs": (max(each.logprob, _IMPOSSIBLE) for each in scores),
+            "top_logprobs": map(self._alternatives, scores),
+            "text_offset": (self._passing(each.token) for each in scores),
         }
 
     def prompt(self, first_token: int, scores: Sequence[TokenLogprob]) -> Json:
         """Nothing predicts the first token of a text."""
-        found = self([TokenLogprob(first_token, 0, []), *scores])
-        found["token_logprobs"][0] = found["top_logprobs"][0] = None
-        return found
+        first = self([TokenLogprob(first_token, 0, [])]) | {"token_logprobs": [None], "top_logprobs": [None]}
+        return joined(first, self(scores))
+
+    def _passing(self, token: int) -> int:
+        start = self._offset
+        self._offset += len(self._decoder.push(token)) if self._decoder else 0
+        return start
 
     def _alternatives(self, score: TokenLogprob) -> dict[str, float]:
         found: dict[str, float] = {}
         for token, logprob in score.alternatives:
-            found.setdefault(_label(self._model, token), max(logprob, _IMPOSSIBLE))
+            found.setdefault(_label(self._tokenizer, token), max(logprob, _IMPOSSIBLE))
         return found
+
+
+def joined(first: Json, second: Json) -> dict[str, Iterator[object]]:
+    return {name: itertools.chain(each, second[name]) for name, each in first.items()}

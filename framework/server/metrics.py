@@ -4,8 +4,7 @@ import collections
 import math
 from collections.abc import Mapping
 
-from framework.api.model import Model
-from framework.generation.results import Completion
+from framework import Completion, Model
 
 _FAMILIES = {
     "requests": ("counter", "Requests, by route and status. 499: the client left before an answer began."),

@@ -1,23 +1,20 @@
 """OpenAI's routes."""
 
-import asyncio
 import base64
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
 
 import attrs
 from fastapi import APIRouter, Request, Response
 
-from framework.chat import stream_infill
-from framework.generation.overflow import require_fit
-from framework.generation.runner import Prompt
-from framework.generation.scoring import Likelihood
 from framework.server.fields import Fields
-from framework.server.generation_fields import Options, sampling_options
+from framework.server.generating import Conversation, Gap, GenerationRequest, Options
+from framework.server.generation_fields import sampling_options
 from framework.server.logprobs import MOST_ALTERNATIVES
+from framework.server.rendering import Json
 from framework.server.replies import ChatReply, Echo, TextReply
-from framework.server.responses import Json, RequestError, json_response, to_json, too_long
-from framework.server.service import AnyStream, Served, Service, Work, service_of
+from framework.server.responses import RequestError, json_response, large_response
+from framework.server.served import Prompt, Served
+from framework.server.service import Service, Work, service_of
 
 _MOST_TEXTS = 128  # prompts times `n`
 _MOST_INPUTS = 2048
@@ -62,7 +59,7 @@ async def retrieve_model(request: Request, name: str) -> Response:
 
 async def _admitted(request: Request) -> tuple[Fields, Work]:
     fields, service = await Fields.of(request), service_of(request)
-    return fields, service.admit(request, service.find(fields.get("model", str)))
+    return fields, service.admit(request, service.find(fields.get("model", str)), fields.size)
 
 
 def _prompts(fields: Fields, name: str, most: int) -> list[Prompt]:
@@ -78,14 +75,14 @@ def _prompts(fields: Fields, name: str, most: int) -> list[Prompt]:
     return listed
 
 
-def _choices(fields: Fields, served: Served, n: int, own: Options) -> Iterator[Options]:
-    """The options for each of a prompt's `n` texts."""
-    options = sampling_options(fields, served.model.runner) | own
+def _request(
+    fields: Fields, inputs: Sequence[Prompt | Conversation | Gap], n: int, own: Options
+) -> GenerationRequest:
+    options = sampling_options(fields) | own
     if (schema := _schema(fields.inner("response_format"))) is not None:
         options["json_schema"] = schema
     seed = fields.integer("seed", -1, -(2**63), 2**64 - 1)
-    for index in range(n):
-        yield options | {"seed": None if seed == -1 else (seed + index) % 2**64}
+    return GenerationRequest(inputs, options, n, None if seed == -1 else seed)
 
 
 def _schema(form: Fields) -> Json | None:
@@ -100,26 +97,20 @@ def _schema(form: Fields) -> Json | None:
     return None if kind == "text" else form.get("schema", dict) or {"type": "object"}
 
 
-async def _echoes(served: Served, prompts: list[Prompt], alternatives: int | None) -> list[Echo]:
-    """The prompts again, with their own log-probabilities if wanted, by which test suites score a text."""
-    model, runner = served.model, served.model.runner
-
-    def prepare(prompt: Prompt) -> tuple[Echo, Likelihood]:
-        ids = served.raw_prompt(prompt)
-        require_fit(len(ids), model.context_length)
-        job = Likelihood(runner, ids, 1, alternatives or 0)
-        return Echo(prompt if isinstance(prompt, str) else model.detokenize(ids), ids[0], job.scores), job
-
-    pairs = await asyncio.to_thread(lambda: [prepare(prompt) for prompt in prompts])
-    if alternatives is not None:
-        await runner.background.run(job for _, job in pairs if job.tokens)
-    return [echo for echo, _ in pairs]
+async def _echo(work: Work, prompt: Prompt, alternatives: int | None) -> Echo:
+    """The prompt again, with its own log-probabilities if wanted, by which test suites score a text."""
+    model = work.served.model
+    ids = await work.prepare(work.served.raw_prompt, prompt)
+    text = prompt if isinstance(prompt, str) else await work.prepare(model.detokenize, ids)
+    return Echo(
+        text, ids[0], [] if alternatives is None else await model.ascore(ids, alternatives=alternatives)
+    )
 
 
 @router.post("/v1/completions")
 async def completions(request: Request) -> Response:
     fields, work = await _admitted(request)
-    served, model, reply = work.served, work.served.model, TextReply(work, fields)
+    reply = TextReply(work, fields)
     prompts = _prompts(fields, "prompt", _MOST_TEXTS // reply.n)
     if fields.integer("best_of", 1) not in (1, reply.n):
         raise fields.wrong("best_of", "the same as n")
@@ -128,38 +119,20 @@ async def completions(request: Request) -> Response:
         "logprobs": fields.integer("logprobs", None, 0, MOST_ALTERNATIVES),
     }
     suffix = fields.get("suffix", str)
+    gaps = [Gap(prompt, suffix) for prompt in prompts if suffix and isinstance(prompt, str)]
+    if suffix and len(gaps) < len(prompts):
+        raise fields.wrong("prompt", "text when there is a suffix")
+    asked = await work.prepare(_request, fields, gaps or prompts, reply.n, own)
     if fields.get("echo", bool):
-        reply.echoes = await work.wait(_echoes(served, prompts, own["logprobs"]))
-
-    def streams() -> Iterator[AnyStream]:
-        choices = list(_choices(fields, served, reply.n, own))
-        for prompt in prompts:
-            if not suffix:
-                ids = served.raw_prompt(prompt)
-                yield from (model.stream(ids, **options) for options in choices)
-            elif isinstance(prompt, str):
-                served.require_short(len(prompt) + len(suffix))
-                yield from (stream_infill(model, prompt, suffix, **options) for options in choices)
-            else:
-                raise fields.wrong("prompt", "text when there is a suffix")
-
-    await work.open(streams())
+        reply.echoes = await work.wait(*(_echo(work, prompt, own["logprobs"]) for prompt in prompts))
+    await work.start(asked)
     return await reply.response()
-
-
-def _length(content: Any) -> int:
-    """Of the text in messages or their parts, however malformed they are."""
-    if isinstance(content, list):
-        return sum(
-            1 + _length(each.get("content") or each.get("text")) for each in content if type(each) is dict
-        )
-    return len(content) if isinstance(content, str) else 0
 
 
 @router.post("/v1/chat/completions")
 async def chat_completions(request: Request) -> Response:
     fields, work = await _admitted(request)
-    served, reply = work.served, ChatReply(work, fields)
+    reply = ChatReply(work, fields)
     if fields.given.get("functions"):
         raise RequestError(400, "functions is not implemented; send them as tools", param="functions")
     alternatives = fields.integer("top_logprobs", 0, 0, MOST_ALTERNATIVES)
@@ -168,8 +141,6 @@ async def chat_completions(request: Request) -> Response:
     messages, tools = fields.get("messages", list), fields.get("tools", list)
     if not messages:
         raise fields.wrong("messages", 'a list such as [{"role": "user", "content": "Hi"}]')
-    if len(messages) > (context := served.model.context_length):
-        raise too_long(f"there are {len(messages)} messages, but the context holds {context} tokens")
     own = {
         "max_tokens": fields.integer(fields.first("max_completion_tokens", "max_tokens"), None, 0),
         "logprobs": alternatives if fields.get("logprobs", bool) else None,
@@ -178,13 +149,7 @@ async def chat_completions(request: Request) -> Response:
         "template": service_of(request).settings.template,
         "template_variables": fields.get("chat_template_kwargs", dict),
     }
-
-    def streams() -> Iterator[AnyStream]:
-        served.require_short(_length(messages) + len(to_json(tools)))
-        for options in _choices(fields, served, reply.n, own):
-            yield served.model.stream_chat(messages, **options)
-
-    await work.open(streams())
+    await work.start(await work.prepare(_request, fields, [Conversation(messages)], reply.n, own))
     return await reply.response()
 
 
@@ -200,13 +165,9 @@ async def embeddings(request: Request) -> Response:
     if fields.integer("dimensions", model.info.width) != model.info.width:
         raise fields.wrong("dimensions", f"{model.info.width}, the width of this model")
     served.require_short(max(map(len, inputs)))
-    prompts = await asyncio.to_thread(list, map(model.runner.prompt_ids, inputs))
-    vectors = await work.wait(model.aembed(prompts, pooling=fields.get("pooling", str, "mean")))
-
-    def render() -> Response:
-        rows = (row.tolist() if form == "float" else base64.b64encode(row.data).decode() for row in vectors)
-        data = [{"object": "embedding", "index": index, "embedding": row} for index, row in enumerate(rows)]
-        usage = dict.fromkeys(("prompt_tokens", "total_tokens"), sum(map(len, prompts)))
-        return json_response({"object": "list", "data": data, "model": served.name, "usage": usage})
-
-    return await asyncio.to_thread(render)
+    prompts = await work.prepare(lambda: [model.prompt_ids(each) for each in inputs])
+    [vectors] = await work.wait(model.aembed(prompts, pooling=fields.get("pooling", str, "mean")))
+    rows = (row.tolist() if form == "float" else base64.b64encode(row.data).decode() for row in vectors)
+    data = ({"object": "embedding", "index": index, "embedding": row} for index, row in enumerate(rows))
+    usage = dict.fromkeys(("prompt_tokens", "total_tokens"), sum(map(len, prompts)))
+    return await large_response({"object": "list", "data": data, "model": served.name, "usage": usage})

@@ -1,7 +1,6 @@
 """Generations as OpenAI's objects, whole or as events."""
 
 import abc
-import asyncio
 import secrets
 import time
 from collections.abc import Sequence
@@ -9,11 +8,12 @@ from collections.abc import Sequence
 import attrs
 from starlette.responses import Response
 
+from framework import Chunk, Completion, TokenLogprob
 from framework.chat import ChatChunk, ChatCompletion
-from framework.generation.results import Chunk, Completion, TokenLogprob
 from framework.server.fields import Fields
-from framework.server.logprobs import TextLogprobs, chat_logprobs
-from framework.server.responses import Emit, EventStream, Json, json_response, to_json
+from framework.server.logprobs import TextLogprobs, chat_logprobs, joined
+from framework.server.rendering import Json, slices, to_json
+from framework.server.responses import Emit, EventStream, large_response
 from framework.server.service import Work, finish_reason
 
 _MOST_CHOICES = 16
@@ -34,7 +34,7 @@ class Reply(abc.ABC):
     def __init__(self, work: Work, fields: Fields) -> None:
         self.n = fields.integer("n", 1, 1, _MOST_CHOICES)
         self._work = work
-        self._model = work.served.model
+        self._tokenizer = work.served.tokenizer
         self._streams = fields.get("stream", bool)
         self._streams_usage = fields.inner("stream_options").get("include_usage", bool)
         self._head = {
@@ -64,36 +64,35 @@ class Reply(abc.ABC):
         if self._streams:
             return EventStream(self._produce, _event)
         results = await self._work.finish()
-
-        def render() -> Response:
-            choices = [_choice(i, self.whole(i, done), done.finish_reason) for i, done in enumerate(results)]
-            return json_response({**self._head, "choices": choices, **self._totals(results)})
-
-        return await asyncio.to_thread(render) if results[0].logprobs is not None else render()
+        choices = [_choice(i, self.whole(i, done), done.finish_reason) for i, done in enumerate(results)]
+        return await large_response({**self._head, "choices": choices, **self._totals(results)})
 
     async def _produce(self, emit: Emit) -> None:
-        def frame(index: int, fields: Json, reason: str | None = None) -> str:
+        def content(index: int, fields: Json, reason: str | None = None) -> Json:
             usage = {"usage": None} if self._streams_usage else {}
-            return _event({**self._head, "choices": [_choice(index, fields, reason)], **usage})
+            return {**self._head, "choices": [_choice(index, fields, reason)], **usage}
 
         indices = range(len(self._work.streams))
-        around = [frame(index, self.text(_HOLE)).rsplit(to_json(_HOLE), 1) for index in indices]
+        around = [_event(content(index, self.text(_HOLE))).rsplit(to_json(_HOLE), 1) for index in indices]
 
-        def on_chunk(index: int, chunk: Chunk) -> None:
+        async def on_chunk(index: int, chunk: Chunk) -> None:
             if chunk.logprobs or (chunk.finish_reason and isinstance(chunk, ChatChunk) and chunk.tool_calls):
-                emit(frame(index, self.details(index, chunk)))
+                await emit(_event(content(index, self.details(index, chunk))))
             elif chunk.text:
-                emit(to_json(chunk.text).join(around[index]))
+                await emit(to_json(chunk.text).join(around[index]))
             if chunk.finish_reason:
-                emit(frame(index, self.text(""), chunk.finish_reason))
+                await emit(_event(content(index, self.text(""), chunk.finish_reason)))
 
         for index in indices:
-            if fields := self.opening(index):
-                emit(frame(index, fields))
+            if fields := self.opening(index):  # an echo may be large
+                await emit("data: ")
+                async for text in slices(content(index, fields)):
+                    await emit(text)
+                await emit("\n\n")
         results = await self._work.finish(on_chunk)
         if self._streams_usage:
-            emit(_event({**self._head, "choices": [], **self._totals(results)}))
-        emit("data: [DONE]\n\n")
+            await emit(_event({**self._head, "choices": [], **self._totals(results)}))
+        await emit("data: [DONE]\n\n")
 
     def _totals(self, results: Sequence[Completion]) -> Json:
         prompts, timings = results[:: self.n], results[0].timings
@@ -128,7 +127,7 @@ class Echo:
 
     text: str
     first_token: int
-    scores: list[TokenLogprob]  # of the later tokens
+    scores: Sequence[TokenLogprob]  # of the later tokens
 
 
 class TextReply(Reply):
@@ -146,9 +145,7 @@ class TextReply(Reply):
         if not (start := self.opening(index)):
             return rest
         if self._has_logprobs:
-            start["logprobs"] = {
-                name: each + rest["logprobs"][name] for name, each in start["logprobs"].items()
-            }
+            start["logprobs"] = joined(start["logprobs"], rest["logprobs"])
         return start | {"text": start["text"] + done.text}
 
     def opening(self, index: int) -> Json | None:
@@ -156,7 +153,9 @@ class TextReply(Reply):
             return None
         echo = self.echoes[index // self.n]
         logprobs = (
-            TextLogprobs(self._model).prompt(echo.first_token, echo.scores) if self._has_logprobs else None
+            TextLogprobs(self._tokenizer).prompt(echo.first_token, echo.scores)
+            if self._has_logprobs
+            else None
         )
         return {"text": echo.text, "logprobs": logprobs}
 
@@ -166,7 +165,7 @@ class TextReply(Reply):
     def details(self, index: int, chunk: Chunk) -> Json:
         if index not in self._logprobs:
             offset = len(self.echoes[index // self.n].text) if self.echoes else 0
-            self._logprobs[index] = TextLogprobs(self._model, offset)
+            self._logprobs[index] = TextLogprobs(self._tokenizer, offset)
         logprobs = None if chunk.logprobs is None else self._logprobs[index](chunk.logprobs)
         return {"text": chunk.text, "logprobs": logprobs}
 
@@ -185,7 +184,7 @@ class ChatReply(Reply):
         message: Json = done.message | {"refusal": None}
         if done.tool_calls:
             message["tool_calls"] = message["tool_calls"][self._calls]
-        logprobs = None if done.logprobs is None else chat_logprobs(self._model, done.logprobs)
+        logprobs = None if done.logprobs is None else chat_logprobs(self._tokenizer, done.logprobs)
         return {"message": message, "logprobs": logprobs}
 
     def opening(self, index: int) -> Json:
@@ -200,5 +199,5 @@ class ChatReply(Reply):
         if calls := chunk.tool_calls[self._calls]:
             fields["delta"]["tool_calls"] = [{"index": at, **call.to_dict()} for at, call in enumerate(calls)]
         if chunk.logprobs:
-            fields["logprobs"] = chat_logprobs(self._model, chunk.logprobs)
+            fields["logprobs"] = chat_logprobs(self._tokenizer, chunk.logprobs)
         return fields

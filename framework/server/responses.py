@@ -1,25 +1,21 @@
 """JSON, event streams, and errors in the shape that each API gives them."""
 
 import asyncio
-import json
 import logging
 import traceback
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable
 
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from framework.errors import ContextOverflowError, Error, OptionError, UnsupportedError
+from framework import ContextOverflowError, Error, OptionError, OutOfMemoryError, UnsupportedError
+from framework.server.rendering import SLICE, Json, slices, to_json
 
-Json = dict[str, Any]
-Emit = Callable[[str], None]
+Emit = Callable[[str], Awaitable[None]]
 
 logger = logging.getLogger("framework.server")
 
-# In ASCII, so that no client takes a character of the text for the end of a line.
-to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-
+_MOST_UNSENT = 1 << 14  # characters of a stream
 _OPENAI_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -32,6 +28,20 @@ _HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 def json_response(content: Json, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     return Response(to_json(content), status, headers, "application/json")
+
+
+async def large_response(content: Json) -> Response:
+    """For content of any size. It is written no faster than the client reads it."""
+    rest = slices(content)
+    if len(first := await anext(rest)) < SLICE:
+        return Response(first, media_type="application/json")
+
+    async def whole() -> AsyncIterator[str]:
+        yield first
+        async for text in rest:
+            yield text
+
+    return StreamingResponse(whole(), media_type="application/json")
 
 
 class RequestError(Error):
@@ -52,6 +62,8 @@ class RequestError(Error):
             return too_long(str(error).partition(";")[0])
         if isinstance(error, OptionError | UnsupportedError):
             return RequestError(400, str(error))
+        if isinstance(error, OutOfMemoryError | MemoryError):
+            return RequestError(503, str(error) or "the server is out of memory", "out_of_memory")
         # Without the message, which may quote a prompt.
         frames = "".join(traceback.format_tb(error.__traceback__))
         logger.error("a request failed with %s:\n%s", type(error).__name__, frames)
@@ -69,12 +81,18 @@ class RequestError(Error):
 
 
 def too_long(finding: str) -> RequestError:
-    advice = "shorten it, or start the server with a larger --context-length"
+    flag = (
+        "--context-length" if "context holds" in finding and "cache_bytes" not in finding else "--cache-bytes"
+    )
+    advice = f"shorten it, or start the server with a larger {flag}"
     return RequestError(400, f"{finding}; {advice}", "context_length_exceeded")
 
 
 class EventStream(Response):
-    """Sends the frames that `produce` emits. All that gathered since the last write go out in one."""
+    """Sends the frames that `produce` emits. All that gathered since the last write go out in one.
+
+    Emitting waits while the client is behind, and a generation whose chunks nobody takes pauses.
+    """
 
     media_type = "text/event-stream"
 
@@ -85,7 +103,9 @@ class EventStream(Response):
         self._produce = produce
         self._failure = failure
         self._frames: list[str] = []
+        self._n_unsent = 0
         self._has_news = asyncio.Event()
+        self._was_taken = asyncio.Event()  # stays set once the client has left
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
@@ -96,19 +116,26 @@ class EventStream(Response):
                 await self._has_news.wait()
                 self._has_news.clear()
                 frames, self._frames, more = self._frames, [], not producer.done()
+                self._n_unsent = 0
+                self._was_taken.set()
+                self._was_taken.clear()
                 await send(
                     {"type": "http.response.body", "body": "".join(frames).encode(), "more_body": more}
                 )
         finally:
             producer.cancel()
+            self._was_taken.set()
 
-    def _emit(self, frame: str) -> None:
+    async def _emit(self, frame: str) -> None:
         self._frames.append(frame)
+        self._n_unsent += len(frame)
         self._has_news.set()
+        if self._n_unsent > _MOST_UNSENT:
+            await self._was_taken.wait()
 
     async def _run(self, path: str) -> None:
         try:
             await self._produce(self._emit)
         except Exception as error:
-            self._emit(self._failure(RequestError.of(error).body(path)))
+            self._frames.append(self._failure(RequestError.of(error).body(path)))
         self._has_news.set()

@@ -3,55 +3,24 @@
 import asyncio
 import reprlib
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from starlette.requests import Request
 
-from framework.api.model import Model
-from framework.chat import ChatStream, render
-from framework.errors import OptionError
-from framework.generation.results import Chunk, Completion
-from framework.generation.runner import Prompt
-from framework.generation.stream import Stream
+from framework import Chunk, Completion, Model, OptionError
+from framework.chat import render
+from framework.server.generating import AnyStream, GenerationRequest
+from framework.server.lanes import Kind, in_lane
 from framework.server.metrics import Metrics
-from framework.server.responses import RequestError, too_long
+from framework.server.responses import RequestError
+from framework.server.served import Served
 from framework.server.settings import Settings
 
 T = TypeVar("T")
-AnyStream = Stream | ChatStream
-OnChunk = Callable[[int, Chunk], None]  # given the stream's index too
+OnChunk = Callable[[int, Chunk], Awaitable[None]]  # given the stream's index too
 
 _LONGEST_TURN = 64  # chunks that one stream reads before it lets the loop see to others
-
-
-class Served:
-    """A model under its id. The methods that take text belong in a thread."""
-
-    def __init__(self, name: str, model: Model) -> None:
-        self.name = name
-        self.model = model
-        tokenizer = model.runner.optional_tokenizer
-        longest_token = max(map(len, tokenizer.vocabulary.tokens)) if tokenizer else 0
-        # More characters cannot fit the context, so there is no need to tokenise them to find out.
-        self.longest_text = model.context_length * max(longest_token, 16)
-        self.chat_template = tokenizer.vocabulary.chat_template if tokenizer else None
-        if tokenizer:
-            tokenizer.encode("Hi")  # builds its tables now, and not in the first request
-
-    def require_short(self, n_characters: int) -> None:
-        if n_characters > self.longest_text:
-            context = self.model.context_length
-            raise too_long(
-                f"the prompt has {n_characters} characters, but the context holds {context} tokens"
-            )
-
-    def raw_prompt(self, prompt: Prompt) -> list[int]:
-        """Clients that send raw text apply a chat template themselves, so its control tokens count."""
-        self.require_short(len(prompt))
-        if isinstance(prompt, str):
-            prompt = self.model.tokenize(prompt, special=True) or ""
-        return self.model.runner.prompt_ids(prompt)
 
 
 class Service:
@@ -75,12 +44,12 @@ class Service:
         message = f"there is no model {reprlib.repr(name)}; choose one of: {', '.join(self.models)}"
         raise RequestError(404, message, "model_not_found", "model")
 
-    def admit(self, request: Request, served: Served, key: str | None = None) -> "Work":
-        """A place in the queue, until the request ends."""
+    def admit(self, request: Request, served: Served, size: int, key: str | None = None) -> "Work":
+        """A place in the queue, until the request ends. `size` is its body's."""
         if len(self.queue) >= self.settings.max_queue:
             message = f"the queue is full, with {len(self.queue)} requests; try again shortly"
             raise RequestError(503, message, "queue_full")
-        work = Work(self, served, key)
+        work = Work(self, served, size, key)
         self.queue.append(work)
         request.state.resources.callback(self._release, work)
         return work
@@ -103,39 +72,45 @@ class Service:
 class Work:
     """What one request has asked of a model."""
 
-    def __init__(self, service: Service, served: Served, key: str | None) -> None:
+    def __init__(self, service: Service, served: Served, size: int, key: str | None) -> None:
         self.served = served
         self.key = key  # KoboldAI's `genkey`, which may be empty; None on other routes
         self.streams: list[AnyStream] = []
+        self.poller: object = None  # who may ask for its text without a key
         self._service = service
+        self._size = size
         self._cancelled = False
         self._calls: list[asyncio.Future[Any]] = []
 
-    async def open(self, streams: Iterable[AnyStream]) -> None:
-        """Runs a lazy iterable in a thread, as tokenising, templates and grammars take time."""
+    async def prepare(self, call: Callable[..., T], *arguments: Any) -> T:
+        """For whatever takes time in proportion to the request."""
+        return await in_lane("prepare", self._size, call, *arguments)
 
-        def collect() -> None:
-            for stream in streams:
-                self.streams.append(stream)
-                if self._cancelled:
-                    stream.cancel()
-
-        await asyncio.to_thread(collect)
+    async def start(self, asked: GenerationRequest) -> None:
+        """Opens one stream at a time, so that other requests get their turns."""
+        kind: Kind = "compile" if asked.may_compile_slowly else "prepare"
+        streams = asked.streams(self.served)
+        for _ in range(len(asked.inputs) * asked.n):
+            self.streams.append(stream := await in_lane(kind, self._size, streams.__next__))
+            if self._cancelled:
+                stream.cancel()
 
     async def finish(self, on_chunk: OnChunk | None = None) -> list[Completion]:
         readers = [self._read(index, on_chunk) for index in range(len(self.streams))]
         # When the client leaves, `cancel` ends the streams, and their tokens are still counted.
         return await asyncio.shield(asyncio.gather(*readers))
 
-    async def wait(self, call: Awaitable[T]) -> T:
+    async def wait(self, *calls: Awaitable[T]) -> list[T]:
         """For work other than a stream, which has nothing to show if it is cut short."""
-        self._calls.append(task := asyncio.ensure_future(call))
+        self._calls += (tasks := [asyncio.ensure_future(call) for call in calls])
         if self._cancelled:
-            task.cancel()
-        await asyncio.wait([task])
-        if task.cancelled():
-            raise RequestError(503, "an abort or a shutdown stopped the request", "stopped")
-        return task.result()
+            self.cancel()
+        try:
+            return await asyncio.gather(*tasks)
+        except asyncio.CancelledError:
+            if not self._cancelled:
+                raise
+            raise RequestError(503, "an abort or a shutdown stopped the request", "stopped") from None
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -148,7 +123,7 @@ class Work:
         stream, count = self.streams[index], 0
         if on_chunk:
             async for chunk in stream:
-                on_chunk(index, chunk)
+                await on_chunk(index, chunk)
                 if (count := count + 1) % _LONGEST_TURN == 0:
                     await asyncio.sleep(0)
         done = await stream.aresult()

@@ -1,13 +1,29 @@
 """What the operator of a server decides. docs/server.md lists the limits that are fixed."""
 
+import numbers
 import re
+from collections.abc import Callable
+from typing import Any
 
 import attrs
 
-from framework import validation as check
-from framework.errors import OptionError
+from framework import OptionError
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s]+")
+
+
+def _within(kind: type, least: int, most: int) -> Callable[[object, "attrs.Attribute[Any]", Any], None]:
+    def check(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
+        if isinstance(value, bool) or not isinstance(value, kind) or not least <= value <= most:  # type: ignore[operator]
+            expected = "an integer" if kind is numbers.Integral else "a number"
+            raise OptionError(f"{field.name} must be {expected} from {least} to {most}, not {value!r}")
+
+    return check
+
+
+def _check_origins(_: object, __: object, origins: tuple[str, ...]) -> None:
+    if not all(map(_ORIGIN.fullmatch, origins)):
+        raise OptionError(f"allowed_origins must be origins such as https://example.com, not {origins!r}")
 
 
 def _check_key(_: object, __: object, key: str | None) -> None:
@@ -19,19 +35,16 @@ def _tidied(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name.lower().rstrip("/") for name in names)
 
 
+_count = _within(numbers.Integral, 1, 2**31 - 1)
+
+
 @attrs.frozen(kw_only=True)
 class Settings:
     api_key: str | None = attrs.field(default=None, validator=_check_key, repr=False)
     # Beside the loopback names. "*" is for a server that other machines reach, by whatever name.
     allowed_hosts: tuple[str, ...] = attrs.field(default=(), converter=_tidied)
-    allowed_origins: tuple[str, ...] = attrs.field(
-        default=(),
-        converter=_tidied,
-        validator=check.expect(
-            lambda origins: all(map(_ORIGIN.fullmatch, origins)), "origins such as https://example.com"
-        ),
-    )
+    allowed_origins: tuple[str, ...] = attrs.field(default=(), converter=_tidied, validator=_check_origins)
     template: str | None = None  # for chat, in place of each model's own
-    max_queue: int = attrs.field(default=256, validator=check.integer(1))  # requests, running or waiting
-    max_body_bytes: int = attrs.field(default=8 << 20, validator=check.integer(1))
-    shutdown_seconds: float = attrs.field(default=20, validator=check.number(0, 86400))
+    max_queue: int = attrs.field(default=256, validator=_count)  # requests, running or waiting
+    max_body_bytes: int = attrs.field(default=8 << 20, validator=_count)
+    shutdown_seconds: float = attrs.field(default=20, validator=_within(numbers.Real, 0, 86400))

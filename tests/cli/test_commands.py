@@ -2,13 +2,14 @@
 
 import json
 import re
+import shlex
 import subprocess
 import sys
 
 import click
 import numpy as np
 import pytest
-from support.cli import run_cli
+from support.cli import COMMAND, run_cli
 from support.models import SMOLLM2
 
 import framework
@@ -90,6 +91,44 @@ def test_classic_flags_in_both_spellings(cli, tiny, tiny_folder):
     done = tiny.generate("Hi", max_tokens=12, temperature=0.7, seed=3, ignore_eos=True, **sampling)
     for flags in classic, classic.replace("_", "-"):
         assert cli("run", "-m", tiny_folder, "-p", "Hi", *flags.split())[:2] == (0, done.text + "\n")
+
+
+def test_each_generation_option_is_a_flag_with_its_default(cli, tiny, tiny_folder):
+    text = " ".join(cli("chat", "-h")[1].split())
+    for option in framework.GenerationOptions.describe().values():
+        assert not option.flags or (option.help in text and all(flag in text for flag in option.flags))
+    assert "0 takes the best token. [default: 0.8]" in text
+    options = {"smoothing_factor": 0.5, "top_n_sigma": 2, "banned_strings": ["a", "b"], "banned_tokens": [0]}
+    flags = "--smoothing-factor 0.5 --top-n-sigma 2 --ban-string a --ban-string b --ban 0 -s 1 -n 40"
+    expected = tiny.generate("Hi", seed=1, max_tokens=40, **options).text
+    assert cli("run", tiny_folder, "-p", "Hi", *flags.split())[:2] == (0, expected + "\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("0", 0), ("4096", 4096), ("2G", 2 << 30), ("512MiB", 512 << 20), ("1.5 k", 1536), ("3MB", 3_000_000)],
+)
+def test_a_size_may_have_a_unit(cli, scripted, monkeypatch, text, size):
+    load, seen = framework.load, {}
+    monkeypatch.setattr(framework, "load", lambda path, **given: seen.update(given) or load(path, **given))
+    assert cli("run", scripted, "-p", "a", "--prefix-cache-bytes", text)[0] == 0
+    assert seen["prefix_cache_bytes"] == size
+    for wrong in "-1", "1.5", "2X", "G":
+        assert "such as 2G" in cli("run", scripted, "-p", "a", "--cache-bytes", wrong)[2]
+
+
+@pytest.mark.parametrize(("redirection", "cause"), [(">&-", "closed|Bad file"), (">/dev/full", "No space")])
+def test_a_stdout_that_takes_nothing_is_an_error(scripted, tmp_path, redirection, cause):
+    def run(*arguments, more=""):
+        line = f"echo a | {shlex.join(map(str, [*COMMAND, *arguments]))} {redirection} {more}"
+        return subprocess.run(line, shell=True, capture_output=True, text=True, cwd=tmp_path)
+
+    with_model = ([name, scripted] for name in ("run", "chat", "embed", "tokenize", "inspect"))
+    for arguments in ["--help"], ["--version"], ["plugins"], *with_model:
+        done = run(*arguments)
+        assert done.returncode == 1 and "Traceback" not in done.stderr, (arguments, done.stderr)
+        assert re.match(f"error: .*({cause})", done.stderr.splitlines()[-1]), (arguments, done.stderr)
+    assert run("run", scripted, more=f"2{redirection}").returncode == 1
 
 
 def test_a_random_seed_is_printed_and_repeats_the_run(cli, tiny_folder):

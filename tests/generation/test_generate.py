@@ -13,7 +13,7 @@ from framework.chat import ChatOptions
 from framework.generation.options import GenerationOptions
 from framework.generation.scoring import EmbeddingOptions
 from framework.runtime.options import LoadOptions
-from framework.spellings import OUR_NAMES
+from framework.validation import our_names
 
 
 def test_greedy_text_is_the_argmax_at_each_step(model):
@@ -119,6 +119,12 @@ def test_any_mix_of_extreme_options_gives_a_text(tiny, seed):
         "banned_tokens": [range(1, 299), np.array([4])],
         "logprobs": [0, 1024],
         "top_a": [1e29],
+        "repetition_slope": [0, 0.5],
+        "banned_strings": ["a", ["bab", "é" * 256]],
+        **{
+            name: [1e-300, 1e29]
+            for name in ("top_n_sigma", "smoothing_factor", "dynatemp_range", "dynatemp_exponent")
+        },
         **{
             name: [0, 1]
             for name in ("top_p", "min_p", "typical_p", "tfs_z", "xtc_probability", "xtc_threshold")
@@ -129,7 +135,7 @@ def test_any_mix_of_extreme_options_gives_a_text(tiny, seed):
     assert len(tiny.generate("abab", max_tokens=20, ignore_eos=True, seed=seed, **options).tokens) == 20
 
 
-@pytest.mark.parametrize(("other", "ours"), OUR_NAMES.items())
+@pytest.mark.parametrize(("other", "ours"), our_names(attrs.fields_dict(GenerationOptions)).items())
 def test_another_tools_name_for_an_option_leads_to_ours(tiny, tiny_folder, other, ours):
     calls = {
         LoadOptions: partial(framework.load, tiny_folder),
@@ -140,6 +146,18 @@ def test_another_tools_name_for_an_option_leads_to_ours(tiny, tiny_folder, other
     call = next(call for kind, call in calls.items() if ours in attrs.fields_dict(kind))
     with pytest.raises(framework.OptionError, match=f"no option {other}; did you mean {ours}[?]"):
         call(**{other: 1})
+
+
+def test_control_tokens_count_only_with_special(tiny):
+    text = "a<|endoftext|>"
+    assert tiny.prompt_ids(text, special=True) == [*tiny.tokenize("a"), 0]
+    assert tiny.prompt_ids("", special=True) == [0]
+    for special, count in (False, len(text)), (True, 2):
+        options = {"special": special, "max_tokens": 1}
+        results = [tiny.generate(text, **options), tiny.session().stream(text, **options).result()]
+        assert {done.prompt_tokens for done in results + tiny.generate_batch([text], **options)} == {count}
+    with pytest.raises(framework.OptionError, match="special"):
+        tiny.generate(text, special="no")
 
 
 def test_a_call_that_was_meant_otherwise_gets_advice(tiny):

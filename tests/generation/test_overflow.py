@@ -65,16 +65,42 @@ def test_a_shifted_context_serves_no_exact_request(tiny, tiny_folder, tmp_path):
             assert np.array_equal(target.logits(window), expected)
 
 
-def test_smart_context_cuts_once_until_the_room_is_used_up(model, fresh):
-    options = {**GREEDY, "max_tokens": 4, "overflow": "smart", "keep": 8, "context_length": 212}
+SMART = {**GREEDY, "max_tokens": 4, "overflow": "smart", "keep": 8, "context_length": 212}
+
+
+def test_a_smart_cut_stays_in_place_for_most_turns(model, fresh):
     story, costs = random_ids(1000), []
     for end in range(300, 540, 10):
         prompt = story[:8] + story[end - 205 : end]
-        done = model.generate(prompt, **options)
+        done = model.generate(prompt, **SMART)
         costs.append(done.timings.prompt_tokens)
+        assert 108 <= done.prompt_tokens <= 208
         assert done.tokens == fresh(prompt[:8] + prompt[8 + done.dropped_tokens :], **GREEDY).tokens[:4]
-    assert [turn for turn, cost in enumerate(costs) if cost > 10] == [0, 11, 22]
-    assert costs[0] == 108
+    assert sum(cost <= 10 for cost in costs) >= 16
+
+
+def test_a_prompt_that_fits_is_never_cut_whatever_came_before(tiny):
+    story = random_ids(400)
+    first = tiny.generate(story, **SMART)
+    for length in 150, 205, 212:
+        prompt = story[:8] + story[8 - length :]
+        assert tiny.generate(prompt, **{**SMART, "max_tokens": 100}).dropped_tokens == 0
+    tiny.generate(story[:-40], **SMART)
+    assert tiny.generate(story, **SMART).dropped_tokens == first.dropped_tokens
+
+
+@pytest.mark.parametrize("room", [1, 2, 3, 17, 400])
+def test_the_smart_cut_depends_only_on_the_end_of_the_text(room):
+    story, keep, starts = random_ids(4000, room), room // 3, set()
+    for end in range(1000, 4000, 3):
+        cut = framework.smart_cut(story[:end], room, keep)
+        n_last = len(cut) - keep
+        assert cut == story[:keep] + story[end - n_last : end]
+        assert (room - keep) / 2 <= n_last <= room - keep
+        assert cut == framework.smart_cut(story[:keep] + story[end - 500 : end], room, keep)
+        starts.add(end - n_last)
+    # On average, the least of w places changes every w / 2 tokens.
+    assert len(starts) <= 1.3 * 3000 / ((room - keep) / 4)
 
 
 @pytest.mark.parametrize("overflow", ["shift", "smart"])

@@ -55,6 +55,16 @@ def exclude_top(logits, threshold):
     return np.where(top & (logits > logits[top].min(initial=np.inf)), -np.inf, logits)
 
 
+def top_n_sigma(logits, sigmas):
+    spread = logits[np.isfinite(logits)].astype(np.float64).std()
+    return np.where(logits >= logits.max() - sigmas * spread, logits, -np.inf)
+
+
+def dynamic_temperature(logits, lowest, highest, exponent):
+    p = softmax(logits[np.isfinite(logits)])
+    return logits / (lowest + (highest - lowest) * (-(p @ np.log(p)) / np.log(len(p))) ** exponent)
+
+
 def by_transformers(kind):
     return lambda logits, value: processed(kind(value), logits)
 
@@ -64,6 +74,7 @@ REFERENCES = {
     "top_p": (by_transformers(transformers.TopPLogitsWarper), [0.0, 0.3, 0.95]),
     "min_p": (by_transformers(transformers.MinPLogitsWarper), [0.001, 0.1, 1.0]),
     "typical": (by_transformers(transformers.TypicalLogitsWarper), [0.2, 0.9]),
+    "top_n_sigma": (top_n_sigma, [0.1, 1, 3, 1e29]),
     "top_a": (top_a, [0.05, 0.9, 50]),
     "exclude_top": (exclude_top, [0.001, 0.1, 0.6]),
 }
@@ -136,6 +147,18 @@ def seen_by_the_last_sampler(model, prompt, before=(), **options):
         ("tfs", {"tfs_z": 0.7}, lambda x: tail_free(x, 0.7)),
         ("xtc", {"xtc_probability": 1, "xtc_threshold": 0.02}, lambda x: exclude_top(x, 0.02)),
         ("temperature", {"temperature": 0.5}, lambda x: x / 0.5),
+        ("top_k", {"top_n_sigma": 1}, lambda x: top_n_sigma(x, 1)),
+        ("temperature", {"dynatemp_range": 0.5}, lambda x: dynamic_temperature(x, 0.5, 1.5, 1)),
+        (
+            "temperature",
+            {"dynatemp_range": 3, "dynatemp_exponent": 2},
+            lambda x: dynamic_temperature(x, 0, 4, 2),
+        ),
+        (
+            "temperature",
+            {"smoothing_factor": 0.3, "temperature": 2},
+            lambda x: -0.3 * (x / 2 - x.max() / 2) ** 2,
+        ),
     ],
 )
 def test_each_option_reaches_its_sampler(tiny, sampler, options, reference):
@@ -152,6 +175,30 @@ def test_the_repetition_penalty(tiny, window):
         np.testing.assert_allclose(
             found, processed(processor, raw, ids[-window:] if window > 0 else ids), atol=1e-5
         )
+
+
+def test_the_older_half_of_the_window_gets_part_of_the_penalty(tiny):
+    options = {"repetition_penalty": 2, "repetition_window": 8, "repetition_slope": 0.25}
+    for expected, ids, found in seen_by_the_last_sampler(tiny, "abcdefgahi", **options):
+        for token in set(ids[-8:]):
+            factor = 2 if token in ids[-4:] else 1.25
+            expected[token] *= 1 / factor if expected[token] > 0 else factor
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_exactly_the_tokens_that_would_complete_a_banned_string_are_removed(smollm2):
+    phrases, steps = ["WEDNES", "day, thurs", "y, Fé", "ing"], []
+    pieces = [smollm2.tokenizer.piece(token).lower() for token in range(smollm2.info.n_vocab)]
+    for prompt in "Monday, Tuesday,", "I s", "On Thursday":
+        record = [lambda logits, ids: steps.append((smollm2.detokenize(ids), np.isinf(logits)))]
+        smollm2.generate(prompt, banned_strings=phrases, samplers=record, temperature=0, max_tokens=2)
+    assert len(steps) == 6
+    for text, removed in steps:
+        expected = np.zeros(len(pieces), bool)
+        for phrase in (each.encode().lower() for each in phrases):
+            begun = text.encode().lower()[1 - len(phrase) :]
+            expected |= [phrase in begun + piece for piece in pieces]
+        assert np.array_equal(removed, expected)
 
 
 def test_bias_presence_and_frequency(tiny):

@@ -1,3 +1,4 @@
+import asyncio
 import math
 from pathlib import Path
 
@@ -83,3 +84,17 @@ def test_other_vocabularies_continue_a_text_as_they_would_tokenise_it_whole(case
         for part in "the cat", ",", " the dog":
             session.append(part)
         assert model.detokenize(session.tokens) == model.detokenize(model.tokenize("the cat, the dog"))
+
+
+def test_scores_are_the_logits_of_each_position(model):
+    ids = random_ids(40)
+    rows = model.logits(ids, all_positions=True).astype(np.float64)
+    rows -= np.log(np.exp(rows).sum(1, keepdims=True))
+    scores = model.score(ids, alternatives=3)
+    for row, token, score in zip(rows[:-1], ids[1:], scores, strict=True):
+        assert (score.token, score.logprob) == (token, pytest.approx(row[token], abs=1e-4))
+        assert [each for each, _ in score.alternatives] == np.argsort(-row)[:3].tolist()
+        assert [each for _, each in score.alternatives] == pytest.approx(np.sort(row)[:-4:-1], abs=1e-4)
+    assert scores[-2:] == [scores[37], scores[-1]]
+    assert asyncio.run(model.ascore(ids, alternatives=3)) == scores
+    assert model.score(ids[:1]) == []

@@ -99,6 +99,10 @@ def test_without_the_extra_the_command_says_how_to_get_it():
         (TEXT, b"\xff{", "not JSON"),
         (TEXT, b"[" * 100_000, "not JSON"),
         (TEXT, b'{"temperature": NaN}', "NaN"),
+        (CHAT, b'{"tools": [{"name": "f", "parameters": {"maximum": 1e999}}]}', "too large"),
+        (TEXT, b'{"prompt": "a", "unknown": [' + b"0," * 100_000 + b"-1E+400]}", "too large"),
+        (TEXT, b'{"prompt": "\\"", "unknown": [' + b"[]," * 300_000 + b"0]}", "lists and objects"),
+        (TEXT, {"grammar": '{"maximum": 1e999}'}, "json_schema cannot be used"),
         (TEXT, b"[]", "must be a JSON object"),
         (TEXT, b"", "prompt must be"),
         (TEXT, b'{"prompt": "\\ud800"}', "surrogate"),
@@ -129,6 +133,11 @@ def test_a_large_body_is_refused_whether_or_not_it_announces_its_size(server):
     megabyte = b" " * (1 << 20)
     for content in megabyte * 9, iter([megabyte] * 9):
         assert server.post(TEXT, content=content).status_code == 413
+
+
+def test_brackets_in_a_text_are_no_lists(server):
+    text = '\\"[{' * 150_000
+    assert server.post("/api/extra/tokencount", json={"prompt": text}).json()["value"] == len(text)
 
 
 def test_a_body_may_start_with_a_byte_order_mark(server):

@@ -3,12 +3,9 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 from koboldapi import KoboldAPI
 from support.server import ENDLESS, events, eventually
-
-from framework.server import samplers
 
 GREEDY = {"temperature": 0, "max_length": 12, "ban_eos_token": True}
 
@@ -99,6 +96,35 @@ def test_a_long_prompt_is_cut_and_the_memory_kept(server, tiny):
     assert server.metric("cached_tokens") - before >= done["prompt_tokens"]
 
 
+@pytest.mark.parametrize("length", [None, 12, 800])
+@pytest.mark.parametrize("size", [650, 1024])
+def test_a_prompt_that_fits_is_read_whole(server, size, length):
+    story = "".join(f"{number} " for number in range(1000))
+    generate(server, prompt=story)  # another client's cut
+    done = generate(server, prompt=story[-size:], max_length=length)
+    assert (done["prompt_tokens"], done["completion_tokens"]) == (size, length or 820)
+
+
+def test_polling_without_a_key_never_gives_an_earlier_text(roomy):
+    def polled(**headers):
+        return roomy.get("/api/extra/generate/check", headers=headers).json()["results"][0]["text"]
+
+    assert generate(roomy, prompt="a", logprobs=True)["text"]
+    assert not polled()
+    assert roomy.get("/api/extra/last_logprobs").json() == {"logprobs": None}
+    with ThreadPoolExecutor() as pool:
+        pool.submit(generate, roomy, **ENDLESS)
+        try:
+            eventually(polled)
+            assert not polled(**{"x-forwarded-for": "another"})
+            generate(roomy, prompt="b")
+            eventually(lambda: roomy.metric("queue") == 1)
+            assert not polled()
+        finally:
+            roomy.post("/api/extra/abort")
+    roomy.wait_until_idle()
+
+
 @pytest.mark.parametrize("budget", [1, 10, 100])
 def test_any_budget_leaves_room_for_some_input(server, budget):
     done = generate(server, prompt="p" * 300, memory="m" * 300, max_length=500, max_context_length=budget)
@@ -118,22 +144,23 @@ def test_samplers_reach_the_library_under_their_own_names(server, tiny):
     assert narrow["text"] == generate(server, prompt="Hi", temperature=-1)["text"]
 
 
-def test_samplers_that_the_library_lacks(server):
-    def after(sampler, logits, history=()):
-        sampler(changed := np.array(logits, np.float32), list(history))
-        return pytest.approx(changed.tolist(), abs=1e-5)
-
-    assert after(samplers.top_n_sigma(1), [2, 1.5, 0, -np.inf]) == [2, 1.5, -np.inf, -np.inf]
-    assert after(samplers.smoothing(0.5), [3, 2, 0, -np.inf]) == [0, -0.5, -4.5, -np.inf]
-    # Odds of 3 to 1 have 0.811 of the greatest entropy, so the temperature is 1 + 2 * 0.811.
-    heated = after(samplers.dynamic_temperature(2, 1, 1), [np.log(3) / 2, 0, -np.inf])
-    assert heated == [0, -np.log(3) / 2.622556, -np.inf]
-    # After a penalty of 2 on 3, -3 and 3. The first two tokens are old, and should have had 1.5.
-    assert after(samplers.penalty_slope(2, 4, 0.5), [1.5, -6, 1.5], [0, 1, 2, 2]) == [2, -4.5, 1.5]
-
+@pytest.mark.parametrize(
+    ("field", "option", "value"),
+    [
+        ("smoothing_factor", "smoothing_factor", 2),
+        ("dynatemp_range", "dynatemp_range", 0.9),
+        ("rep_pen_slope", "repetition_slope", 0.1),
+        ("nsigma", "top_n_sigma", 1),
+        ("repeat_last_n", "repetition_window", 3),
+        ("banned_tokens", "banned_strings", list("abcdefghijklm")),
+    ],
+)
+def test_a_field_is_the_librarys_option(server, tiny, field, option, value):
     request = {"prompt": "Hi", "max_length": 100, "temperature": 1, "rep_pen": 2, "sampler_seed": 1}
-    changes = {}, {"smoothing_factor": 2}, {"dynatemp_range": 0.9}, {"rep_pen_slope": 0.1}
-    assert len({generate(server, **request, **each)["text"] for each in changes}) == 4
+    options = {"max_tokens": 100, "temperature": 1, "repetition_penalty": 2, "seed": 1, "ignore_eos": True}
+    options |= {"top_k": 100, "top_p": 0.92, "repetition_window": 320, option: value}
+    text = generate(server, **request, **{field: value})["text"]
+    assert text == tiny.generate("Hi", **options).text != generate(server, **request)["text"]
 
 
 def test_grammars_and_bans(server, real):

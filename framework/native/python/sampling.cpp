@@ -76,6 +76,32 @@ class Candidates {
     survey();
   }
 
+  // Puts the scores on a parabola, which brings good tokens closer to the best and takes poor ones further.
+  void smooth(float factor) {
+    if (empty()) return;
+    float* scores = own();
+    const float steepness = std::max(factor, 1e-30f), best = best_;
+    for (size_t i = 0, n = size(); i < n; ++i)
+      scores[i] = -steepness * (scores[i] - best) * (scores[i] - best);
+    survey();
+  }
+
+  // The entropy, as a share of the most that so many tokens can have.
+  double uncertainty() {
+    const double count = empty() ? 0 : count_left(scores_.data(), size());
+    if (count < 2) return 0;
+    const double mass = total();
+    const double entropy =
+        std::log(mass) + weighted_depth(scores_.data(), weights_.data(), size(), best_) / mass;
+    return std::clamp(entropy / std::log(count), 0., 1.);
+  }
+
+  void top_n_sigma(double sigmas) {
+    if (empty()) return;
+    const double floor = best_ - sigmas * standard_deviation(scores_.data(), size(), best_);
+    keep(at_least(std::max<double>(floor, std::numeric_limits<float>::lowest())));
+  }
+
   void top_k(size_t k) {
     if (empty() || k == 0 || k >= size()) return;
     if (k <= peaks_.size() / 2 || size() <= kChunk) return keep(select(k));
@@ -331,6 +357,9 @@ void bind_sampling(nb::module_& module) {
       .def("add", &Candidates::add)
       .def("penalise", &Candidates::penalise)
       .def("temperature", &Candidates::temperature)
+      .def("smooth", &Candidates::smooth)
+      .def("uncertainty", &Candidates::uncertainty)
+      .def("top_n_sigma", &Candidates::top_n_sigma)
       .def("top_k", &Candidates::top_k)
       .def("top_p", &Candidates::top_p)
       .def("typical", &Candidates::typical)

@@ -89,6 +89,20 @@ VECTORISED double weighted_depth(const float* scores, const float* weights, size
   return sum(0, n, [=](size_t i) { return zero_unless(weights[i] > 0, weights[i] * (best - scores[i])); });
 }
 
+VECTORISED double count_left(const float* scores, size_t n) {
+  return sum(0, n, [=](size_t i) { return zero_unless(scores[i] > kRemoved, 1); });
+}
+
+// Of the scores that are left. Infinite if they are further apart than a float can square.
+VECTORISED double standard_deviation(const float* scores, size_t n, float best) {
+  const double count = count_left(scores, n);
+  const auto from = [=](float centre, size_t i) {
+    return zero_unless(scores[i] > kRemoved, scores[i] - centre);
+  };
+  const float mean = best + sum(0, n, [=](size_t i) { return from(best, i); }) / count;
+  return std::sqrt(sum(0, n, [=](size_t i) { return from(mean, i) * from(mean, i); }) / count);
+}
+
 VECTORISED void distances(const float* scores, size_t n, float centre, float* keys) {
   for (size_t i = 0; i < n; ++i) keys[i] = std::abs(scores[i] - centre);
 }

@@ -1,0 +1,35 @@
+"""A model under its id."""
+
+from collections.abc import Sequence
+
+from framework import Model
+from framework.server.responses import too_long
+
+Prompt = str | Sequence[int]
+
+
+class Served:
+    """The methods that take text belong in a thread."""
+
+    def __init__(self, name: str, model: Model) -> None:
+        self.name = name
+        self.model = model
+        self.tokenizer = tokenizer = model.tokenizer if model.has_tokenizer else None
+        longest_token = max(map(len, tokenizer.vocabulary.tokens)) if tokenizer else 0
+        # More characters cannot fit the context, so there is no need to tokenise them to find out.
+        self.longest_text = model.context_length * max(longest_token, 16)
+        self.chat_template = tokenizer.vocabulary.chat_template if tokenizer else None
+        if tokenizer:
+            tokenizer.encode("Hi")  # builds its tables now, and not in the first request
+
+    def require_short(self, n_characters: int) -> None:
+        if n_characters > self.longest_text:
+            context = self.model.context_length
+            raise too_long(
+                f"the prompt has {n_characters} characters, but the context holds {context} tokens"
+            )
+
+    def raw_prompt(self, prompt: Prompt) -> list[int]:
+        """Clients that send raw text apply a chat template themselves, so its control tokens count."""
+        self.require_short(len(prompt))
+        return self.model.prompt_ids(prompt, special=True)
