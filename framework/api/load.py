@@ -32,7 +32,7 @@ def load(path: Location, **options: Any) -> Model:
     The options are the fields of `LoadOptions`.
     """
     loading = parse_options(LoadOptions, options)
-    found = settled_model(path, loading)
+    found = settled_model(path, loading).for_context(loading.context_length)
     info = found.info()
     if loading.lora is not None:
         from framework.loading.adapters.adapter import as_adapters

@@ -84,6 +84,11 @@ class Tensor:
             return cls(parts[0].type, (width * len(parts), n_rows), side_by_side)
         return cls(parts[0].type, (width, n_rows * len(parts)), in_turn)
 
+    @classmethod
+    def stacked(cls, parts: "Sequence[Tensor]") -> "Tensor":
+        """Tensors of one type and shape, along a new slowest dimension."""
+        return cls.joined(parts, axis=1).reshaped((*parts[0].shape, len(parts)))
+
     @property
     def stored(self) -> Stored | None:
         """Where its bytes lie, if nothing is done to them on the way."""
@@ -123,9 +128,59 @@ class Tensor:
             return self
         return Tensor(kind, self.shape, lambda start, stop: from_floats(kind, self.floats(start, stop)))
 
+    def mapped(self, function: Callable[[Floats], NDArray[Any]]) -> "Tensor":
+        """F32, with `function` applied to some rows at a time."""
+
+        def read(start: int, stop: int) -> Bytes:
+            with np.errstate(all="ignore"):
+                return from_floats(TensorType.F32, function(self.floats(start, stop)))
+
+        return Tensor(TensorType.F32, self.shape, read)
+
+    def reshaped(self, shape: Shape) -> "Tensor":
+        """The same values in the same order."""
+        if math.prod(shape) != self.size:
+            raise FormatError(f"a tensor of shape {list(self.shape)} cannot become {list(shape)}")
+        if shape[0] == self.width:
+            return attrs.evolve(self, shape=shape)
+        old, new = self.row_bytes, self.type.row_bytes(shape[0])
+
+        def read(start: int, stop: int) -> Bytes:
+            first, skipped = divmod(start * new, old)
+            data = self.read(first, -(-stop * new // old)).reshape(-1)
+            return data[skipped : skipped + (stop - start) * new].reshape(-1, new)
+
+        return Tensor(self.type, shape, read)
+
+    def rows(self, first: int, count: int) -> "Tensor":
+        """A matrix of those rows."""
+
+        def read(start: int, stop: int) -> Bytes:
+            return self.read(first + start, first + stop)
+
+        return Tensor(self.type, (self.width, count), read)
+
+    def columns(self, order: Order) -> "Tensor":
+        """Column i is this tensor's column `order[i]`. The result is F32 if that takes blocks apart."""
+        size, kind = self.type.block_values, self.type
+        blocks = order[::size] // size
+        if not np.array_equal(order, (blocks[:, None] * size + np.arange(size)).ravel()):
+            return self.converted(TensorType.F32).columns(order)
+
+        def read(start: int, stop: int) -> Bytes:
+            rows = self.read(start, stop).reshape(stop - start, -1, kind.block_bytes)
+            return rows.take(blocks, axis=1).reshape(stop - start, -1)
+
+        return Tensor(kind, (len(order), *self.shape[1:]), read)
+
     def transposed(self) -> "Tensor":
-        if len(self.shape) > 2 or self.type.block_values > 1:
+        """Of a stack of matrices, each one."""
+        if len(self.shape) > 3 or self.type.block_values > 1:
             raise FormatError(f"cannot transpose a {self.type} tensor of shape {list(self.shape)}")
+        if len(self.shape) == 3:
+            width, height, count = self.shape
+            matrices = [self.rows(index * height, height).transposed() for index in range(count)]
+            return Tensor.joined(matrices, axis=1).reshaped((height, width, count))
 
         # Every chunk needs all of the source, which is therefore kept until the last.
         source = functools.cache(lambda: self.read(0, self.n_rows))

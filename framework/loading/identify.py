@@ -2,6 +2,7 @@
 
 import collections
 import math
+import traceback
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,6 +15,7 @@ from framework.errors import (
     PluginError,
     UnsupportedError,
     VersionMismatchError,
+    blaming,
 )
 from framework.formats.container import Container, Source
 from framework.formats.file import TruncatedError
@@ -22,7 +24,7 @@ from framework.formats.legacy import PartlyReadError
 from framework.formats.metadata import Metadata
 from framework.loading.info import Assumption, DroppedReading, ModelInfo
 from framework.loading.options import ReadOptions
-from framework.loading.registry import Registry
+from framework.loading.registry import Registry, reason_of
 from framework.native.library import extension_problem
 from framework.plugin.architecture import Blueprint, Checkpoint, Reading
 from framework.validation import suggestion
@@ -39,6 +41,21 @@ class Identified:
     checkpoint: Checkpoint
     blueprint: Blueprint
     dropped: tuple[DroppedReading, ...] = ()
+
+    def for_context(self, context_length: int | None) -> "Identified":
+        """Described again, since a few models' maths depends on the context in use."""
+        if context_length is None:
+            return self
+        checkpoint = attrs.evolve(self.checkpoint, asked_context=int(context_length))
+        with blaming(self.container.source.path):
+            try:
+                blueprint = self.reading.architecture.describe(checkpoint)
+            except Error:
+                raise
+            except Exception as bug:
+                raise _failure(self.plugin, bug) from bug
+            blueprint.check(checkpoint.tensors)
+        return attrs.evolve(self, checkpoint=checkpoint, blueprint=blueprint)
 
     def info(self) -> ModelInfo:
         values, tensors, blueprint = self.checkpoint.values, self.checkpoint.tensors.values(), self.blueprint
@@ -69,49 +86,90 @@ class Identified:
 
 
 def open_container(source: Source, registry: Registry) -> Container:
-    for _, container in registry.ask("open_container", source=source):
+    bugs: dict[str, BaseException] = {}
+    for _, container in registry.ask("open_container", bugs, source=source):
         return cast(Container, container)
-    raise FormatError(f"not a model: {explain(source.head())}{_broken_plugins(registry)}")
+    message = f"not a model: {explain(source.head())}{_broken_plugins(registry)}"
+    raise FormatError(message) from next(iter(bugs.values()), None)
+
+
+@attrs.frozen
+class _Attempts:
+    """What became of the plugins' readings of one file."""
+
+    claims: list[Identified] = attrs.Factory(list)
+    mismatches: list[tuple[Reading, VersionMismatchError]] = attrs.Factory(list)
+    refusals: list[tuple[Reading, Error]] = attrs.Factory(list)  # by bundled plugins
+    bugs: dict[str, BaseException] = attrs.Factory(dict)  # by the plugin's name
 
 
 def identify(container: Container, registry: Registry, options: ReadOptions) -> Identified:
-    claims: list[Identified] = []
-    failures: list[tuple[Reading, VersionMismatchError]] = []
-    for plugin, readings in _candidates(container, registry, options).items():
-        for reading in readings:
-            try:
-                attempt = _attempt(reading, options.overrides or {})
-                claims.append(Identified(container, plugin, reading, *attempt))
-                break
-            except VersionMismatchError as mismatch:
-                failures.append((reading, mismatch))
-            except Error:
-                raise
-            except Exception as error:
-                registry.report(plugin, f"reading {reading.format}", error)
+    attempts = _try_readings(container, registry, options)
+    claims = attempts.claims
+    # A plugin that cannot run does not stand in another's way.
+    able = claims
+    if claims[1:] or attempts.refusals:
+        able = [claim for claim in claims if not extension_problem(claim.reading.architecture.extension)]
+    if attempts.refusals and all(registry.is_bundled(claim.plugin) for claim in able):
+        raise attempts.refusals[0][1]
     if not claims:
-        raise _nothing_fits(
-            container, registry, failures, bool(options.architecture or options.format or options.plugin)
-        )
-    if claims[1:]:  # a plugin that cannot run does not stand in another's way
-        claims = [c for c in claims if not extension_problem(c.reading.architecture.extension)] or claims
-    winner, *rivals = [claim for claim in claims if claim.reading.is_specific] or claims
-    if rivals:
-        names = " and ".join(sorted(claim.plugin for claim in (winner, *rivals)))
-        raise PluginError(f"the plugins {names} all claim this file; choose one with plugin= (--plugin)")
-    outranked = f"it fits, but so does {winner.reading.architecture.name}, which is more specific"
-    reasons = [*failures, *((claim.reading, outranked) for claim in claims if claim is not winner)]
+        is_forced = bool(options.architecture or options.format or options.plugin)
+        raise _nothing_fits(container, registry, attempts, is_forced)
+    claims = able or claims
+    winner = _best(claims, registry)
+    why = (
+        "which is more specific" if winner.reading.is_specific else f"of the installed plugin {winner.plugin}"
+    )
+    outranked = f"it fits, but so does {winner.reading.architecture.name}, {why}"
+    reasons = [
+        *attempts.mismatches,
+        *attempts.refusals,
+        *((claim.reading, outranked) for claim in claims if claim is not winner),
+    ]
     dropped = (DroppedReading(each.architecture.name, each.format, str(why)) for each, why in reasons)
     return attrs.evolve(winner, dropped=tuple(dropped))
 
 
-def _candidates(container: Container, registry: Registry, options: ReadOptions) -> dict[str, list[Reading]]:
+def _try_readings(container: Container, registry: Registry, options: ReadOptions) -> _Attempts:
+    attempts = _Attempts()
+    answers = registry.ask("read_model", attempts.bugs, container=container)
+    offered = [(plugin, reading) for plugin, readings in answers for reading in readings]
+    if options.plugin in attempts.bugs:
+        return attempts
+    for plugin, readings in _candidates(container, offered, options).items():
+        for reading in readings:
+            try:
+                attempt = _attempt(reading, options.overrides or {})
+                attempts.claims.append(Identified(container, plugin, reading, *attempt))
+                break
+            except VersionMismatchError as mismatch:
+                attempts.mismatches.append((reading, mismatch))
+            except Error as refusal:
+                if not registry.is_bundled(plugin):
+                    raise
+                attempts.refusals.append((reading, refusal))
+                break
+            except Exception as bug:
+                attempts.bugs.setdefault(plugin, bug)
+                registry.report(plugin, f"reading {reading.format}", bug)
+    return attempts
+
+
+def _best(claims: list[Identified], registry: Registry) -> Identified:
+    """The user's own plugin goes before ours, so that our adding its architecture changes nothing."""
+    claims = [claim for claim in claims if claim.reading.is_specific] or claims
+    if claims[1:]:
+        claims = [claim for claim in claims if not registry.is_bundled(claim.plugin)] or claims
+    if claims[1:]:
+        names = " and ".join(sorted(claim.plugin for claim in claims))
+        raise PluginError(f"the plugins {names} all claim this file; choose one with plugin= (--plugin)")
+    return claims[0]
+
+
+def _candidates(
+    container: Container, offered: list[tuple[str, Reading]], options: ReadOptions
+) -> dict[str, list[Reading]]:
     """Each plugin's readings, less those that the options rule out."""
-    offered = [
-        (plugin, reading)
-        for plugin, readings in registry.ask("read_model", container=container)
-        for reading in readings
-    ]
     names: dict[str, Callable[[str, Reading], tuple[str, ...]]] = {
         "plugin": lambda plugin, _: (plugin,),
         "architecture": lambda _, reading: (reading.architecture.name, *reading.architecture.gguf_names),
@@ -196,20 +254,35 @@ def _no_such_setting(key: str, known: set[str]) -> OptionError:
     return OptionError(f"this model has no setting {key} to override{suggestion(key, known)}")
 
 
-def _nothing_fits(
-    container: Container,
-    registry: Registry,
-    failures: list[tuple[Reading, VersionMismatchError]],
-    is_forced: bool,
-) -> Error:
+def _failure(plugin: str, bug: BaseException, doing: str = "on this file") -> PluginError:
+    error = PluginError(f"the plugin {plugin} failed {doing}: {reason_of(bug)}{_raised_at(bug)}")
+    error.__cause__ = bug
+    return error
+
+
+def _raised_at(bug: BaseException) -> str:
+    frames = traceback.extract_tb(bug.__traceback__)
+    return f" (at {frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+
+
+def _nothing_fits(container: Container, registry: Registry, attempts: _Attempts, is_forced: bool) -> Error:
+    failures = attempts.mismatches
+    # A reading that understood the file explains more than the bug of a plugin that may have no part in it.
+    if attempts.bugs and not any(_evidence(mismatch) for _, mismatch in failures):
+        return _failure(*next(iter(attempts.bugs.items())))
     if not failures:
         stated = container.stated_architecture
+        for plugin, bug in registry.import_errors.items():
+            if stated and stated.replace("_", "-").startswith(plugin.partition("@")[0].replace("_", "-")):
+                return _failure(plugin, bug, "to load")
         subject = f"the architecture {stated!r}" if stated else f"this {container.label} file"
-        return UnsupportedError(
+        error = UnsupportedError(
             f"no plugin implements {subject} (installed: {', '.join(registry.architectures()) or 'none'}); "
             f"install a plugin package for it, or start one with `framework plugins new NAME`"
             f"{_broken_plugins(registry)}"
         )
+        error.__cause__ = next(iter(registry.import_errors.values()), None)
+        return error
     # The reading that understood most of the file knows best what is wrong with it.
     best = max((mismatch for _, mismatch in failures), key=_evidence)
     if isinstance(best.__cause__, TruncatedError):

@@ -23,7 +23,11 @@ from framework.text.splitting import PreTokenizer
 from framework.validation import suggestion
 
 ENTRY_POINT_GROUP = "framework.plugins"
+# Others call their packages framework_NAME, so a new one of ours with such a name would overwrite theirs.
+_LATER_PACKAGES = "ggml_framework_"
+_FIRST, _THEIRS, _LATER = range(3)
 _CORE = "(core)"
+_OUR_DISTRIBUTION = "ggml-framework"
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +79,8 @@ class Registry:
         self._manager.add_hookspecs(hooks)
         self._manager.register(containers, _CORE)
         self.problems: dict[str, str] = {}  # why a plugin does not work, by its name
+        self.import_errors: dict[str, BaseException] = {}
+        self._entries: dict[str, importlib.metadata.EntryPoint] = {}
 
     @classmethod
     def installed(cls, only: Iterable[str] | None = None) -> "Registry":
@@ -87,14 +93,18 @@ class Registry:
                 raise OptionError(f"no plugin named {name!r} is installed{suggestion(str(name), entries)}")
             try:
                 registry.register(entries[name].load(), name)
+                registry._entries[name] = entries[name]
             except (Exception, SystemExit) as error:
-                registry.problems[name] = _reason(error)
+                registry.problems[name], registry.import_errors[name] = reason_of(error), error
         return registry
 
     def register(self, plugin: object, name: str) -> None:
         """Adds a module or an object that implements hooks."""
         if not isinstance(name, str) or not name:
             raise OptionError(f"a plugin's name must be text, not {reprlib.repr(name)}")
+        is_later_one_of_ours = name in self._entries and _seniority(self._entries[name]) == _LATER
+        if is_later_one_of_ours and not self._manager.is_registered(plugin):
+            self._rename(name, f"{name}@{_OUR_DISTRIBUTION}")
         if self._manager.has_plugin(name) or self._manager.is_registered(plugin):
             raise PluginError(f"the plugin {name} is already registered")
         try:
@@ -109,12 +119,23 @@ class Registry:
             self._manager.unregister(name=name)
             raise PluginError(f"the plugin {name} does not fit the hooks: {error}") from error
         self.problems.pop(name, None)
+        self.import_errors.pop(name, None)
 
-    def ask(self, hook: str, **arguments: Any) -> Iterator[tuple[str, Any]]:
+    def _rename(self, name: str, new: str) -> None:
+        self._manager.register(self._manager.unregister(name=name), new)
+        self._entries[new] = self._entries.pop(name)
+        self.problems.pop(name, None)
+
+    def is_bundled(self, plugin: str) -> bool:
+        return plugin in self._entries and _owner(self._entries[plugin]) == _OUR_DISTRIBUTION
+
+    def ask(
+        self, hook: str, bugs: dict[str, BaseException] | None = None, /, **arguments: Any
+    ) -> Iterator[tuple[str, Any]]:
         """(plugin name, answer) for each plugin that has one, the core last.
 
         A `framework.Error` is a plugin's verdict on the input, raised if no other plugin has anything to say.
-        Anything else is its bug.
+        Anything else is its bug, which is reported, and put in `bugs`.
         """
         verdict: Error | None = None
         answered = False
@@ -127,6 +148,8 @@ class Registry:
                     verdict = verdict or error
                 else:
                     self.report(implementation.plugin_name, hook, error)
+                    if bugs is not None:
+                        bugs[implementation.plugin_name] = error
             else:
                 if answer is not None:
                     answered = answered or answer != []
@@ -135,7 +158,7 @@ class Registry:
             raise verdict
 
     def report(self, plugin: str, doing: str, error: BaseException) -> None:
-        self.problems[plugin] = f"{doing} raised {_reason(error)}"
+        self.problems[plugin] = f"{doing} raised {reason_of(error)}"
         logger.info("the plugin %s failed", plugin, exc_info=error)
 
     def check(self) -> dict[str, str]:
@@ -162,30 +185,46 @@ class Registry:
         names = {name for name, _ in self._manager.list_name_plugin()} | self.problems.keys()
         return {name: offered.get(name, []) for name in sorted(names - {_CORE})}
 
+    def packages(self) -> set[str]:
+        """The Python packages of the installed plugins."""
+        return {entry.module.partition(".")[0] for entry in self._entries.values()}
+
     def architectures(self) -> dict[str, Architecture]:
         """The architectures that can be run, by name."""
-        found = (each for offered in self.plugins().values() for each in offered)
-        return {each.name: each for each in found if not extension_problem(each.extension)}
+        found: dict[str, Architecture] = {}
+        for plugin, offered in self.plugins().items():
+            for each in offered:
+                is_outranked = each.name in found and self.is_bundled(plugin)
+                if not is_outranked and not extension_problem(each.extension):
+                    found[each.name] = each
+        return found
 
     def formats(self) -> dict[str, str]:
         """What each container is, by the name that `ModelInfo.container` gives it."""
         return dict(sorted(each for _, offered in self.ask("formats") for each in offered.items()))
 
 
+def _owner(entry: importlib.metadata.EntryPoint) -> str:
+    return entry.dist.name if entry.dist else entry.module
+
+
+def _seniority(entry: importlib.metadata.EntryPoint) -> int:
+    """Our first plugins had their names before anyone. A later one takes no name that is in use."""
+    if _owner(entry) != _OUR_DISTRIBUTION:
+        return _THEIRS
+    return _LATER if entry.module.startswith(_LATER_PACKAGES) else _FIRST
+
+
 def _entry_points() -> dict[str, importlib.metadata.EntryPoint]:
-    """By name. Where two distributions use one name, ours keeps it, and another becomes name@distribution."""
-
-    def owner(entry: importlib.metadata.EntryPoint) -> str:
-        return entry.dist.name if entry.dist else entry.module
-
+    """By name. Where distributions use one name, one keeps it, and another becomes name@distribution."""
     groups: dict[str, list[importlib.metadata.EntryPoint]] = {}
     for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         groups.setdefault(entry.name, []).append(entry)
     entries: dict[str, importlib.metadata.EntryPoint] = {}
     for name, group in sorted(groups.items()):
         if len(group) > 1:  # a distribution's name takes long to read
-            group.sort(key=lambda entry: (owner(entry) != "ggml-framework", owner(entry)))
-        entries |= {name: group[0]} | {f"{name}@{owner(entry)}": entry for entry in group[1:]}
+            group.sort(key=lambda entry: (_seniority(entry), _owner(entry)))
+        entries |= {name: group[0]} | {f"{name}@{_owner(entry)}": entry for entry in group[1:]}
     return entries
 
 
@@ -198,7 +237,7 @@ def _checked(hook: str, answer: Any) -> Any:
     return answer
 
 
-def _reason(error: BaseException) -> str:
+def reason_of(error: BaseException) -> str:
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 

@@ -9,10 +9,42 @@ from framework.formats.old_blocks import GGML_TYPE_IDS, Era
 from framework.formats.tensor import Order, Shape, Tensor
 from framework.formats.types import TensorType
 from framework.plugin.architecture import Architecture, Blueprint, Checkpoint, HuggingFace, Reading, Trial
+from framework.plugin.decoder import (
+    ADJACENT_PAIRS,
+    ATTENTION_LAYERS,
+    DECODER_LAYERS,
+    DECODER_NAMES,
+    FEED_FORWARD_LAYERS,
+    decoder_blueprint,
+    decoder_dimensions,
+    decoder_settings,
+    head_size,
+    with_separate_qkv,
+)
+from framework.plugin.experts import Experts, Scoring, expert_naming, huggingface_experts
 from framework.plugin.hooks import hookimpl
-from framework.plugin.naming import Naming, group_fused_heads, pair_rotary_halves
-from framework.plugin.rope import huggingface_rope, rope_settings
-from framework.plugin.standard import standard_readings
+from framework.plugin.naming import Naming, elementwise, without_ones
+from framework.plugin.orders import (
+    group_fused_heads,
+    pair_rotary_halves,
+    row_grid,
+    split_by_sizes,
+    split_evenly,
+)
+from framework.plugin.rope import (
+    original_context,
+    rope_settings,
+    rope_shapes,
+    window_rope_settings,
+    yarn_score_scale,
+)
+from framework.plugin.rope_config import (
+    huggingface_rope,
+    huggingface_rope_parameters,
+    huggingface_window_rope,
+)
+from framework.plugin.shapes import Shapes
+from framework.plugin.standard import standard_hooks, standard_readings
 from framework.plugin.transformer import Activation, Transformer, refuse_unless
 from framework.plugin.unversioned import (
     OldFile,
@@ -21,11 +53,17 @@ from framework.plugin.unversioned import (
     require_sizes,
     unversioned_readings,
 )
+from framework.plugin.windows import huggingface_windows, layer_types, window_settings
 from framework.text.legacy import byte_vocabulary, from_llama_entries, from_world_list
 from framework.text.splitting import PreTokenizer
 from framework.text.vocabulary import Vocabulary
 
 __all__ = [
+    "ADJACENT_PAIRS",
+    "ATTENTION_LAYERS",
+    "DECODER_LAYERS",
+    "DECODER_NAMES",
+    "FEED_FORWARD_LAYERS",
     "GGML_TYPE_IDS",
     "Activation",
     "Architecture",
@@ -34,6 +72,7 @@ __all__ = [
     "Container",
     "Era",
     "Error",
+    "Experts",
     "FormatError",
     "Gguf",
     "HuggingFace",
@@ -47,7 +86,9 @@ __all__ = [
     "PartlyReadError",
     "PreTokenizer",
     "Reading",
+    "Scoring",
     "Shape",
+    "Shapes",
     "Source",
     "Tensor",
     "TensorType",
@@ -58,16 +99,38 @@ __all__ = [
     "VersionMismatchError",
     "Vocabulary",
     "byte_vocabulary",
+    "decoder_blueprint",
+    "decoder_dimensions",
+    "decoder_settings",
+    "elementwise",
+    "expert_naming",
     "from_llama_entries",
     "from_world_list",
     "group_fused_heads",
+    "head_size",
     "hookimpl",
+    "huggingface_experts",
     "huggingface_rope",
+    "huggingface_rope_parameters",
+    "huggingface_window_rope",
+    "huggingface_windows",
+    "layer_types",
     "old_checkpoint",
+    "original_context",
     "pair_rotary_halves",
     "refuse_unless",
     "require_sizes",
     "rope_settings",
+    "rope_shapes",
+    "row_grid",
+    "split_by_sizes",
+    "split_evenly",
+    "standard_hooks",
     "standard_readings",
     "unversioned_readings",
+    "window_rope_settings",
+    "window_settings",
+    "with_separate_qkv",
+    "without_ones",
+    "yarn_score_scale",
 ]

@@ -32,6 +32,12 @@ class Checkpoint:
     read_vocabulary: Callable[[Mapping[str, Any]], Vocabulary | None] = lambda _: None
     assumed: Mapping[str, str] = attrs.Factory(dict)  # keys that the file does not state, with the grounds
     trial: Trial | None = None
+    asked_context: int | None = None  # the `context_length` that it is being loaded with
+
+    @property
+    def context_in_use(self) -> int:
+        """The most tokens that a sequence will hold."""
+        return self.asked_context or self.settings.integer("context_length")
 
     @property
     def settings(self) -> Metadata:
@@ -50,6 +56,9 @@ class Checkpoint:
 
     def assuming(self, key: str, value: Any, grounds: str) -> "Checkpoint":
         return attrs.evolve(self.stating({key: value}), assumed={**self.assumed, self.full_key(key): grounds})
+
+    def rearranged(self, naming: Naming) -> "Checkpoint":
+        return attrs.evolve(self, tensors=naming.apply(self.tensors, self.settings))
 
     def shape(self, name: str) -> Shape:
         if name not in self.tensors:
@@ -104,6 +113,9 @@ class HuggingFace:
     settings: Callable[[Metadata], Mapping[str, Any]]
     naming: Naming
     tied: bool = False  # the default of tie_word_embeddings
+    defaults: Mapping[str, Any] = attrs.Factory(dict)  # for the keys that config.json leaves out
+    multimodal: tuple[str, ...] = ()  # the model types that hold one of `model_types` as their `text_config`
+    finish: Callable[[Checkpoint], Checkpoint] = lambda checkpoint: checkpoint  # what `naming` cannot do
 
 
 @attrs.frozen(kw_only=True)
@@ -115,6 +127,8 @@ class Architecture:
     huggingface: tuple[HuggingFace, ...] = attrs.field(default=(), repr=False)
     old_namings: tuple[Naming, ...] = attrs.field(default=(), repr=False)  # which `ggla` adapters may use
     default_pre: str = "default"  # the pre-tokenizer for files that name none
+    # Brings a GGUF file of any of the layouts that converters have written to the one that `describe` takes.
+    from_gguf: Callable[[Checkpoint], Checkpoint] = attrs.field(default=lambda file: file, repr=False)
 
     @property
     def gguf_name(self) -> str:

@@ -3,35 +3,64 @@
 import functools
 import re
 from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
-from framework.errors import VersionMismatchError
-from framework.formats.codecs import from_floats
-from framework.formats.file import Bytes
+from framework.errors import UnsupportedError, VersionMismatchError, blaming
+from framework.formats.codecs import Floats
 from framework.formats.metadata import Metadata
 from framework.formats.tensor import Order, Tensor
 from framework.formats.types import TensorType
+from framework.plugin.orders import RowOrder, Split
 
-# Given the architecture's settings and a layer's number of outputs: where each output comes from.
-RowOrder = Callable[[Metadata, int], Order]
+T = TypeVar("T")
+# Given a weight and the architecture's settings: the weight as GGUF holds it.
+Transform = Callable[[Tensor, Metadata], Tensor]
 
-_LAYER_NUMBER = re.compile(r"(?<![A-Za-z_\d])\d+(?=[./])|(?<=^h)\d+(?=/)")
+_INDEX = re.compile(r"(?<![A-Za-z_\d])\d+(?=[./])|(?<=^h)\d+(?=/)")
+_PARTS = re.compile(r"(?P<block>(blk\.\d+\.)?)(?P<layer>.*?)(?P<kind>(\.(weight|bias|\w*scale))?)", re.DOTALL)
+_WEIGHTS = (".weight", "")  # GGUF gives a few parameters no suffix
 
 
 @attrs.frozen
 class Naming:
-    # The format's name for a layer or a whole tensor, and GGUF's. {} stands for the block's number.
-    names: Mapping[str, str]
-    prefixes: tuple[str, ...] = ()  # dropped from the front of a name
+    # The format's name for a layer or a whole tensor, and GGUF's. {} stands for the block's number. A second
+    # one that GGUF's name lacks numbers the tensors of a stack, such as a layer's experts.
+    names: Mapping[str, str] = attrs.Factory(dict)
+    prefixes: tuple[str, ...] = ()  # dropped from the front of a name, in this order
     suffixes: Mapping[str, str] = attrs.Factory(lambda: {".weight": ".weight", ".bias": ".bias"})
     ignored: str | None = None  # a pattern for buffers that are not weights
-    # These are keyed by the last part of GGUF's name for a layer, such as "attn_qkv".
+    # The rest are keyed by GGUF's name for a layer, such as "attn_qkv".
     transposed: Collection[str] = ()
     row_orders: Mapping[str, RowOrder] = attrs.Factory(dict)
     # Added to every value of a weight. GGUF holds 1 + w for a norm that multiplies by that.
     weight_offsets: Mapping[str, float] = attrs.Factory(dict)
+    transforms: Mapping[str, Transform] = attrs.Factory(dict)  # before the orders
+    column_orders: Mapping[str, RowOrder] = attrs.Factory(dict)
+    splits: Mapping[str, Split] = attrs.Factory(dict)  # last; each new layer is then treated in its turn
+
+    def __or__(self, other: "Naming") -> "Naming":
+        """Both together. Where they disagree, `other` is right."""
+        return Naming(
+            names={**self.names, **other.names},
+            prefixes=(*self.prefixes, *other.prefixes),
+            suffixes={**self.suffixes, **other.suffixes},
+            ignored="|".join(filter(None, (self.ignored, other.ignored))) or None,
+            transposed=(*self.transposed, *other.transposed),
+            row_orders={**self.row_orders, **other.row_orders},
+            weight_offsets={**self.weight_offsets, **other.weight_offsets},
+            transforms={**self.transforms, **other.transforms},
+            column_orders={**self.column_orders, **other.column_orders},
+            splits={**self.splits, **other.splits},
+        )
+
+    @classmethod
+    def in_blocks(cls, names: Mapping[str, str], **fields: Any) -> "Naming":
+        """`names` are those within a block, which the format calls `layers.N`."""
+        return cls({f"layers.{{}}.{theirs}": f"blk.{{}}.{ours}" for theirs, ours in names.items()}, **fields)
 
     def is_ignored(self, name: str) -> bool:
         return bool(self.ignored and re.search(self.ignored, name))
@@ -41,71 +70,142 @@ class Naming:
 
     def rename(self, name: str) -> str:
         """An unknown name stays, for the blueprint to refuse."""
-        return self._look_up(name) or name
+        return (self._look_up(name) or (name,))[0]
 
     def as_tensorflow(self) -> "Naming":
         """The same layers as TensorFlow names them: model/h0/ln_1/g for h.0.ln_1.weight."""
         names = {theirs.replace(".{}", "{}").replace(".", "/"): ours for theirs, ours in self.names.items()}
         return Naming(names, ("model/",), {"": ".weight", "/w": ".weight", "/g": ".weight", "/b": ".bias"})
 
-    def _look_up(self, name: str) -> str | None:
+    def _look_up(self, name: str) -> tuple[str, str] | None:
+        """GGUF's name, and the tensor's place in a stack, or "" if it stands alone."""
         short = functools.reduce(str.removeprefix, self.prefixes, name)
-        number = _LAYER_NUMBER.search(short)
-        pattern = _LAYER_NUMBER.sub("{}", short, count=1)
-        for theirs, ours in {"": "", **self.suffixes}.items():
-            if pattern.endswith(theirs) and (found := self.names.get(pattern.removesuffix(theirs))):
-                return found.format(number and number[0]) + ours
+        for count in 1, 2:
+            pattern, indices = _INDEX.sub("{}", short, count=count), _INDEX.findall(short)[:count]
+            for theirs, ours in {"": "", **self.suffixes}.items():
+                if pattern.endswith(theirs) and (found := self.names.get(pattern.removesuffix(theirs))):
+                    is_stacked = len(indices) == 2 and found.count("{}") == 1
+                    renamed = found.format(*indices, None, None)
+                    return renamed.removesuffix(ours) + ours, indices[1] if is_stacked else ""
         return None
+
+    def apply(self, tensors: Mapping[str, Tensor], settings: Metadata) -> dict[str, Tensor]:
+        stacks: dict[str, dict[str, Tensor]] = {}
+        for original, tensor in tensors.items():
+            if not self.is_ignored(original):
+                name, place = self._look_up(original) or (original, "")
+                _add(stacks.setdefault(name, {}), place, tensor, name)
+        renamed: dict[str, Tensor] = {}
+        for name, stack in stacks.items():
+            with blaming(name):
+                parts = self._split(name, self._treat(name, _stacked(stack), settings), settings)
+                for new, part in parts.items():
+                    _add(renamed, new, part if new == name else self._treat(new, part, settings), new)
+        return renamed
 
     def reorder(self, name: str, tensor: Tensor, settings: Metadata) -> Tensor:
         """The weight or bias that GGUF calls `name`, or an adapter's B matrix for it, in GGUF's order."""
-        order = self.row_orders.get(_layer_of(name))
-        return tensor.reordered(functools.partial(order, settings)) if order else tensor
+        order = _for_layer(self.row_orders, name)
+        if order is None or not _has_outputs(name):
+            return tensor
+        return _outputs(name, tensor, order(settings, _n_outputs(name, tensor)))
 
-    def apply(self, tensors: Mapping[str, Tensor], settings: Metadata) -> dict[str, Tensor]:
-        renamed: dict[str, Tensor] = {}
-        for original, tensor in tensors.items():
-            if self.is_ignored(original):
-                continue
-            name = self.rename(original)
-            if name in renamed:
-                raise VersionMismatchError(f"two tensors stand for {name}")
-            if name.endswith(".weight") and _layer_of(name) in self.transposed:
+    def reorder_inputs(self, name: str, tensor: Tensor, settings: Metadata) -> Tensor:
+        """Likewise for a weight's columns, or an adapter's A matrix."""
+        order = _for_layer(self.column_orders, name)
+        return tensor.columns(order(settings, tensor.width)) if order else tensor
+
+    def adapt(self, name: str, outputs: Tensor, settings: Metadata) -> dict[str, Tensor]:
+        """What an adapter holds for each output of the weight `name`, for each weight that it becomes."""
+        parts = self._split(name, self.reorder(name, outputs, settings), settings)
+        for each in name, *parts:
+            if _for_layer(self.transforms, each):
+                raise UnsupportedError(f"an adapter on {each} is not implemented; merge it into its model")
+        return {
+            new: part if new == name else self.reorder(new, part, settings) for new, part in parts.items()
+        }
+
+    def _treat(self, name: str, tensor: Tensor, settings: Metadata) -> Tensor:
+        if _parts(name)["kind"] in _WEIGHTS:
+            if _for_layer(dict.fromkeys(self.transposed, True), name):
                 tensor = tensor.transposed()
-            if name.endswith(".weight") and (offset := self.weight_offsets.get(_layer_of(name))):
-                tensor = _offset(tensor, offset)
-            renamed[name] = self.reorder(name, tensor, settings)
-        return renamed
+            if offset := _for_layer(self.weight_offsets, name):
+                tensor = tensor.mapped(lambda values: values + np.float32(offset))
+            if transform := _for_layer(self.transforms, name):
+                tensor = transform(tensor, settings)
+            tensor = self.reorder_inputs(name, tensor, settings)
+        return self.reorder(name, tensor, settings)
+
+    def _split(self, name: str, tensor: Tensor, settings: Metadata) -> dict[str, Tensor]:
+        split, parts = _for_layer(self.splits, name), _parts(name)
+        if split is None or not _has_outputs(name):
+            return {name: tensor}
+        return {
+            parts["block"] + layer + parts["kind"]: _outputs(name, tensor, order)
+            for layer, order in split(settings, _n_outputs(name, tensor)).items()
+        }
 
 
-def _offset(tensor: Tensor, offset: float) -> Tensor:
-    def read(start: int, stop: int) -> Bytes:
-        return from_floats(TensorType.F32, tensor.floats(start, stop) + np.float32(offset))
-
-    return Tensor(TensorType.F32, tensor.shape, read)
+def elementwise(function: Callable[[Floats], NDArray[Any]]) -> Transform:
+    return lambda tensor, _: tensor.mapped(function)
 
 
-def _layer_of(name: str) -> str:
-    return name.rpartition(".")[0].rpartition(".")[2]
+def without_ones(tensor: Tensor, _: Metadata) -> Tensor:
+    """Drops the dimensions of size 1, such as that of a depthwise convolution's inputs."""
+    return tensor.reshaped(tuple(size for size in tensor.shape if size > 1) or (1,))
 
 
-def _split(n_rows: int, *counts: int) -> Order:
-    """Row numbers as an array with these leading dimensions."""
-    if n_rows % int(np.prod(counts, dtype=object)):
-        raise VersionMismatchError(
-            f"{n_rows} rows do not divide into {' x '.join(map(str, counts))} equal parts"
-        )
-    return np.arange(n_rows).reshape(*counts, -1)
+def _parts(name: str) -> re.Match[str]:
+    parts = _PARTS.fullmatch(name)
+    assert parts  # every group may be empty
+    return parts
 
 
-def pair_rotary_halves(heads_key: str) -> RowOrder:
-    """Within each head, brings row i and row i + half together, for a rope on adjacent pairs."""
-    return lambda settings, n_rows: _split(n_rows, settings.integer(heads_key), 2).swapaxes(1, 2).ravel()
+def _for_layer(entries: Mapping[str, T], name: str) -> T | None:
+    """A dotted name such as "shortconv.conv" may be given by its last part."""
+    layer = _parts(name)["layer"]
+    return entries.get(layer, entries.get(layer.rpartition(".")[2]))
 
 
-def group_fused_heads(settings: Metadata, n_rows: int) -> Order:
-    """From (its queries, key, value) for each key/value head, to all queries, all keys, all values."""
-    n_head = settings.integer("attention.head_count")
-    n_head_kv = settings.integer("attention.head_count_kv", n_head)
-    rows = _split(n_rows, n_head_kv, n_head // n_head_kv + 2)
-    return np.concatenate([rows[:, :-2].ravel(), rows[:, -2].ravel(), rows[:, -1].ravel()])
+def _add(tensors: dict[str, Tensor], key: str, tensor: Tensor, name: str) -> None:
+    if key in tensors:
+        raise VersionMismatchError(f"two tensors stand for {name}")
+    tensors[key] = tensor
+
+
+def _stacked(stack: Mapping[str, Tensor]) -> Tensor:
+    if stack.keys() == {""}:
+        return stack[""]
+    parts = [stack[place] for place in map(str, range(len(stack))) if place in stack]
+    if len(parts) < len(stack) or len({part.shape for part in parts}) > 1:
+        raise VersionMismatchError("the tensors that it stacks differ in shape, or some are missing")
+    if len(kinds := {part.type for part in parts}) > 1:
+        # Early quantisers chose a type for each expert. Q8_0 is finer than any that they mixed.
+        common = TensorType.Q8_0 if all(kind.block_values > 1 for kind in kinds) else TensorType.F32
+        parts = [part.converted(common) for part in parts]
+    return Tensor.stacked(parts)
+
+
+def _has_outputs(name: str) -> bool:
+    return _parts(name)["kind"] in (*_WEIGHTS, ".bias")
+
+
+def _is_stack(name: str, tensor: Tensor) -> bool:
+    return len(tensor.shape) == (2 if name.endswith(".bias") else 3) and tensor.shape[1] > 1
+
+
+def _n_outputs(name: str, tensor: Tensor) -> int:
+    if _is_stack(name, tensor):
+        return tensor.shape[-2]
+    return tensor.n_rows if tensor.shape[1:] else tensor.width
+
+
+def _outputs(name: str, tensor: Tensor, order: Order) -> Tensor:
+    """Those outputs of a weight or a bias, or of each one in a stack."""
+    if not _is_stack(name, tensor):
+        return tensor.reordered(lambda _: order)
+    if name.endswith(".bias"):
+        return tensor.columns(order)
+    width, height, count = tensor.shape
+    rows = np.arange(count)[:, None] * height + order
+    return tensor.reordered(lambda _: rows.ravel()).reshaped((width, len(order), count))

@@ -8,126 +8,145 @@ from numpy.typing import NDArray
 
 from framework.errors import FormatError, UnsupportedError, VersionMismatchError
 from framework.formats.metadata import Metadata
-from framework.formats.tensor import Tensor
+from framework.formats.tensor import Shape
 from framework.plugin.architecture import Checkpoint
 from framework.plugin.transformer import refuse_unless
 
-_DIVISORS = "rope_freqs.weight"
-_POSITIVE = 1e-6
+# Tensors that divide the frequencies. LongRoPE has one for contexts past the original, and one for the rest.
+DIVISORS, LONG, SHORT = "rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight"
+POSITIVE = 1e-6
+
+Doubles = NDArray[np.float64]
 
 
-def _unknown_scaling(name: str) -> UnsupportedError:
-    return UnsupportedError(f"the rope scaling {name!r} is not implemented; linear, yarn and llama3 are")
+def unknown_scaling(name: str) -> UnsupportedError:
+    return UnsupportedError(f"the rope scaling {name!r} is not implemented for this architecture")
 
 
-def _frequencies(base: float, n_rot: int) -> NDArray[np.float64]:
+def plain_frequencies(base: float, n_rot: int) -> Doubles:
     return np.power(base, -np.arange(0, n_rot, 2) / n_rot)
 
 
-def _yarn_magnitude(factor: float, strength: float = 1) -> float:
+def yarn_magnitude(factor: float, strength: float = 1) -> float:
     return 1 + 0.1 * strength * math.log(max(factor, 1))
 
 
-def _yarn_blend(scaling: Metadata, base: float, n_rot: int, trained: int) -> NDArray[np.float64]:
-    """0 for the fast pairs, which YaRN leaves alone, rising to 1 for the slow ones, which it stretches."""
+def rope_settings(
+    checkpoint: Checkpoint, head_size: int, *, longrope: bool = False, scales_scores: bool = False
+) -> dict[str, Any]:
+    """The blueprint settings that the C++ `rope()` block reads.
 
-    def pair_with(turns: float) -> float:
-        return n_rot * math.log(trained / (2 * math.pi * turns)) / (2 * math.log(base))
-
-    first = max(math.floor(pair_with(scaling.number("yarn_beta_fast", 32, least=_POSITIVE))), 0)
-    last = min(math.ceil(pair_with(scaling.number("yarn_beta_slow", 1, least=_POSITIVE))), n_rot - 1)
-    return np.clip((np.arange(n_rot // 2) - first) / max(last - first, 0.001), 0, 1)
-
-
-def rope_settings(checkpoint: Checkpoint, head_size: int) -> dict[str, Any]:
-    """The blueprint settings that the C++ `rope()` block reads."""
+    `longrope` applies LongRoPE's factors. `scales_scores` is for a model that applies `yarn_score_scale`.
+    """
     rope = checkpoint.settings.under("rope")
     scaling = rope.under("scaling")
-    n_rot = rope.integer("dimension_count", head_size, least=0, most=head_size)
-    if n_rot % 2:
-        raise VersionMismatchError(f"a rope cannot turn an odd number of channels ({n_rot})")
-    base = rope.number("freq_base", 10000, least=1 + _POSITIVE)
-    frequencies = _frequencies(base, n_rot)
-    magnitude = scaling.number("attn_factor", 1)
-    # Some writers use 0 for "not scaled".
-    factor = scaling.number("factor", rope.number("scale_linear", 1)) or 1
+    n_rot = _turning_channels(rope, "dimension_count", head_size)
+    base = rope.number("freq_base", 10000, least=1 + POSITIVE)
+    frequencies = plain_frequencies(base * _dynamic_growth(checkpoint, n_rot), n_rot)
+    magnitude, factor = scaling.number("attn_factor", 1), _factor(rope)
     match scaling.text("type", "linear"):
         case "none":
             pass
         case "linear":
             frequencies /= factor
+        case "longrope" if longrope and LONG in checkpoint.tensors:
+            frequencies /= factor
         case "yarn":
-            refuse_unless(scaling, {"yarn_log_multiplier": 0, "yarn_ext_factor": 1, "yarn_attn_factor": 1})
-            trained = scaling.integer(
-                "original_context_length", checkpoint.settings.integer("context_length")
+            refuse_unless(scaling, {"yarn_ext_factor": 1})
+            frequencies *= 1 + _yarn_blend(scaling, base, n_rot, original_context(checkpoint)) * (
+                1 / factor - 1
             )
-            frequencies *= 1 + _yarn_blend(scaling, base, n_rot, trained) * (1 / factor - 1)
-            magnitude *= _yarn_magnitude(factor)
+            magnitude *= _stated_yarn_magnitude(scaling, factor, scales_scores)
         case other:
-            raise _unknown_scaling(other)
-    if _DIVISORS in checkpoint.tensors:
-        if checkpoint.shape(_DIVISORS) != (n_rot // 2,):
-            raise VersionMismatchError(
-                f"{_DIVISORS} is {list(checkpoint.shape(_DIVISORS))}, expected [{n_rot // 2}]"
-            )
-        divisors = checkpoint.tensors[_DIVISORS].floats()[0]
-        if not (divisors > 0).all():
-            raise FormatError(f"{_DIVISORS} must be positive: the file is damaged")
-        frequencies /= divisors
+            raise unknown_scaling(other)
+    if DIVISORS in checkpoint.tensors:
+        frequencies /= _divisors(checkpoint, DIVISORS, n_rot)
+    elif longrope and checkpoint.tensors.keys() & {LONG, SHORT}:
+        long, short = (_divisors(checkpoint, name, n_rot) for name in (LONG, SHORT))
+        frequencies /= long if checkpoint.context_in_use > original_context(checkpoint) else short
     return {"rope_frequencies": frequencies.tolist(), "rope_magnitude": magnitude}
 
 
-def _llama3_divisors(rope: Metadata, base: float, n_rot: int, trained: int) -> Tensor:
-    low, high = rope.number("low_freq_factor", 1), rope.number("high_freq_factor", 4)
-    turns = trained * _frequencies(base, n_rot) / (2 * math.pi)
-    kept = np.clip((turns - low) / max(high - low, _POSITIVE), 0, 1)
-    return Tensor.of_floats(1 / (kept + (1 - kept) / rope.number("factor", least=_POSITIVE)))
+def window_rope_settings(checkpoint: Checkpoint, head_size: int, base: float | None = None) -> dict[str, Any]:
+    """The unscaled rope of the windowed layers, for `rope(graph, pairing, "window_")`.
 
-
-def _yarn_keys(rope: Metadata, factor: float, trained: int) -> dict[str, Any]:
-    refuse_unless(rope, {"truncate": True})
-    usual = magnitude = _yarn_magnitude(factor)
-    if (over := rope.number("mscale", 0)) and (under := rope.number("mscale_all_dim", 0)):
-        magnitude = _yarn_magnitude(factor, over) / _yarn_magnitude(factor, under)
-    return {
-        "rope.scaling.type": "yarn",
-        "rope.scaling.factor": factor,
-        "rope.scaling.original_context_length": trained,
-        "rope.scaling.attn_factor": rope.number("attention_factor", magnitude) / usual,
-        "rope.scaling.yarn_beta_fast": rope.number("beta_fast", 0) or None,
-        "rope.scaling.yarn_beta_slow": rope.number("beta_slow", 0) or None,
-    }
-
-
-def huggingface_rope(config: Metadata, head_size: int, share: float | None = None) -> dict[str, Any]:
-    """GGUF's rope keys from a config.json of any age.
-
-    `share` is the default part of a head that turns, for an architecture that can turn less than all of it.
+    `base` is for files that state none; without it, the windowed layers have the others' base.
     """
-    stated = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    if not isinstance(stated, dict):
-        raise FormatError("the rope's parameters in config.json are not an object")
-    rope = Metadata(stated)
-    base = config.number("rope_theta", config.number("rotary_emb_base", 10000))
-    base = rope.number("rope_theta", base, least=1 + _POSITIVE)
-    n_rot = min(head_size, 1 << 16)
-    if share is None:
-        for place in config, rope:
-            refuse_unless(place, {"partial_rotary_factor": 1})
-    else:
-        share = config.number("partial_rotary_factor", config.number("rotary_pct", share))
-        n_rot = int(n_rot * min(rope.number("partial_rotary_factor", share), 1))
-    keys = {"rope.freq_base": base, "rope.dimension_count": n_rot}
-    longest = config.integer("max_position_embeddings", 2048)
-    trained = rope.integer("original_max_position_embeddings", longest)
-    match rope.text("rope_type", rope.text("type", "default")):
-        case "default":
-            return keys
-        case "linear":
-            return {**keys, "rope.scaling.type": "linear", "rope.scaling.factor": rope.number("factor")}
-        case "yarn":
-            return keys | _yarn_keys(rope, rope.number("factor", longest / trained), trained)
-        case "llama3":
-            return {**keys, _DIVISORS: _llama3_divisors(rope, base, max(n_rot, 2), trained)}
-        case other:
-            raise _unknown_scaling(other)
+    rope = checkpoint.settings.under("rope")
+    n_rot = _turning_channels(rope, rope.first_of("dimension_count_swa", "dimension_count"), head_size)
+    key = "freq_base_swa" if base else rope.first_of("freq_base_swa", "freq_base")
+    frequencies = plain_frequencies(rope.number(key, base or 10000, least=1 + POSITIVE), n_rot)
+    return {"window_rope_frequencies": frequencies.tolist(), "window_rope_magnitude": 1}
+
+
+def rope_shapes(checkpoint: Checkpoint) -> dict[str, Shape]:
+    """The tensors that `rope_settings` checks and uses with `longrope`, for a blueprint's `optional`."""
+    used = [DIVISORS] if DIVISORS in checkpoint.tensors else [LONG, SHORT]
+    return {name: checkpoint.shape(name) for name in used if name in checkpoint.tensors}
+
+
+def original_context(checkpoint: Checkpoint) -> int:
+    """The context that the model was trained for before its rope was scaled."""
+    stated = checkpoint.settings
+    return stated.integer(stated.first_of("rope.scaling.original_context_length", "context_length"))
+
+
+def yarn_score_scale(checkpoint: Checkpoint) -> float:
+    """What multiplies attention's scores, in a model whose YaRN scales whole heads rather than its rope."""
+    rope = checkpoint.settings.under("rope")
+    # Such files state a tenth of the strength.
+    magnitude = yarn_magnitude(_factor(rope), 10 * rope.number("scaling.yarn_log_multiplier", 0))
+    return magnitude * magnitude
+
+
+def _turning_channels(rope: Metadata, key: str, head_size: int) -> int:
+    n_rot = rope.integer(key, head_size, least=0, most=head_size)
+    if n_rot % 2:
+        raise VersionMismatchError(f"a rope cannot turn an odd number of channels ({n_rot})")
+    return n_rot
+
+
+def _factor(rope: Metadata) -> float:
+    # Some writers use 0 for "not scaled".
+    return rope.number("scaling.factor", rope.number("scale_linear", 1)) or 1
+
+
+def _dynamic_growth(checkpoint: Checkpoint, n_rot: int) -> float:
+    """Dynamic NTK raises the base with the length. One length serves throughout, so that caches hold."""
+    factor = checkpoint.settings.number("rope.scaling.dynamic_factor", 0)
+    if not factor or n_rot <= 2:
+        return 1
+    excess = max(checkpoint.context_in_use / checkpoint.settings.integer("context_length") - 1, 0)
+    return math.pow(min(1 + factor * excess, 1e30), n_rot / (n_rot - 2))
+
+
+def _yarn_blend(scaling: Metadata, base: float, n_rot: int, trained: int) -> Doubles:
+    """0 for the fast pairs, which YaRN leaves alone, rising to 1 for the slow ones, which it stretches."""
+
+    def pair_with(key: str, default: float) -> float:
+        turns = min(scaling.number(key, default, least=POSITIVE), 1e30)
+        return n_rot * math.log(trained / (2 * math.pi * turns)) / (2 * math.log(base))
+
+    first, last = pair_with("yarn_beta_fast", 32), pair_with("yarn_beta_slow", 1)
+    if scaling.flag("yarn_truncate", True):
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, n_rot - 1)
+    return np.clip((np.arange(n_rot // 2) - first) / max(last - first, 0.001), 0, 1)
+
+
+def _stated_yarn_magnitude(scaling: Metadata, factor: float, scales_scores: bool) -> float:
+    # llama.cpp's converter writes either of a config's keys here. `attention_factor`, which is above 1, is
+    # the magnitude itself. `attn_factor`, which is not, changes nothing in transformers or in llama.cpp.
+    if (stated := scaling.number("yarn_attn_factor", 1)) > 1:
+        return stated
+    strength = scaling.number("yarn_log_multiplier", 0)
+    return 1 if strength and scales_scores else yarn_magnitude(factor) / yarn_magnitude(factor, strength)
+
+
+def _divisors(checkpoint: Checkpoint, name: str, n_rot: int) -> NDArray[np.float32]:
+    if checkpoint.shape(name) != (n_rot // 2,):
+        raise VersionMismatchError(f"{name} is {list(checkpoint.shape(name))}, expected [{n_rot // 2}]")
+    divisors: NDArray[np.float32] = checkpoint.tensors[name].floats()[0]
+    if not (divisors > 0).all():
+        raise FormatError(f"{name} must be positive: the file is damaged")
+    return divisors

@@ -114,7 +114,7 @@ def _strings(keys: Metadata, key: str) -> list[bytes]:
 
 
 def _numbers(keys: Metadata, key: str) -> "np.ndarray[Any, Any]":
-    values = keys.get(key)
+    values = keys.stored(key)
     if values is None:
         return np.empty(0)
     is_numeric = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iuf"

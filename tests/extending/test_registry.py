@@ -1,7 +1,9 @@
 """Choosing plugins, and living with broken ones."""
 
 import json
+import traceback
 
+import attrs
 import framework_llama
 import pytest
 from support.cli import run_cli
@@ -71,14 +73,60 @@ def test_one_plugins_verdict_does_not_overrule_anothers_reading(tiny_folder):
     assert framework.sniff(tiny_folder, registry=registry).plugin == "llama"
 
 
+def inspected(site, folder, *options):
+    info = json.loads(run_cli("inspect", folder, "--json", *options, env=site.variables).stdout)
+    return info["plugin"], info["architecture"]
+
+
 @pytest.mark.parametrize(("name", "listed"), [("twin", "twin"), ("llama", "llama@theirs")])
-def test_rivals_are_named_and_the_user_chooses(site, tiny_folder, name, listed):
+def test_an_installed_plugin_goes_before_a_bundled_one(site, tiny_folder, name, listed):
     site.install(name, WORKING_TWIN, distribution="theirs")
+    assert inspected(site, tiny_folder) == (listed, "twin")
+    assert inspected(site, tiny_folder, "--plugin", "llama") == ("llama", "llama")
+
+
+def test_rivals_are_named_and_the_user_chooses(site, tiny_folder):
+    for name in "one", "two":
+        site.install(name, WORKING_TWIN)
     refusal = run_cli("inspect", tiny_folder, env=site.variables).stderr
-    assert f"llama and {listed}" in refusal
+    assert "one and two" in refusal
     assert "--plugin" in refusal
-    chosen = run_cli("inspect", tiny_folder, "--json", "--plugin", listed, env=site.variables)
-    assert json.loads(chosen.stdout)["architecture"] == "twin"
+    assert inspected(site, tiny_folder, "--plugin", "two") == ("two", "twin")
+
+
+def registry_with(describe, only=None, name="mine"):
+    mine = attrs.evolve(framework_llama.LLAMA, name="mine", describe=describe)
+    hooks = dict(zip(("architectures", "read_model"), plugin.standard_hooks(mine), strict=True))
+    registry = framework.Registry.installed(only)
+    registry.register(type("Mine", (), hooks), name)
+    return registry
+
+
+def test_a_bundled_plugins_refusal_does_not_stop_the_users_own(tmp_path):
+    path = write_gguf(tmp_path / "model.gguf", {"hidden_activation": "relu"})
+    with pytest.raises(framework.UnsupportedError, match="relu"):
+        framework.sniff(path)
+    registry = registry_with(lambda file: plugin.decoder_blueprint(file, settings={"activation": 4}))
+    info = framework.sniff(path, registry=registry)
+    assert info.plugin == "mine"
+    assert "relu" in info.dropped[0].reason
+
+
+def test_a_bug_is_the_plugins_failure_and_keeps_its_traceback(tiny_folder):
+    def misspelt(checkpoint):
+        return checkpoint.setings
+
+    with pytest.raises(framework.PluginError, match=r"the plugin mine failed .*setings.*line \d+") as caught:
+        framework.load(tiny_folder, registry=registry_with(misspelt, only=[]))
+    assert "no plugin implements" not in str(caught.value)
+    assert traceback.extract_tb(caught.value.__cause__.__traceback__)[-1].name == "misspelt"
+
+
+@pytest.mark.parametrize("fault", ["importing", "sniffing"])
+def test_a_broken_plugin_is_the_headline_for_its_own_files(site, tmp_path, fault):
+    site.install("novel", BROKEN[fault][0])
+    path = write_gguf(tmp_path / "model.gguf", architecture="novel")
+    assert "the plugin novel failed" in run_cli("inspect", path, env=site.variables).stderr.splitlines()[0]
 
 
 def test_a_file_without_a_plugin_names_its_architecture_and_the_way_to_add_it(tmp_path):
@@ -102,11 +150,18 @@ def test_a_registry_with_only_some_plugins(tiny_folder):
 
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [("Phi 3", "lower-case"), ("../up", "lower-case"), ("", "lower-case"), ("mistral", "already uses")],
+    [("Phi 3", "lower-case"), ("../up", "lower-case"), ("", "lower-case")],
 )
 def test_a_new_project_needs_a_usable_name(tmp_path, name, reason):
     assert reason in run_cli("plugins", "new", name, cwd=tmp_path).stderr
     assert not any(tmp_path.iterdir())
+
+
+def test_a_new_project_may_replace_a_bundled_plugin_but_not_another(site, tmp_path):
+    assert run_cli("plugins", "new", "llama", cwd=tmp_path).returncode == 0
+    assert [path.name for path in (tmp_path / "llama/src").iterdir()] == ["framework_llama_plugin"]
+    site.install("twin", WORKING_TWIN)
+    assert "already uses" in run_cli("plugins", "new", "twin", cwd=tmp_path, env=site.variables).stderr
 
 
 def test_a_new_project_overwrites_nothing(tmp_path):

@@ -19,7 +19,7 @@ import atheris
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-PLUGINS = [path.name for path in Path(__file__).parents[2].glob("plugins/*/framework_*")]
+PLUGINS = [path.name for path in Path(__file__).parents[2].glob("plugins/*/*framework_*")]
 with atheris.instrument_imports(include=["framework", *PLUGINS]):
     import framework.loading.finding
     import framework.text.gguf

@@ -134,7 +134,9 @@ def test_two_claimants(tiny_folder):
 
     registry = framework.Registry.installed()
     registry.register(Rival(), "rival")
-    with pytest.raises(framework.PluginError, match=r"llama and rival .* plugin="):
+    assert framework.sniff(tiny_folder, registry=registry).plugin == "rival"
+    registry.register(Rival(), "other")
+    with pytest.raises(framework.PluginError, match=r"other and rival .* plugin="):
         framework.sniff(tiny_folder, registry=registry)
     assert framework.sniff(tiny_folder, registry=registry, plugin="rival").plugin == "rival"
 

@@ -108,8 +108,9 @@ def test_the_older_spelling_of_rope_scaling(tmp_path):
 @pytest.mark.parametrize(
     ("base", "changes", "named"),
     [
-        (TINY_LLAMA, {"rope_parameters": {"rope_type": "dynamic", "factor": 2}}, "dynamic"),
-        (TINY_LLAMA, {"rope_parameters": {"rope_type": "longrope"}}, "longrope"),
+        (TINY_LLAMA, {"rope_parameters": {"rope_type": "axial"}}, "axial"),
+        (TINY_LLAMA, {"is_causal": False}, "is_causal"),
+        (TINY_LLAMA, {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         (TINY_LLAMA, {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
         (TINY_LLAMA, {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         (TINY_LLAMA, {"hidden_act": "gelu"}, "hidden_act"),

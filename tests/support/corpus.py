@@ -9,6 +9,8 @@ from framework.testing import relative_error as relative_error
 
 CORPUS = Path(__file__).parents[3] / "shared/corpus"
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"the corpus is not at {CORPUS}")
+MODERN = CORPUS.with_name("modern")
+needs_modern = pytest.mark.skipif(not MODERN.is_dir(), reason=f"the modern models are not at {MODERN}")
 
 
 def cases(wanted=lambda case: True):

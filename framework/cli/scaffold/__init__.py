@@ -20,18 +20,30 @@ def write_project(name: str, folder: Path) -> None:
             f"words, such as olmo2; {name!r} is not one"
         )
     identifier = name.replace("-", "_")
-    for plugin, architectures in default_registry().plugins().items():
+    registry = default_registry()
+    for plugin, architectures in registry.plugins().items():
+        if registry.is_bundled(plugin):
+            continue  # the new one will go before it
         taken = {plugin.replace("-", "_")}
         for each in architectures:
             taken.update(each.gguf_names, *(translation.model_types for translation in each.huggingface))
         if taken & {name, identifier}:
             raise OptionError(f"the installed plugin {plugin} already uses the name {name}; choose another")
-    words = {"name": name, "identifier": identifier, "Name": identifier.title().replace("_", "")}
+    package = f"framework_{identifier}"
+    if package in registry.packages():
+        package += "_plugin"  # or installing it would overwrite that one's files
+    words = {
+        "name": name,
+        "identifier": identifier,
+        "package": package,
+        "Name": identifier.title().replace("_", ""),
+    }
     try:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise OptionError(f"{folder} exists and is not an empty folder; give another one")
         for template in _TEMPLATES.rglob("*.in"):
-            path = folder / str(template.relative_to(_TEMPLATES).with_suffix("")).replace("NAME", identifier)
+            relative = str(template.relative_to(_TEMPLATES).with_suffix(""))
+            path = folder / relative.replace("PACKAGE", package).replace("NAME", identifier)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(string.Template(template.read_text()).substitute(words))
     except OSError as error:

@@ -73,15 +73,17 @@ def read_peft(path: Path, base: Base) -> Changes:
         name = naming.rename(f"{module}.weight")
         with blaming(module):
             left, right = (a.transposed(), b.transposed()) if is_table(name) else (b, a)
-            matrix = base.require(name, (right.width, left.n_rows))
-            change = LowRank(naming.reorder(name, left, settings), right, scale_of(module, left.width))
-            if module not in magnitudes:
-                low_rank[name] = change
-            elif is_table(name) or magnitudes[module].shape != (matrix.n_rows,):
-                raise UnsupportedError(f"DoRA is implemented for linear layers only; {_MERGE_IT}")
-            else:
-                lengths = naming.reorder(name, magnitudes[module], settings)
-                replaced[name] = _dora(replaced.get(name, matrix), change, lengths)
+            right = naming.reorder_inputs(name, right, settings)
+            for part, outputs in naming.adapt(name, left, settings).items():
+                matrix = base.require(part, (right.width, outputs.n_rows))
+                change = LowRank(outputs, right, scale_of(module, left.width))
+                if module not in magnitudes:
+                    low_rank[part] = change
+                elif is_table(name) or magnitudes[module].shape != (left.n_rows,):
+                    raise UnsupportedError(f"DoRA is implemented for linear layers only; {_MERGE_IT}")
+                else:
+                    lengths = naming.adapt(name, magnitudes[module], settings)[part]
+                    replaced[part] = _dora(replaced.get(part, matrix), change, lengths)
     return Changes(low_rank, replaced)
 
 

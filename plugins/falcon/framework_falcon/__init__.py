@@ -1,6 +1,5 @@
 """Falcon, in the styles of 7B (one norm a layer) and 40B (two)."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import attrs
@@ -10,18 +9,15 @@ from framework.plugin import (
     Architecture,
     Blueprint,
     Checkpoint,
-    Container,
     HuggingFace,
     Metadata,
     Naming,
-    Reading,
     Transformer,
     group_fused_heads,
-    hookimpl,
     huggingface_rope,
     refuse_unless,
     rope_settings,
-    standard_readings,
+    standard_hooks,
 )
 
 # GGUF's word for a fused projection that holds all queries, then all keys, then all values.
@@ -110,12 +106,4 @@ FALCON = Architecture(
     default_pre="falcon",
 )
 
-
-@hookimpl
-def architectures() -> Iterable[Architecture]:
-    return [FALCON]
-
-
-@hookimpl
-def read_model(container: Container) -> Iterable[Reading]:
-    return standard_readings(FALCON, container)
+architectures, read_model = standard_hooks(FALCON)

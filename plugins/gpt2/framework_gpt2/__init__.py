@@ -1,6 +1,5 @@
 """GPT-2, and Cerebras-GPT, which has its shape."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from framework.plugin import (
@@ -8,17 +7,14 @@ from framework.plugin import (
     Architecture,
     Blueprint,
     Checkpoint,
-    Container,
     Era,
     HuggingFace,
     Metadata,
     Naming,
-    Reading,
     Transformer,
     Unversioned,
-    hookimpl,
     refuse_unless,
-    standard_readings,
+    standard_hooks,
     unversioned_readings,
 )
 
@@ -93,13 +89,6 @@ GPT2 = Architecture(
     default_pre="gpt-2",
 )
 
-
-@hookimpl
-def architectures() -> Iterable[Architecture]:
-    return [GPT2]
-
-
-@hookimpl
-def read_model(container: Container) -> Iterable[Reading]:
-    yield from standard_readings(GPT2, container)
-    yield from unversioned_readings(GPT2, container, OLD_FILES)
+architectures, read_model = standard_hooks(
+    GPT2, also=lambda container: unversioned_readings(GPT2, container, OLD_FILES)
+)

@@ -1,6 +1,5 @@
 """GPT-J 6B, and its tunes: Pygmalion, GPT-JT, GPT4All-J and Dolly 1."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from framework.plugin import (
@@ -8,17 +7,14 @@ from framework.plugin import (
     Architecture,
     Blueprint,
     Checkpoint,
-    Container,
     Era,
     HuggingFace,
     Metadata,
     Naming,
-    Reading,
     Transformer,
     Unversioned,
-    hookimpl,
     rope_settings,
-    standard_readings,
+    standard_hooks,
     unversioned_readings,
 )
 
@@ -88,13 +84,6 @@ GPTJ = Architecture(
     default_pre="gpt-2",
 )
 
-
-@hookimpl
-def architectures() -> Iterable[Architecture]:
-    return [GPTJ]
-
-
-@hookimpl
-def read_model(container: Container) -> Iterable[Reading]:
-    yield from standard_readings(GPTJ, container)
-    yield from unversioned_readings(GPTJ, container, OLD_FILES)
+architectures, read_model = standard_hooks(
+    GPTJ, also=lambda container: unversioned_readings(GPTJ, container, OLD_FILES)
+)

@@ -1,6 +1,6 @@
 """MosaicML's MPT, with its variants: clipping, biases, normalised queries and keys, learned positions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from framework.plugin import (
@@ -8,19 +8,16 @@ from framework.plugin import (
     Architecture,
     Blueprint,
     Checkpoint,
-    Container,
     Era,
     HuggingFace,
     Metadata,
     Naming,
     OldFile,
-    Reading,
     Transformer,
     UnsupportedError,
     Unversioned,
-    hookimpl,
     refuse_unless,
-    standard_readings,
+    standard_hooks,
     unversioned_readings,
 )
 
@@ -138,13 +135,6 @@ MPT = Architecture(
     default_pre="mpt",
 )
 
-
-@hookimpl
-def architectures() -> Iterable[Architecture]:
-    return [MPT]
-
-
-@hookimpl
-def read_model(container: Container) -> Iterable[Reading]:
-    yield from standard_readings(MPT, container)
-    yield from unversioned_readings(MPT, container, OLD_FILES)
+architectures, read_model = standard_hooks(
+    MPT, also=lambda container: unversioned_readings(MPT, container, OLD_FILES)
+)

@@ -43,23 +43,7 @@ def _layer_names() -> dict[str, str]:
     return {f"blocks.{{}}.{theirs}": f"blk.{{}}.{ours}" for theirs, ours in names.items()}
 
 
-TRANSLATION = HuggingFace(
-    model_types=("rwkv",),
-    settings=_settings,
-    naming=Naming(
-        {
-            "embeddings": "token_embd",
-            "blocks.{}.pre_ln": "token_embd_norm",
-            "ln_out": "output_norm",
-            "head": "output",
-            **_layer_names(),
-        },
-        prefixes=("rwkv.",),
-    ),
-)
-
-
-def converted(checkpoint: Checkpoint) -> Checkpoint:
+def _converted(checkpoint: Checkpoint) -> Checkpoint:
     """Does the arithmetic that renaming cannot."""
     tensors = dict(checkpoint.tensors)
     for block in blocks(tensors):
@@ -74,3 +58,20 @@ def converted(checkpoint: Checkpoint) -> Checkpoint:
         tensors=tensors,
         read_vocabulary=lambda values: checkpoint.read_vocabulary(values) or by_size(values),
     )
+
+
+TRANSLATION = HuggingFace(
+    model_types=("rwkv",),
+    settings=_settings,
+    naming=Naming(
+        {
+            "embeddings": "token_embd",
+            "blocks.{}.pre_ln": "token_embd_norm",
+            "ln_out": "output_norm",
+            "head": "output",
+            **_layer_names(),
+        },
+        prefixes=("rwkv.",),
+    ),
+    finish=_converted,
+)

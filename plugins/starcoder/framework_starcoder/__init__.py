@@ -21,9 +21,8 @@ from framework.plugin import (
     Transformer,
     Unversioned,
     group_fused_heads,
-    hookimpl,
     refuse_unless,
-    standard_readings,
+    standard_hooks,
     unversioned_readings,
 )
 
@@ -129,13 +128,9 @@ STARCODER = Architecture(
 )
 
 
-@hookimpl
-def architectures() -> Iterable[Architecture]:
-    return [STARCODER]
-
-
-@hookimpl
-def read_model(container: Container) -> Iterable[Reading]:
-    yield from standard_readings(STARCODER, container)
+def old_readings(container: Container) -> Iterable[Reading]:
     for reading in unversioned_readings(STARCODER, container, OLD_FILES):
         yield attrs.evolve(reading, is_specific=True)  # the same file is a sound GPT-2
+
+
+architectures, read_model = standard_hooks(STARCODER, also=old_readings)
