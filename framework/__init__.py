@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
+from framework import errors
 from framework.errors import (
     CancelledError,
     ContextOverflowError,
@@ -116,7 +117,9 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version("ggml-framework")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    errors.require_room_for_numpy()
+    with errors.reporting_memory():
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:

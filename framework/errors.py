@@ -1,6 +1,12 @@
 """Every failure that the package reports."""
 
 import contextlib
+import errno
+import mmap
+import os
+import re
+import resource
+import sys
 from collections.abc import Iterator
 
 
@@ -61,3 +67,56 @@ def blaming(subject: object) -> Iterator[None]:
         if str(subject) not in str(error):
             error.args = (f"{subject}: {error}",)
         raise
+
+
+_HEAP_GROWTH = 2 << 20  # what malloc may ask for beyond a request
+# The system's loader has only words for it.
+_NO_MEMORY = re.compile(
+    r"failed to map segment|cannot map zero-fill|[Cc]annot allocate memory|out of memory|bad_alloc"
+)
+
+
+def raise_if_out_of_memory(error: BaseException) -> None:
+    """For whoever would blame a file or a plugin for `error`, whose first cause may be a lack of memory."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, OutOfMemoryError):
+            raise cause
+        if (
+            isinstance(cause, MemoryError)
+            or getattr(cause, "errno", None) == errno.ENOMEM
+            or (isinstance(cause, ImportError | OSError) and _NO_MEMORY.search(str(cause)))
+        ):
+            raise OutOfMemoryError(
+                "out of memory; free some, raise the limit, or use a smaller model"
+            ) from error
+        cause = cause.__cause__ or (cause.__context__ if cause.__suppress_context__ else None)
+
+
+@contextlib.contextmanager
+def reporting_memory() -> Iterator[None]:
+    """Turns every way of running out of memory into `OutOfMemoryError`. It is also a decorator."""
+    try:
+        yield
+    except OutOfMemoryError:
+        raise
+    except Exception as error:
+        raise_if_out_of_memory(error)
+        raise
+
+
+def require_room(size: int) -> None:
+    """To call before code that ends the process if it cannot allocate about `size` bytes."""
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    if any(limit != resource.RLIM_INFINITY for limit in limits):
+        with reporting_memory():
+            mmap.mmap(-1, size + _HEAP_GROWTH, flags=mmap.MAP_PRIVATE).close()
+
+
+def require_room_for_numpy() -> None:
+    """As it is imported, its BLAS takes a buffer and a stack for each core, or exits."""
+    if "numpy" not in sys.modules:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        asked = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS") or ""
+        threads = min(cores, 64, int(asked) if asked.isdecimal() and int(asked) else cores)
+        require_room((56 + 42 * threads) << 20)

@@ -9,7 +9,7 @@ import attrs
 from framework import atomic
 from framework import validation as check
 from framework.api.load import settled_model
-from framework.errors import OptionError
+from framework.errors import OptionError, reporting_memory
 from framework.formats.quantisation import RECIPES
 from framework.loading.adapters.adapter import as_adapters
 from framework.loading.adapters.reading import located
@@ -32,6 +32,7 @@ class _Options:
     progress: Progress | None = attrs.field(default=None, validator=check.expect(callable, "a function"))
 
 
+@reporting_memory()
 def convert(
     source: Location,
     out: PathLike,

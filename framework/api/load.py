@@ -10,7 +10,7 @@ import attrs
 
 from framework.api import cache_check
 from framework.api.model import Model
-from framework.errors import OptionError, blaming
+from framework.errors import OptionError, blaming, reporting_memory
 from framework.formats.codecs import Floats
 from framework.generation.runner import Runner
 from framework.loading.finding import find_model, tokenizer_of
@@ -26,6 +26,7 @@ from framework.validation import parse_options
 logger = logging.getLogger(__name__)
 
 
+@reporting_memory()
 def load(path: Location, **options: Any) -> Model:
     """Opens a model: a file, the list of a split file's parts, a checkpoint's folder, or a hub name.
 
@@ -47,6 +48,7 @@ def load(path: Location, **options: Any) -> Model:
     return Model(info, Runner(found, engine, make_tokenizer, context_length, loading))
 
 
+@reporting_memory()
 def settled_model(path: Location, options: ReadOptions) -> Identified:
     """The model with nothing left open, which may take running it."""
     found = find_model(path, options)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from framework import atomic
-from framework.errors import FormatError, OptionError
+from framework.errors import FormatError, OptionError, reporting_memory
 from framework.formats.file import File
 from framework.generation.context import Context
 from framework.loading.own_files import OwnFiles, is_model_file
@@ -43,6 +43,7 @@ def _as_target(path: object, own_files: OwnFiles) -> Path:
     return target
 
 
+@reporting_memory()
 def write(path: object, runner: "Runner", tokens: list[int], context: Context) -> None:
     target = _as_target(path, runner.own_files)
     logits = np.empty(0) if context.logits is None else context.logits
@@ -61,6 +62,7 @@ def write(path: object, runner: "Runner", tokens: list[int], context: Context) -
         file.write(_CHECKSUM.pack(checksum))
 
 
+@reporting_memory()
 def read(path: object, runner: "Runner") -> tuple[list[int], Context]:
     source, engine = _as_path(path), runner.engine
     file = File(source)

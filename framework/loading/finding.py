@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import attrs
 
-from framework.errors import FormatError, OptionError, blaming
+from framework.errors import FormatError, OptionError, blaming, reporting_memory
 from framework.formats.container import Container, Source
 from framework.loading.identify import Identified, identify, open_container, with_vocabulary
 from framework.loading.info import ModelInfo
@@ -25,11 +25,13 @@ if TYPE_CHECKING:
 FORMAT = "format"
 
 
+@reporting_memory()
 def sniff(path: Location, **options: Any) -> ModelInfo:
     """What the model is. Only its headers are read."""
     return find_model(path, parse_options(ReadOptions, options)).info()
 
 
+@reporting_memory()
 def load_tokenizer(path: Location, **options: Any) -> "Tokenizer":
     """A model's tokenizer, or one from a tokenizer.json, a SentencePiece model or a World list.
 
@@ -147,6 +149,7 @@ def _build_tokenizer(vocabulary: "Vocabulary", registry: Registry) -> "Tokenizer
     return build_tokenizer(_with_pre_tokenizers(vocabulary, registry))
 
 
+@reporting_memory()
 def tokenizer_of(checkpoint: Checkpoint, info: ModelInfo, options: ReadOptions) -> "Tokenizer | None":
     if ready := _ready_tokenizer(options):
         return ready

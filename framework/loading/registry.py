@@ -12,7 +12,7 @@ from typing import Any
 
 import pluggy
 
-from framework.errors import Error, OptionError, PluginError
+from framework.errors import Error, OptionError, PluginError, raise_if_out_of_memory
 from framework.formats import gguf
 from framework.formats.container import Container, Source
 from framework.loading import containers
@@ -95,6 +95,7 @@ class Registry:
                 registry.register(entries[name].load(), name)
                 registry._entries[name] = entries[name]
             except (Exception, SystemExit) as error:
+                raise_if_out_of_memory(error)
                 registry.problems[name], registry.import_errors[name] = reason_of(error), error
         return registry
 
@@ -158,6 +159,7 @@ class Registry:
             raise verdict
 
     def report(self, plugin: str, doing: str, error: BaseException) -> None:
+        raise_if_out_of_memory(error)
         self.problems[plugin] = f"{doing} raised {reason_of(error)}"
         logger.info("the plugin %s failed", plugin, exc_info=error)
 

@@ -91,7 +91,8 @@ class BytePairTokenizer(Tokenizer):
     def encode_ordinary(self, text: str) -> list[int]:
         ids: list[int] = []
         for chunk in splitting.chunks(text, self._pre.word_end):
-            ids += self._merger.encode([word for word, _ in self._splitter.pre_tokenize_str(chunk)])
+            words = self._splitter.pre_tokenize_str(splitting.with_room(chunk))
+            ids += self._merger.encode([word for word, _ in words])
         if spelt := self._stand_in_bytes:
             return [part for index in ids for part in spelt.get(index, (index,))]
         return ids

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from framework.errors import FormatError
+from framework.errors import FormatError, require_room
 from framework.text import patterns, spelling, splitting
 from framework.text.algorithms import sentencepiece_bytes
 from framework.text.tokenizer import Span, Tokenizer, outside
@@ -61,7 +61,7 @@ class PipelineTokenizer(Tokenizer):
     def _run(self, text: str, special: bool) -> list[int]:
         with self._lock, _reported():
             self._pipeline.encode_special_tokens = not special
-            ids: list[int] = self._pipeline.encode(text, add_special_tokens=False).ids
+            ids: list[int] = self._pipeline.encode(splitting.with_room(text), add_special_tokens=False).ids
         return ids
 
     @cached_property
@@ -81,6 +81,7 @@ class PipelineTokenizer(Tokenizer):
     def _pipeline(self) -> Any:
         import tokenizers
 
+        require_room(24 * len(self._definition))
         pipeline: Any = tokenizers.Tokenizer.from_str(self._definition)
         pipeline.no_truncation()
         pipeline.no_padding()

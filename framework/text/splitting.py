@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from framework.errors import UnsupportedError
+from framework.errors import UnsupportedError, require_room
 
 _CHUNK = 1 << 13
 _LONGEST_CHUNK = 1 << 20
@@ -46,6 +46,7 @@ def splitter(patterns: Iterable[str]) -> Any:
     """A pre-tokenizer of the `tokenizers` library, whose words are in the byte-level alphabet."""
     from tokenizers import Regex, pre_tokenizers
 
+    require_room(1 << 20)
     steps: list[Any] = []
     for pattern in patterns:
         try:
@@ -54,6 +55,12 @@ def splitter(patterns: Iterable[str]) -> Any:
             raise UnsupportedError(f"the pre-tokenizer's pattern {pattern!r} is not valid: {error}") from None
     respell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     return pre_tokenizers.Sequence([*steps, respell])
+
+
+def with_room(text: str) -> str:
+    """For a text on its way to `tokenizers`, which aborts if it cannot allocate."""
+    require_room(400 * len(text.encode()))
+    return text
 
 
 def chunks(text: str, boundary: re.Pattern[str] | None) -> Iterator[str]:

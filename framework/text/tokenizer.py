@@ -10,7 +10,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from framework.errors import OptionError
+from framework.errors import OptionError, reporting_memory
 from framework.text import roles
 from framework.text._pieces import Matcher
 from framework.text.vocabulary import TokenType, Vocabulary
@@ -65,6 +65,7 @@ class Tokenizer(abc.ABC):
         found = self._added_ids.get(text.encode())
         return self._ordinary_ids.get(text.encode()) if found is None else found
 
+    @reporting_memory()
     def encode(
         self, text: str, add_bos: bool | None = None, special: bool = False, plain_spans: Iterable[Span] = ()
     ) -> list[int]:
@@ -80,6 +81,7 @@ class Tokenizer(abc.ABC):
             ids.insert(0, self.bos_id)
         return ids
 
+    @reporting_memory()
     def decode(self, ids: Iterable[int], special: bool = False) -> str:
         """The inverse of `encode`. Control tokens print only with `special`."""
         if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):

@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 import attrs
 import numpy as np
 
-from framework.errors import FormatError
+from framework.errors import FormatError, require_room
 from framework.formats.codecs import Floats
 from framework.formats.file import Bytes
 from framework.formats.quantisation import narrowed
 from framework.formats.tensor import Shape, Tensor
 from framework.formats.types import TensorType
 from framework.loading.adapters.changes import EMBEDDINGS, OUTPUT, Changes, LowRank, is_table
+
+_BLAS_BUFFER = 34 << 20  # numpy exits if it cannot have one
 
 
 def _lazy(shape: Shape, rows: Callable[[int, int], Floats]) -> Tensor:
@@ -42,7 +44,9 @@ def _right(changes: Sequence[LowRank], start: int = 0, stop: int | None = None) 
 
 def add_low_rank(rows: Floats, changes: Sequence[LowRank], start: int) -> Floats:
     """`rows` are a matrix's, from row `start` on."""
-    return rows + _left(changes, start, start + len(rows)) @ _right(changes)
+    left, right = _left(changes, start, start + len(rows)), _right(changes)
+    require_room(rows.nbytes + _BLAS_BUFFER)
+    return rows + left @ right
 
 
 def _blend(base: Tensor, trained: Sequence[tuple[Tensor, float]], start: int, stop: int) -> Floats:
