@@ -12,13 +12,14 @@ from framework.generation.jobs import Job, Slot
 from framework.generation.results import Completion
 from framework.generation.runner import Prompt, Runner
 from framework.generation.scoring import continuation_ids
+from framework.generation.stored import StoredContext
 from framework.generation.stream import AsyncStream, Stream
 from framework.loading.info import ModelInfo
 from framework.validation import is_integer, require_known
 
 
 class Session(Chatting):
-    """Holds a text and what was computed for it, which the prefix cache's budget never takes away.
+    """Holds a text and what was computed for it, which is set aside on disk if running texts need its memory.
 
     A prompt is the whole text, and replaces `tokens`; only what differs is evaluated. With no prompt, a call
     goes on from `tokens`.
@@ -40,6 +41,7 @@ class Session(Chatting):
     def close(self) -> None:
         """Gives its memory back to the model. Later calls raise."""
         self._slot = self._job = None
+        self.runner.driver.give_back()
 
     @property
     def tokens(self) -> list[int]:
@@ -88,7 +90,8 @@ class Session(Chatting):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the text and its state to a file, which is either complete or left as it was."""
         tokens, context = self.tokens, self._context()
-        if 0 < len(tokens) <= self.context_length and not (context and context.is_shifted):
+        fits = len(tokens) <= self.context_length and self.runner.driver.budget.fits(len(tokens))
+        if tokens and fits and not (context and context.is_shifted):
             self.logits(tokens)
             context = self._context()
         if context and not context.is_shifted:
@@ -100,16 +103,20 @@ class Session(Chatting):
         self._open_slot()
         self._become(*session_file.read(path, self.runner))
 
-    def _context(self) -> Context | None:
+    def _context(self) -> Context | StoredContext | None:
         slot, job = self._open_slot(), self._job
-        if job and job.cancelled and job.context:
+        if job and job.cancelled and (job.context or job.stored):
             # A stream that was left early hands its context back at the next step.
-            self.runner.driver.drive(lambda: job.context is None)
-        return slot.context
+            self.runner.driver.drive(lambda: not (job.context or job.stored))
+        context = slot.context
+        # What a lost worker held is gone.
+        return None if isinstance(context, Context) and context.engine is not self.runner.engine else context
 
-    def _become(self, tokens: list[int], context: Context | None) -> None:
+    def _become(self, tokens: list[int], context: Context | StoredContext | None) -> None:
         # A new slot, so that a stream that is still open cannot overwrite it.
-        self._tokens, self._slot, self._job = tokens, Slot(context), None
+        slot = Slot()
+        self.runner.driver.budget.keep(slot, context)
+        self._tokens, self._slot, self._job = tokens, slot, None
 
     def _open_slot(self) -> Slot:
         self.runner.engine.require_open()
@@ -126,6 +133,11 @@ class Session(Chatting):
         self._tokens, self._job = tokens, job
 
 
-def _within(context: Context, tokens: list[int]) -> Context | None:
+def _within(context: Context | StoredContext, tokens: list[int]) -> Context | StoredContext | None:
     """What `context` knows of `tokens`, and nothing else."""
-    return None if context.is_shifted else context.fork(shared_length(context.tokens, tokens))
+    if context.is_shifted:
+        return None
+    length = shared_length(context.tokens, tokens)
+    if isinstance(context, Context):
+        return context.fork(length)
+    return context if length == len(context.tokens) else None

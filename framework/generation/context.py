@@ -1,9 +1,11 @@
 """A sequence in the engine, with the tokens that it has seen."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from framework.errors import OutOfMemoryError
 from framework.formats.codecs import Floats
+from framework.formats.file import Bytes
 from framework.runtime.engine import Engine
 
 
@@ -34,11 +36,6 @@ class Context:
         self.is_shifted = False
         weakref.finalize(self, engine.release, self.sequence)
 
-    @property
-    def size(self) -> int:
-        """In bytes, as if it shared nothing."""
-        return self.engine.size(len(self.tokens)) + (0 if self.logits is None else self.logits.nbytes)
-
     def fork(self, length: int | None = None) -> "Context":
         twin = Context(self.engine, self.engine.copy(self.sequence), self.tokens)
         twin.is_shifted = self.is_shifted
@@ -51,24 +48,54 @@ class Context:
         shared = shared_length(self.tokens, tokens)
         knows_result = self.logits is not None and shared == len(self.tokens) == first_output + 1
         length = shared if knows_result else min(shared, first_output)
-        return 0 if self.engine.is_recurrent and length < len(self.tokens) else length
+        return length if length and self.can_rewind(length) else 0
+
+    def can_rewind(self, length: int) -> bool:
+        if length >= len(self.tokens):
+            return True
+        return not self.engine.is_recurrent and length >= self.engine.earliest(self.sequence)
 
     def rewind(self, length: int) -> None:
-        """Keeps `length` tokens, or none if the state is recurrent and would have to go back.
+        """Keeps `length` tokens, or none if a window or a recurrent state cannot go back so far.
 
         Also drops from the engine whatever an interrupt kept from being recorded here.
         """
-        engine = self.engine
-        if engine.is_recurrent and min(length, len(self.tokens)) != engine.length(self.sequence):
+        if min(length, len(self.tokens)) < self.engine.earliest(self.sequence):
             length = 0
         if length < len(self.tokens):
             self.logits = None
             del self.tokens[length:]
-        engine.trim(self.sequence, len(self.tokens))
+        self.engine.trim(self.sequence, len(self.tokens))
 
     def erase(self, first: int, count: int) -> None:
-        """Forgets `count` tokens, and keeps what was computed for the later ones."""
+        """Forgets `count` tokens. What was computed for the later ones is kept, if it can be moved."""
+        before = self.tokens, self.logits, self.is_shifted
         # Until the engine is done, claim nothing.
-        tokens, self.tokens, self.logits, self.is_shifted = self.tokens, [], None, True
-        self.engine.erase(self.sequence, first, count)
-        self.tokens = tokens[:first] + tokens[first + count :]
+        self.tokens, self.logits, self.is_shifted = [], None, True
+        try:
+            is_moved = self.engine.erase(self.sequence, first, count)
+        except OutOfMemoryError:
+            self.tokens, self.logits, self.is_shifted = before
+            raise
+        if is_moved:
+            self.tokens = before[0][:first] + before[0][first + count :]
+        else:
+            self.tokens, self.logits, self.is_shifted = before
+            self.rewind(first)
+
+    def parts(self) -> Iterator[Bytes]:
+        """What the engine holds, for `restored`."""
+        yield from self.engine.save(self.sequence)
+
+    @classmethod
+    def restored(
+        cls,
+        engine: Engine,
+        tokens: Sequence[int],
+        logits: Floats | None,
+        is_shifted: bool,
+        parts: Iterable[Bytes],
+    ) -> "Context":
+        context = cls(engine, engine.restore(len(tokens), parts), tokens)
+        context.logits, context.is_shifted = None if logits is None else logits.copy(), is_shifted
+        return context

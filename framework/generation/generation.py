@@ -64,6 +64,10 @@ class Generation(Job):
             return None if draft is None else Lookup(self.history)
         return DraftModel(runner, draft.runner, lambda: self.cancelled)
 
+    @property
+    def most_new_tokens(self) -> float:
+        return max(0, min(self._left - 1, self._limit - len(self.tokens)))
+
     def is_ahead(self) -> bool:
         unread = self.unread
         return unread is not None and len(unread) >= _MOST_UNREAD

@@ -1,29 +1,34 @@
 """Units of work for the scheduler."""
 
 import abc
+import threading
 
 import attrs
 
 from framework.errors import EngineError
 from framework.formats.codecs import Floats
 from framework.generation.context import Context
+from framework.generation.groups import current_group
+from framework.generation.hints import current_resume_points
+from framework.generation.stored import StoredContext
 
 
 def not_a_number() -> EngineError:
     return EngineError("the model computed NaN; load it with check_tensors=True to look for damaged weights")
 
 
-@attrs.define
+@attrs.define(eq=False)
 class Slot:
     """Where a session's jobs leave their context for the next, out of the prefix cache's reach."""
 
-    context: Context | None = None
+    context: Context | StoredContext | None = None
 
 
 class Job(abc.ABC):
     """Asks for `tokens` to be evaluated, and for the results from position `first_output` on."""
 
     hidden = False  # wants hidden states in place of logits
+    is_indivisible = False  # all its tokens must be in one pass, as when they attend in both directions
     leaves_prefix = True  # its context is worth a place in the prefix cache
     is_interactive = True  # someone waits for each token, so prefills beside it are chunked
     shift_from: int | None = None  # if set, a context that was or could be shifted there may serve it
@@ -33,6 +38,10 @@ class Job(abc.ABC):
         self.tokens = tokens
         self.first_output = first_output
         self.slot: Slot | None = None
+        self.group = current_group.get() or object()  # places are shared out among groups
+        self.resume_points = current_resume_points.get()
+        self.thread: int | None = threading.get_ident()  # that waits for it; None for a coroutine
+        self.erasure: tuple[int, int] | None = None  # what its context must lose first: a start and a count
         self.cancelled = False  # any thread may set it
         self.finished = False  # it wants no more results
         self.error: BaseException | None = None
@@ -41,8 +50,16 @@ class Job(abc.ABC):
         self.parked = False  # out of the batch until its reader comes back
         self.cached_tokens: int | None = None
         self.context: Context | None = None
+        self.stored: StoredContext | None = None  # in place of a context that could not be computed again
         self.leader: tuple[Job, int] | None = None  # it waits until that job has evaluated so many tokens
-        self.marks: list[int] = []  # the lengths at which to keep a copy of a recurrent state, in order
+        self.marks: list[int] = []  # the lengths at which to keep a copy of its context, in order
+        self.claim = 0  # the bytes of cache that it was admitted for
+        self.overtaken = 0  # by how many smaller jobs, while it waited for memory
+
+    @property
+    def most_new_tokens(self) -> float:
+        """That it may still add to `tokens`."""
+        return 0
 
     def is_ahead(self) -> bool:
         """Whether to wait until the reader has caught up."""

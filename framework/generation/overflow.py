@@ -35,7 +35,7 @@ class Window:
             )
         engine, shifts = runner.engine, options.overflow == "shift"
         # A purely recurrent state has no positions to run out of, and lets old tokens fade by itself.
-        self.is_endless = shifts and engine.size(1) == engine.size(0)
+        self.is_endless = shifts and not engine.footprint.has_positions
         # Learned positions are part of every layer's keys and values, so those are computed again instead.
         self.can_erase = shifts and not engine.is_recurrent and not runner.has_learned_positions
 
@@ -61,7 +61,7 @@ class Window:
         job.marks = []
         assert job.context
         if self.can_erase:
-            job.context.erase(self.keep, self._step)
+            job.erasure = self.keep, self._step
         else:
             job.context.rewind(self.keep)
 

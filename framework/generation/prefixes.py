@@ -8,17 +8,17 @@ from framework.native.bindings import native
 from framework.runtime.engine import Engine
 
 _MOST_KEPT = 128
-# How far before a prompt's end a recurrent state is also kept, for when its last part is edited.
+# Without resume points: how far before a prompt's end a copy is kept, for when its last part is edited.
 _SNAPSHOT_DISTANCES = (64, 512)
 _SNAPSHOT_SPACING = 16  # fewer tokens than this are quicker to evaluate again
 
 
 class PrefixCache:
-    """The newest context is always kept, and older ones while all fit in `budget` bytes."""
+    """Keeps the newest context, and older ones within `limit` bytes, until jobs need the memory."""
 
-    def __init__(self, engine: Engine, budget: int) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._budget = budget
+        self.limit = 0
         self._kept: list[Context] = []  # least recently used first
 
     def best(self, job: Job, others: Sequence[Context]) -> tuple[int, Context | None]:
@@ -33,34 +33,43 @@ class PrefixCache:
         return max(scored, key=lambda pair: pair[0], default=(0, None))
 
     def take(self, job: Job, others: Sequence[Context]) -> Context:
-        """A new context that holds as much of the job's tokens as is known."""
+        """A new context that holds as much of the job's tokens as is known, once it has had its `erasure`."""
+        if job.is_indivisible:
+            return Context(self._engine)
         length, best = self.best(job, others)
-        context = self._shifted(job, others, length)
+        context = self._to_shift(job, others, length)
         if context is None:
             context = best.fork(length) if best and length else Context(self._engine)
             if length and best in self._kept:
                 self._kept.sort(key=lambda each: each is best)
         if job.leaves_prefix:
-            if self._engine.is_recurrent:
+            if self._engine.forgets:
                 job.marks = sorted({*job.marks, *self._snapshots(job, length)})
             # Before the new context grows, so that it can reuse the memory.
-            growth = self._engine.size(len(job.tokens)) - self._engine.size(length)
-            self._shrink(self._budget - growth, spare=0)
+            footprint = self._engine.footprint
+            self._shrink(self.limit - footprint.of(len(job.tokens)) + footprint.of(length), spare=0)
         job.marks = [mark for mark in job.marks if mark > length]
         return context
 
     def put(self, context: Context) -> None:
         if context.tokens:
-            self._kept = [each for each in self._kept if not self._covers(context, each)] + [context]
-            self._shrink(self._budget, spare=1)
+            if not self._engine.is_recurrent:
+                context.logits = None  # one token computes them again, and they are outside the budget
+            self._kept = [each for each in self._kept if not _covers(context, each)] + [context]
+            self._shrink(self.limit, spare=1)
+
+    def evict(self) -> bool:
+        """Drops the least recently used context. False if there is none."""
+        kept, self._kept = self._kept, self._kept[1:]
+        return bool(kept)
 
     def clear(self) -> None:
         self._kept = []
 
-    def _shifted(self, job: Job, others: Sequence[Context], exact: int) -> Context | None:
-        """Looks for what follows the job's kept tokens further on in a context, and moves it down."""
+    def _to_shift(self, job: Job, others: Sequence[Context], exact: int) -> Context | None:
+        """Looks for what follows the job's kept tokens further on in a context, to be moved down."""
         keep = job.shift_from
-        if keep is None:
+        if keep is None or job.cached_tokens is not None:  # a job that was set aside goes on exactly
             return None
         head, rest = job.tokens[:keep], job.tokens[keep : job.first_output]
         found = [
@@ -72,25 +81,37 @@ class PrefixCache:
         # A few tokens saved, perhaps by chance, are not worth giving up exact results for.
         if source is None or keep + length <= exact or length < max(4, len(rest) // 2):
             return None
+        if not source.can_rewind(start + length):
+            return None
         context = source.fork(start + length)
-        if start > keep:
-            context.erase(keep, start - keep)
+        job.erasure = (keep, start - keep) if start > keep else None
         return context
 
     def _snapshots(self, job: Job, cached: int) -> list[int]:
         end = job.first_output + 1
         # Where this prompt leaves an earlier one, such as after a system prompt, the next may leave it too.
         fork = max((shared_length(each.tokens, job.tokens) for each in self._kept), default=0)
-        earlier = [fork, *(end - distance for distance in _SNAPSHOT_DISTANCES)]
+        earlier = [fork, *(job.resume_points or (end - distance for distance in _SNAPSHOT_DISTANCES))]
         return [end, *(mark for mark in earlier if cached + _SNAPSHOT_SPACING <= mark < end)]
 
-    def _covers(self, newer: Context, older: Context) -> bool:
-        if self._engine.is_recurrent:
-            return newer.tokens == older.tokens
-        is_prefix = shared_length(newer.tokens, older.tokens) == len(older.tokens)
-        return is_prefix and (older.is_shifted or not newer.is_shifted)
+    def _shrink(self, limit: int, spare: int) -> None:
+        del self._kept[:-_MOST_KEPT]
+        footprint = self._engine.footprint
+        # At most, as if they shared nothing. It saves asking the engine, which may be far away.
+        if sum(footprint.of(len(each.tokens), len(each.tokens)) for each in self._kept) <= limit:
+            return
+        while (
+            len(self._kept) > spare
+            and self._engine.bytes_held([each.sequence for each in self._kept]) > limit
+        ):
+            self.evict()
 
-    def _shrink(self, budget: int, spare: int) -> None:
-        total = sum(each.size for each in self._kept)
-        while len(self._kept) > spare and (total > budget or len(self._kept) > _MOST_KEPT):
-            total -= self._kept.pop(0).size
+
+def _covers(newer: Context, older: Context) -> bool:
+    """Whether `newer` can serve every prompt that `older` could."""
+    if newer.engine.is_recurrent:
+        return newer.tokens == older.tokens
+    is_prefix = shared_length(newer.tokens, older.tokens) == len(older.tokens)
+    if not is_prefix or (newer.is_shifted and not older.is_shifted):
+        return False
+    return newer.tokens == older.tokens or newer.can_rewind(len(older.tokens) - 1)

@@ -2,6 +2,7 @@
 
 import functools
 import reprlib
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from framework.errors import OptionError, UnsupportedError
+from framework.errors import EngineError, OptionError, UnsupportedError
+from framework.generation.background import Background
+from framework.generation.budget import Budget
 from framework.generation.context import Context
 from framework.generation.driver import Driver
 from framework.generation.options import GenerationOptions
@@ -19,12 +22,12 @@ from framework.loading.registry import default_registry
 from framework.native.bindings import native
 from framework.runtime.engine import Engine
 from framework.runtime.options import LoadOptions
+from framework.runtime.start import start_engine
 from framework.validation import is_integer
 
 if TYPE_CHECKING:
     import llguidance
 
-    from framework.generation.background import Background
     from framework.generation.constraints import Constraint
     from framework.text.tokenizer import Tokenizer
 
@@ -45,13 +48,11 @@ class Runner:
         context_length: int,
         options: LoadOptions,
     ) -> None:
-        self.engine = engine
         self.context_length = context_length
         self.batch_size = options.batch_size
         self.weight_bytes = sum(tensor.nbytes for tensor in found.checkpoint.tensors.values())
         self.has_learned_positions = found.blueprint.fixed_context
         self.registry = options.registry or default_registry()
-        self.driver = Driver(engine, options.batch_size, options.prefix_cache_bytes)
         self.candidates = native.Candidates()  # only the scheduler's driver uses it
         self.last_draft: Context | None = None  # where this model last left off as another's draft
         self.own_files = OwnFiles(found, options, options.lora or ())
@@ -65,20 +66,36 @@ class Runner:
             self._adapters = adapters_fingerprint(found, options)
         self._path = found.container.source.path
         self._same_vocabulary: weakref.WeakSet[Runner] = weakref.WeakSet()
-        self._background: dict[None, Background] = {}
+        self._reloading = threading.Lock()
+        self._use(engine)
+
+    def _use(self, engine: Engine) -> None:
+        budget = Budget(engine, self._options.cache_bytes, self._options.prefix_cache_bytes)
+        self.driver = Driver(engine, self.batch_size, budget)
+        self.background = Background(self.driver)
+        self.engine = engine
+
+    def check(self) -> None:
+        """Raises unless the model can compute. If a lost worker is back, it is loaded there again."""
+        if not self._options.rpc:
+            return self.engine.require_open()
+        with self._reloading:
+            try:
+                return self.engine.ping()
+            except EngineError as error:
+                if (found := self._found) is None:
+                    raise
+                self.driver.close(str(error))
+            self._use(start_engine(found, attrs.evolve(self._options, progress=None)))
+            if self._found is None:  # it was closed meanwhile
+                self.driver.close()
+        return None
 
     def close(self) -> None:
-        self.driver.close()
         # These hold the files open.
-        self._found, self._make_tokenizer = None, lambda: None
-
-    @property
-    def background(self) -> "Background":
-        if not self._background:
-            from framework.generation.background import Background
-
-            self._background.setdefault(None, Background(self.driver))
-        return self._background[None]
+        self._found = None
+        self.driver.close()
+        self._make_tokenizer = lambda: None
 
     @functools.cached_property
     def fingerprint(self) -> bytes:

@@ -1,28 +1,31 @@
 """Saved sessions.
 
 Little-endian: the header; the text's tokens and the context's, as int32; the last logits, if known, as
-float32; the engine's state; and a CRC-32 of all that.
+float32; the parts of the engine's state, which native/runtime/cache.h describes; and a CRC-32 of all that.
+Version 1 differs only in keeping all positions of a window.
 """
 
 import os
 import struct
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from framework import atomic
-from framework.errors import FormatError, OptionError, reporting_memory
-from framework.formats.file import File
+from framework.errors import FormatError, OptionError, OutOfMemoryError, reporting_memory
+from framework.formats.file import Bytes, File
 from framework.generation.context import Context
+from framework.generation.stored import StoredContext
 from framework.loading.own_files import OwnFiles, is_model_file
 
 if TYPE_CHECKING:
     from framework.generation.runner import Runner
 
 _MAGIC = b"framework-state\n"
-_VERSION = 1
+_VERSION = 2
 # Magic, version, is shifted, the model's fingerprint, and the counts of tokens, context tokens and logits.
 _HEADER = struct.Struct("<16sII32sQQQ")
 _CHECKSUM = struct.Struct("<I")
@@ -44,26 +47,27 @@ def _as_target(path: object, own_files: OwnFiles) -> Path:
 
 
 @reporting_memory()
-def write(path: object, runner: "Runner", tokens: list[int], context: Context) -> None:
+def write(path: object, runner: "Runner", tokens: list[int], context: Context | StoredContext) -> None:
     target = _as_target(path, runner.own_files)
     logits = np.empty(0) if context.logits is None else context.logits
     counts = len(tokens), len(context.tokens), logits.size
-    parts: list[bytes | memoryview] = [
-        _HEADER.pack(_MAGIC, _VERSION, context.is_shifted, runner.fingerprint, *counts),
-        np.array(tokens + context.tokens, "<i4").tobytes(),
-        logits.astype("<f4").tobytes(),
-        runner.engine.save(context.sequence).data,
-    ]
-    with atomic.new_file(target, sum(map(len, parts)), overwrite=True) as file:
-        checksum = 0
-        for part in parts:
-            file.write(part)
-            checksum = zlib.crc32(part, checksum)
+    head = (
+        _HEADER.pack(_MAGIC, _VERSION, context.is_shifted, runner.fingerprint, *counts)
+        + np.array(tokens + context.tokens, "<i4").tobytes()
+        + logits.astype("<f4").tobytes()
+    )
+    size = len(head) + sum(runner.engine.part_sizes(len(context.tokens)))
+    with atomic.new_file(target, size, overwrite=True) as file:
+        file.write(head)
+        checksum = zlib.crc32(head)
+        for part in context.parts():
+            file.write(part.data)
+            checksum = zlib.crc32(part.data, checksum)
         file.write(_CHECKSUM.pack(checksum))
 
 
 @reporting_memory()
-def read(path: object, runner: "Runner") -> tuple[list[int], Context]:
+def read(path: object, runner: "Runner") -> tuple[list[int], Context | StoredContext]:
     source, engine = _as_path(path), runner.engine
     file = File(source)
     header = file.read(0, _HEADER.size)
@@ -73,27 +77,39 @@ def read(path: object, runner: "Runner") -> tuple[list[int], Context]:
     if len(header) < _HEADER.size:
         raise damaged
     _, version, is_shifted, fingerprint, n_tokens, n_context, n_logits = _HEADER.unpack(header)
-    if version != _VERSION:
-        raise FormatError(f"the session {source} is of version {version}, and only {_VERSION} can be read")
+    if not 1 <= version <= _VERSION:
+        raise FormatError(
+            f"the session {source} is of version {version}, and only 1 to {_VERSION} can be read"
+        )
     if fingerprint != runner.fingerprint:
         raise FormatError(
             f"the session {source} was saved with another model; restore it with the same weights, "
             "adapters, overrides, quantize and cache_type"
         )
     ids_end = 4 * (n_tokens + n_context)
-    state_start = ids_end + 4 * n_logits
-    size = state_start + engine.size(n_context)
-    if file.size != _HEADER.size + size + _CHECKSUM.size or n_logits not in (0, engine.n_vocab):
+    state_start = _HEADER.size + ids_end + 4 * n_logits
+    if state_start > file.size or n_logits not in (0, engine.n_vocab):
         raise damaged
-    body = file.view(_HEADER.size, size)
-    if file.read(_HEADER.size + size, _CHECKSUM.size) != _CHECKSUM.pack(
-        zlib.crc32(body.data, zlib.crc32(header))
-    ):
+    sizes = engine.part_sizes(n_context, whole_windows=version == 1)
+    if file.size != state_start + sum(sizes) + _CHECKSUM.size:
         raise damaged
-    ids = body[:ids_end].view("<u4")
+    head = file.view(_HEADER.size, state_start - _HEADER.size)
+    ids = head[:ids_end].view("<u4")
     if ids.max(initial=0) >= engine.n_vocab:
         raise damaged
-    context = Context(engine, engine.restore(n_context, body[state_start:]), ids[n_tokens:].tolist())
-    context.is_shifted = bool(is_shifted)
-    context.logits = body[ids_end:state_start].view("<f4")[None].copy() if n_logits and n_context else None
-    return ids[:n_tokens].tolist(), context
+
+    def parts() -> Iterator[Bytes]:
+        offset, checksum = state_start, zlib.crc32(head.data, zlib.crc32(header))
+        for size, wanted in zip(sizes, engine.part_sizes(n_context), strict=True):
+            part = file.view(offset, size)
+            offset, checksum = offset + size, zlib.crc32(part.data, checksum)
+            yield part[size - wanted :]
+        if file.read(offset, _CHECKSUM.size) != _CHECKSUM.pack(checksum):
+            raise damaged
+
+    tokens, evaluated = ids[:n_tokens].tolist(), ids[n_tokens:].tolist()
+    logits = head[ids_end:].view("<f4")[None].copy() if n_logits and n_context else None
+    try:
+        return tokens, Context.restored(engine, evaluated, logits, bool(is_shifted), parts())
+    except OutOfMemoryError:  # the scheduler makes room when the session is next used
+        return tokens, StoredContext(evaluated, logits, bool(is_shifted), parts())

@@ -4,7 +4,7 @@ import abc
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from framework.errors import CancelledError
+from framework.errors import CancelledError, OutOfMemoryError
 from framework.generation.context import Context, shared_length
 
 if TYPE_CHECKING:
@@ -112,6 +112,9 @@ class DraftModel(Drafter):
             self._expected = self._continuation(tokens, count)
         except CancelledError:
             return []
+        except OutOfMemoryError:  # guesses are not worth anyone's memory
+            self._context = self._draft.last_draft = None
+            return []
         except BaseException:
             self._context = None  # it may be half updated
             raise
@@ -131,7 +134,8 @@ class DraftModel(Drafter):
     def _continuation(self, tokens: list[int], count: int) -> list[int]:
         engine = self._draft.engine
         if self._context is None:
-            self._context = self._draft.last_draft.fork() if self._draft.last_draft else Context(engine)
+            last = self._draft.last_draft
+            self._context = last.fork() if last and last.engine is engine else Context(engine)
         context = self._context
         # One of the two models may have more rows than the tokenizer has tokens.
         known = (
@@ -143,13 +147,13 @@ class DraftModel(Drafter):
         while len(known) - len(context.tokens) > self._draft.batch_size:
             self._feed(context, known[len(context.tokens) : len(context.tokens) + self._draft.batch_size])
         guesses = [self._feed(context, known[len(context.tokens) :])]
-        if engine.is_recurrent and count > 1:
+        if engine.forgets and count > 1:
             context = context.fork()
         while len(guesses) < count:
             guesses.append(self._feed(context, guesses[-1:]))
         return guesses
 
     def _feed(self, context: Context, tokens: list[int]) -> int:
-        logits = context.engine.step([(context.sequence, tokens, 1)], False, self._should_stop)
+        logits = context.engine.step([(context.sequence, tokens, 1)], self._should_stop)
         context.tokens += tokens
         return int(logits[0, : self._n_vocab].argmax())

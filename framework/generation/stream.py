@@ -16,17 +16,17 @@ class Stream(Iterator[Chunk], AsyncIterator[Chunk]):
     """Yields a chunk for each token, to `for` or to `async for`. Dropping or closing it stops the work."""
 
     def __init__(self, runner: "Runner", job: Generation) -> None:
-        self._runner = runner
+        self._driver, self._background = runner.driver, runner.background
         self._job = job
         self._unread: collections.deque[Chunk] = collections.deque()
         self._has_news = self._unread.__len__
         job.unread = self._unread
-        runner.driver.submit(job)
+        self._driver.submit(job)
 
     def __next__(self) -> Chunk:
         unread = self._unread
         try:
-            self._runner.driver.wait(self._job, self._has_news)
+            self._driver.wait(self._job, self._has_news)
         except BaseException:
             self.cancel()
             raise
@@ -43,7 +43,7 @@ class Stream(Iterator[Chunk], AsyncIterator[Chunk]):
 
     async def _awaited(self, has_news: Callable[[], object]) -> None:
         try:
-            await self._runner.background.wait(self._job, has_news)
+            await self._background.wait(self._job, has_news)
         except BaseException:
             self.cancel()
             raise

@@ -1,4 +1,4 @@
-"""What this process can really use of the machine."""
+"""What this process can really use of the CPU."""
 
 import contextlib
 import math
@@ -6,38 +6,28 @@ import os
 import platform
 from pathlib import Path
 
+from framework.native.cgroups import control_groups, read
+
 _X86_NEEDS = ("avx2", "fma", "f16c", "bmi2")  # what libggml-python is compiled for
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
 
 
 def available_cores(root: Path = Path("/")) -> int:
     """Physical cores within the affinity mask, or fewer if a container's quota allows fewer."""
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     topology = root / "sys/devices/system/cpu"
-    cores = {_read(topology / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed}
+    cores = {read(topology / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed}
     return max(1, int(min(len(cores), _quota(root))))
 
 
 def _quota(root: Path) -> float:
-    """In cores: the tightest limit of this process's control group and those above it, version 1 or 2."""
+    """In cores: the tightest limit of this process's control group and those above it."""
     tightest = math.inf
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, name = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        group = Path(name.lstrip("/"))
-        for folder in (root / "sys/fs/cgroup" / controllers / level for level in (group, *group.parents)):
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            with contextlib.suppress(ValueError):  # no file, or "max"
-                quota, period = map(int, " ".join(_read(folder / file) for file in files).split())
-                if quota > 0:
-                    tightest = min(tightest, quota / period)
+    for folder, version in control_groups("cpu", root):
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if version == 1 else ("cpu.max",)
+        with contextlib.suppress(ValueError):  # no file, or "max"
+            quota, period = map(int, " ".join(read(folder / file) for file in files).split())
+            if quota > 0:
+                tightest = min(tightest, quota / period)
     return tightest
 
 

@@ -3,7 +3,7 @@
 import collections
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,23 +14,38 @@ from framework.formats.file import Bytes
 from framework.native.bindings import native
 from framework.runtime.devices.device import CPU
 from framework.runtime.devices.hosts import Feed
+from framework.runtime.footprint import Footprint
+
+_NO_ROWS = np.empty(0, np.float32)
+_WORTH_GIVING_BACK = 4 << 20  # bytes; the system would only have to clear them again for the next call
 
 logger = logging.getLogger("framework.ggml")
 
 
 class Engine:
-    def __init__(self, model: native.Engine, borrowed: list[Bytes], threads: int, kernels: str) -> None:
-        """`model` may be a stand-in for one in a child process, and then has a `close` as well."""
+    """What finds no room in the budget or the system raises `OutOfMemoryError`, and changes nothing."""
+
+    def __init__(
+        self,
+        model: native.Engine,
+        borrowed: list[Bytes],
+        threads: int,
+        kernels: str,
+        device_room: Mapping[str, int],
+    ) -> None:
+        """`model` may be a stand-in for one in a child process, which has a `close` and a `ping` as well."""
         self.devices = {name: device for name, *_, device in model.demands()}  # of each tensor
+        self.device_room = device_room  # what each device can spare after the weights
         self.threads = threads
         self.kernels = kernels
-        self.n_vocab = model.result_width(False)
-        self.width = model.result_width(True)
-        self.is_recurrent = model.is_recurrent
-        self._state_bytes = model.saved_size(0)
-        self._bytes_per_token = model.saved_size(1) - self._state_bytes
+        self.n_vocab = model.n_vocab()
+        self.width = model.width()
+        self.footprint = Footprint(model.page_costs())
+        self.is_recurrent = self.footprint.state_bytes > 0
+        self.forgets = self.is_recurrent or self.footprint.has_window  # so it cannot go back just anywhere
         self._parts: tuple[native.Engine, list[Bytes]] | None = model, borrowed
         self._disconnect: Callable[[], object] = getattr(model, "close", bool)
+        self._ping: Callable[[], object] = getattr(model, "ping", bool)
         self._why_closed: str | None = None
         self._lock = threading.RLock()
         self._busy = False
@@ -47,19 +62,32 @@ class Engine:
             try:
                 self._busy = True
                 while self._released:
-                    parts[0].release(self._released.popleft())
-                return getattr(parts[0], method)(*arguments)
+                    parts[0].release(self._released[0])  # twice does no harm, and never would leak
+                    self._released.popleft()
+                result = getattr(parts[0], method)(*arguments)
+                if method == "step" and result:
+                    parts[0].commit()
+                return result
             finally:
                 self._busy = False
                 del parts  # a traceback must not keep a closed model's weights alive
+
+    @property
+    def is_open(self) -> bool:
+        return not self._why_closed
 
     def require_open(self) -> None:
         if self._why_closed:
             raise EngineError(self._why_closed)
 
-    def close(self) -> None:
+    def ping(self) -> None:
+        """Raises unless its workers, if it has any, answer."""
+        self.require_open()
+        self._ping()
+
+    def close(self, why: str = "the model is closed") -> None:
         """Stops any step under way, and frees the weights and every sequence."""
-        self._why_closed = self._why_closed or "the model is closed"
+        self._why_closed = self._why_closed or why
         self._disconnect()  # first, since a call that waits for a worker holds the lock
         with self._lock:
             self._parts = None
@@ -77,25 +105,28 @@ class Engine:
     def step(
         self,
         feeds: Sequence[Feed],
-        hidden: bool = False,
         should_stop: Callable[[], bool] = bool,
-        results: Floats | None = None,
+        logits: Floats | None = None,
+        n_hidden: Sequence[int] = (),
+        hidden: Floats = _NO_ROWS,
     ) -> Floats:
-        """One forward pass: a row of logits, or of hidden states, for each output in order.
+        """One forward pass, which returns a row of logits for each that the feeds ask for, in order.
 
         `should_stop` is asked every few milliseconds. If it says yes, or anything is raised (Ctrl-C too), no
-        sequence changes. `results` is an array of the right shape to use again.
+        sequence changes. `logits` is an array of the right shape to use again. The same pass fills `hidden`
+        with the final states of so many of each feed's last tokens as `n_hidden` says.
         """
-        if results is None:
-            n_rows = sum(feed[2] for feed in feeds)
-            results = np.empty((n_rows, self.width if hidden else self.n_vocab), np.float32)
-        finished = self._call("step", feeds, hidden, results, lambda: bool(self._why_closed) or should_stop())
+        if logits is None:
+            logits = np.empty((sum(feed[2] for feed in feeds), self.n_vocab), np.float32)
+        finished = self._call(
+            "step", feeds, logits, n_hidden, hidden, lambda: bool(self._why_closed) or should_stop()
+        )
         for message in native.take_warnings():
             logger.warning("%s", message.rstrip())
         if not finished:
             self.require_open()
             raise CancelledError("the step was cancelled")
-        return results
+        return logits
 
     def trace(self, tokens: Sequence[int]) -> dict[str, Floats]:
         """For debugging: the input of every norm, [n_tokens, width], by its name and in running order."""
@@ -106,7 +137,7 @@ class Engine:
         return int(self._call("create"))
 
     def copy(self, sequence: int) -> int:
-        """A sequence with the same past. Its keys and values are shared, not copied."""
+        """A sequence with the same past, which the two share."""
         return int(self._call("copy", sequence))
 
     def release(self, sequence: int) -> None:
@@ -115,27 +146,57 @@ class Engine:
     def length(self, sequence: int) -> int:
         return int(self._call("length", sequence))
 
+    def earliest(self, sequence: int) -> int:
+        """The shortest length, other than 0, that it can go back to."""
+        return int(self._call("earliest", sequence)) if self.forgets else 0
+
     def trim(self, sequence: int, length: int) -> None:
-        """A recurrent state can go back only to 0."""
         self._call("trim", sequence, length)
 
-    def erase(self, sequence: int, first: int, count: int) -> None:
-        """Forgets `count` positions and moves the later ones down, turning their keys to match."""
-        self._call("erase", sequence, first, count)
+    def erase(self, sequence: int, first: int, count: int) -> bool:
+        """Forgets `count` positions and moves the later ones down, turning their keys to match.
 
-    def size(self, length: int) -> int:
-        """The bytes that a sequence of this length remembers."""
-        return self._state_bytes + length * self._bytes_per_token
+        False, with nothing changed, if that needs what a window or a recurrence has let go.
+        """
+        return bool(self._call("erase", sequence, first, count))
+
+    def set_budget(self, n_bytes: int) -> None:
+        self._call("set_budget", n_bytes)
 
     def bytes_in_use(self) -> int:
         """Of all sequences, counting what they share once."""
-        return int(self._call("bytes_in_use"))
+        return int(self._call("usage")[0])
 
-    def save(self, sequence: int) -> Bytes:
-        with self._lock:
-            saved = np.empty(self.size(self.length(sequence)), np.uint8)
-            self._call("save", sequence, saved)
-        return saved
+    def bytes_held(self, sequences: Sequence[int]) -> int:
+        """Of these, likewise."""
+        return int(self._call("bytes_held", sequences))
 
-    def restore(self, length: int, saved: Bytes) -> int:
-        return int(self._call("restore", length, saved))
+    def bytes_taken(self) -> tuple[int, int]:
+        """What the cache has of the system's, free pages included: resident, and mapped."""
+        _, resident, mapped = self._call("usage")
+        return resident, mapped
+
+    def give_back(self) -> None:
+        """Returns the memory of free pages to the system."""
+        self._call("give_back", _WORTH_GIVING_BACK + 2 * self.footprint.state_bytes)
+
+    def part_sizes(self, length: int, whole_windows: bool = False) -> list[int]:
+        """The bytes in each part of a saved sequence of this length."""
+        return list(self._call("part_sizes", length, whole_windows))
+
+    def save(self, sequence: int) -> Iterator[Bytes]:
+        """A part at a time, so that the sequence is never in memory twice."""
+        for index, size in enumerate(self.part_sizes(self.length(sequence))):
+            part = np.empty(size, np.uint8)
+            self._call("save_part", sequence, index, part)
+            yield part
+
+    def restore(self, length: int, parts: Iterable[Bytes]) -> int:
+        sequence = int(self._call("create_to_restore", length))
+        try:
+            for index, part in enumerate(parts):
+                self._call("restore_part", sequence, index, part)
+        except BaseException:
+            self.release(sequence)
+            raise
+        return sequence

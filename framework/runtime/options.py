@@ -22,7 +22,8 @@ class LoadOptions(ReadOptions, DeviceOptions):
     cache_type: str | None = attrs.field(
         default=None, converter=check.lower_case, validator=check.one_of(CACHE_TYPES)
     )
-    prefix_cache_bytes: int = attrs.field(default=1 << 28, validator=check.integer(0, 1 << 60))
+    cache_bytes: int | None = attrs.field(default=None, validator=check.integer(1, 1 << 60))
+    prefix_cache_bytes: int | None = attrs.field(default=None, validator=check.integer(0, 1 << 60))
     quantize: str | None = attrs.field(
         default=None, converter=check.lower_case, validator=check.one_of(RECIPES)
     )

@@ -6,10 +6,12 @@ from framework.native.bindings import native
 from framework.plugin.architecture import Blueprint
 from framework.runtime.devices.hosts import Host
 from framework.runtime.devices.placement import Needs, place
+from framework.runtime.footprint import Footprint
 from framework.runtime.options import LoadOptions
 
 _USUAL_CONTEXT = 8192  # the tokens to leave room for, unless a context length is given
-_MOST_PREFIXES = 4  # whole contexts of the prefix cache to leave room for
+_USUAL_PREFIXES = 256 << 20  # the bytes of prefix cache to leave room for, unless its size is given
+_MOST_PREFIXES = 4  # but no more than so many whole contexts
 _CACHE_STEP = 1024  # on a device the cache grows by a quarter, rounded up to this many tokens
 _SPARE = 384 << 20  # for what a backend allocates by itself, where running out would abort
 
@@ -31,10 +33,11 @@ def plan(
         sizes[OUTPUT] = sizes[EMBEDDINGS]
 
     n_tokens = options.context_length or min(blueprint.context_length, _USUAL_CONTEXT)
-    token_bytes = model.saved_size(1) - model.saved_size(0)
-    n_tokens += min(options.prefix_cache_bytes // max(token_bytes, 1), _MOST_PREFIXES * n_tokens)
+    footprint = Footprint(model.page_costs())
+    prefixes = _USUAL_PREFIXES if options.prefix_cache_bytes is None else options.prefix_cache_bytes
     n_cells = n_tokens + n_tokens // 4 + _CACHE_STEP
-    cache = n_cells * token_bytes // max(blueprint.n_layer, 1)
+    one = footprint.of(n_cells, options.batch_size)
+    cache = (options.cache_bytes or one + min(prefixes, _MOST_PREFIXES * one)) // max(blueprint.n_layer, 1)
     widest = max((max(each.shape) for name, each in tensors.items() if name.startswith("blk.")), default=0)
     # A token's share of a step: its logits, some of the widest activations, and its row of the mask.
     per_token = 4 * (blueprint.n_vocab + 6 * widest) + 2 * n_cells
@@ -45,3 +48,8 @@ def plan(
     if is_tied and placed[OUTPUT] != placed[EMBEDDINGS]:
         tensors[OUTPUT] = tensors[EMBEDDINGS]
     return placed
+
+
+def room_left(host: Host) -> dict[str, int]:
+    """What each device can spare for its cache, once the weights are on it."""
+    return {each.name: max(0, each.free_bytes - _SPARE) for each in host.devices()}

@@ -60,7 +60,7 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         placed: dict[str, str] = {}
         may_choose = options.device_is("auto") and options.gpu_layers != 0 and may_have_devices()
         if may_choose or options.asks_for_devices or options.tensor_devices:
-            from framework.runtime.planning import plan
+            from framework.runtime.planning import plan, room_left
 
             placed = plan(host, tensors, blueprint, options, ThisProcess().engine(recipe({})))
         model = host.engine(recipe(placed))
@@ -73,7 +73,7 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         borrowed = _fill(model, tensors, options, interleave=options.numa == "distribute" and len(nodes) > 1)
         if options.mlock:
             model.lock_in_memory()
-        return Engine(model, borrowed, threads, kernels)
+        return Engine(model, borrowed, threads, kernels, room_left(host) if placed else {})
 
 
 def _adapted(found: Identified, lora: object) -> tuple[Mapping[str, Tensor], Mapping[str, Tensor]]:

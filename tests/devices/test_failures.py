@@ -183,7 +183,7 @@ def test_a_full_device(worker, tmp_path):
         with pytest.raises(framework.EngineError, match=full + "a batch of 900 tokens"):
             engine.step([(other, random_ids(900), 1)])
         with pytest.raises(framework.EngineError, match=full + r"a cache of \d+ tokens"):
-            engine.restore(200_000, np.zeros(engine.size(200_000), np.uint8))
+            engine.restore(200_000, [])
         assert np.array_equal(engine.step([(kept, [4], 1)]), expected)
 
 

@@ -59,5 +59,5 @@ def test_a_token_reuses_the_graph_and_brings_back_only_its_logits(worker, tiny_f
             assert received == 8 + 4 * engine.n_vocab  # a reply starts with its length
         engine.step([(sequence, [1] * 200, 0)])
         # A request for the keys and one for the values of each layer, however many tokens they hold.
-        sent, _ = traffic(engine.save, sequence)
+        sent, _ = traffic(list, engine.save(sequence))
         assert sent < 2 * (gpu_layers - 1) * 400

@@ -137,7 +137,7 @@ def test_a_cache_on_devices_behaves_as_the_cpus(deep, shared_workers, cache_type
                     both("trim", chosen, cut)
             feeds = [(each, random_ids(rng.integers(1, 30), turn), 1) for each in held]
             assert relative_error(*both("step", feeds)) < tolerance
-        assert engines[0].bytes_in_use() == engines[1].bytes_in_use() > engines[0].size(2048)
+        assert engines[0].bytes_in_use() == engines[1].bytes_in_use() > engines[0].footprint.of(2048)
 
 
 def test_quantising_while_loading(deep, shared_workers):

@@ -51,7 +51,7 @@ def test_the_prefix_cache_keeps_to_its_budget(folder):
 
 
 def test_conversations_that_just_fit_the_budget_all_stay(tiny, tiny_folder):
-    with framework.load(tiny_folder, prefix_cache_bytes=tiny.runner.engine.size(3 * 230)) as model:
+    with framework.load(tiny_folder, prefix_cache_bytes=tiny.runner.engine.footprint.of(3 * 230)) as model:
         chats = [random_ids(200, seed) for seed in range(3)]
         costs = [model.generate(chat, **GREEDY).timings.prompt_tokens for chat in chats * 3]
     assert costs == [200] * 3 + [1] * 6
@@ -119,14 +119,14 @@ def test_cancelling_from_another_thread(tiny):
 def test_cancels_do_not_starve_the_others(tiny):
     engine, step, doomed = tiny.runner.engine, tiny.runner.engine.step, []
 
-    def cancelling(feeds, hidden, should_stop, results):
+    def cancelling(feeds, should_stop, results):
         assert len(doomed) < 100
         for stream in doomed:
             stream.cancel()
         doomed.append(tiny.stream(random_ids(50, len(doomed))))
         if should_stop():
             raise framework.CancelledError("the step was cancelled")
-        return step(feeds, hidden, should_stop, results)
+        return step(feeds, should_stop, results)
 
     expected = tiny.generate("a", **GREEDY).tokens
     engine.step = cancelling

@@ -40,7 +40,10 @@ def feed(engine, sequence, ids, outputs=1):
 
 
 def fresh(engine, ids):
-    return feed(engine, engine.create(), ids)[0]
+    sequence = engine.create()
+    logits = feed(engine, sequence, ids)[0]
+    engine.release(sequence)
+    return logits
 
 
 def assert_same(engine, found, expected):
@@ -82,7 +85,7 @@ def test_a_quantised_cache_is_close_and_smaller(tmp_path, kernels):
     expected = reference_logits(random_checkpoint(tmp_path, {**LONG, "head_dim": 64}), ids)
     with engine_of(tmp_path, kernels=kernels, cache_type="q8_0") as engine:
         assert relative_error(feed(engine, engine.create(), ids, len(ids)), expected) < 0.03
-        assert engine.size(1) == 2 * 2 * 2 * 68  # layers, keys and values, heads, two blocks
+        assert sum(engine.part_sizes(1)) == 2 * 2 * 2 * 68  # layers, keys and values, heads, two blocks
 
 
 def test_a_quantised_cache_names_heads_that_it_cannot_hold(tmp_path):
@@ -91,8 +94,23 @@ def test_a_quantised_cache_names_heads_that_it_cannot_hold(tmp_path):
         framework.load(tmp_path, cache_type="q8_0")
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_any_mix_of_operations_equals_fresh_runs(engine, seed):
+@pytest.fixture(scope="module")
+def windowed(tmp_path_factory):
+    """One layer with a window, and one without."""
+    folder = tmp_path_factory.mktemp("windowed")
+    mixed = {"use_sliding_window": True, "sliding_window": 40, "max_window_layers": 1}
+    random_checkpoint(folder, {**LONG, "model_type": "qwen2", **mixed})
+    return folder
+
+
+@pytest.mark.parametrize("kernels", kernel_sets())
+@pytest.mark.parametrize("seed", range(4))
+def test_any_mix_of_operations_equals_fresh_runs(tiny_folder, windowed, kernels, seed):
+    with engine_of(windowed if seed % 2 else tiny_folder, kernels=kernels) as engine:
+        mix_operations(engine, seed)
+
+
+def mix_operations(engine, seed):
     rng = np.random.default_rng(seed)
     held = {engine.create(): [] for _ in range(3)}
     for _ in range(40):
@@ -101,7 +119,7 @@ def test_any_mix_of_operations_equals_fresh_runs(engine, seed):
             case 0:
                 held[engine.copy(chosen)] = list(held[chosen])
             case 1:
-                del held[chosen][rng.integers(len(held[chosen]) + 1) :]
+                del held[chosen][rng.integers(engine.earliest(chosen), len(held[chosen]) + 1) :]
                 engine.trim(chosen, len(held[chosen]))
             case 2:
                 restored = engine.restore(len(held[chosen]), engine.save(chosen))
@@ -113,13 +131,16 @@ def test_any_mix_of_operations_equals_fresh_runs(engine, seed):
                 for (sequence, ids, _), found in zip(feeds, engine.step(feeds), strict=True):
                     held[sequence] += ids
                     assert_same(engine, found, fresh(engine, held[sequence]))
+    for sequence in held:
+        engine.release(sequence)
+    assert engine.bytes_in_use() == 0
 
 
 def test_copies_share_memory_and_release_returns_it(engine):
     first = engine.create()
     feed(engine, first, random_ids(320))
     copies = [engine.copy(first) for _ in range(10)]
-    assert engine.bytes_in_use() == engine.size(320)
+    assert engine.bytes_in_use() == engine.footprint.of(320)
     for sequence in first, *copies:
         engine.release(sequence)
     assert engine.bytes_in_use() == 0
@@ -152,6 +173,58 @@ def test_erasing_turns_the_keys_to_their_new_positions(tmp_path, kernels):
         engine.erase(sequence, 10, 45)
         assert relative_error(feed(engine, sequence, ids[-1:])[0], fresh(engine, ids[:10] + ids[55:])) < 1e-4
         assert relative_error(feed(engine, untouched, ids[-1:])[0], fresh(engine, ids)) < 1e-4
+
+
+@pytest.mark.parametrize("kernels", kernel_sets())
+def test_a_window_bounds_memory_and_saved_size(tmp_path, kernels):
+    random_checkpoint(tmp_path, {**SHAPES["small window"], "sliding_window": 50, "num_hidden_layers": 1})
+    ids = random_ids(1500)
+    with engine_of(tmp_path, kernels=kernels, cache_type="f32") as engine:
+        sequence = engine.create()
+        for start in range(0, 1490, 10):
+            feed(engine, sequence, ids[start : start + 10], 0)
+            assert engine.bytes_in_use() <= engine.footprint.of(10**6, 10) <= engine.footprint.of(96)
+        assert sum(engine.part_sizes(1490)) <= sum(engine.part_sizes(50 + 31))
+        with pytest.raises(framework.Error, match="cannot go back"):
+            engine.trim(sequence, 1000)
+        restored, shifted = engine.restore(1490, engine.save(sequence)), engine.copy(sequence)
+        assert not engine.erase(shifted, 1400, 80)  # the window would reach what it has let go
+        assert engine.erase(shifted, 10, 700)
+        expected = fresh(engine, ids)
+        for each in sequence, restored, shifted:
+            assert relative_error(feed(engine, each, ids[1490:])[0], expected) < 1e-3
+
+
+def test_one_pass_gives_logits_and_hidden_states(engine):
+    texts = random_ids(9), random_ids(5, 1), random_ids(7, 2)
+    hidden = np.empty((7, engine.width), np.float32)
+    feeds = [(engine.create(), ids, n_logits) for ids, n_logits in zip(texts, (1, 0, 2), strict=True)]
+    logits = engine.step(feeds, n_hidden=(0, 5, 2), hidden=hidden)
+    assert_same(engine, logits[0], fresh(engine, texts[0]))
+    assert_same(engine, logits[2], fresh(engine, texts[2]))
+    for rows, ids in (hidden[:5], texts[1]), (hidden[5:], texts[2]):
+        alone = np.empty((len(ids), engine.width), np.float32)
+        engine.step([(engine.create(), ids, 0)], n_hidden=[len(ids)], hidden=alone)
+        assert_same(engine, rows, alone[-len(rows) :])
+
+
+def test_a_step_beyond_the_budget_changes_nothing(engine):
+    engine.set_budget(engine.footprint.of(96))
+    sequence, ids = engine.create(), random_ids(100)
+    feed(engine, sequence, ids[:40])
+    with pytest.raises(framework.OutOfMemoryError):
+        feed(engine, sequence, ids[40:])
+    assert (engine.length(sequence), engine.bytes_in_use()) == (40, engine.footprint.of(40))
+    found = feed(engine, sequence, ids[40:96])[0]
+    engine.release(sequence)
+    assert_same(engine, found, fresh(engine, ids[:96]))
+
+
+def test_many_prompts_of_different_lengths_share_a_pass(engine):
+    """ggml's form then has a graph many times as large as its first."""
+    texts = [random_ids(length, length) for length in range(1, 50)]
+    for found, ids in zip(engine.step([(engine.create(), ids, 1) for ids in texts]), texts, strict=True):
+        assert_same(engine, found, fresh(engine, ids))
 
 
 def test_a_stopped_step_changes_nothing(smollm2):

@@ -30,14 +30,41 @@ void expand_values(const std::byte* page, int count, float* out) {
   }
 }
 
-// out[rows][columns] (+)= left · page. `next` is the page to prefetch.
+// A latent's [position][channel] as keys: [channel][position].
+template <class Element>
+void transpose_page(const std::byte* page, ptrdiff_t ahead, int row, float* out) {
+  for (int position = 0; position < kPagePositions; position += kLanes) {
+    for (int channel = 0; channel < row; channel += kLanes) {
+      Floats square[kLanes];
+      UNROLL for (int i = 0; i < kLanes; ++i) {
+        const std::byte* from = page + ((position + i) * row + channel) * Element::kBytes;
+        __builtin_prefetch(from + ahead);
+        square[i] = Element::read(from);
+      }
+      transpose(square);
+      UNROLL for (int i = 0; i < kLanes; ++i)
+          store(out + (channel + i) * kPagePositions + position, square[i]);
+    }
+  }
+}
+
+void expand_latent(ggml_type type, const std::byte* page, const std::byte* next, int row, float* out) {
+  if (type == GGML_TYPE_F16) return transpose_page<Half>(page, next - page, row, out);
+  if (type == GGML_TYPE_F32) return transpose_page<Single>(page, next - page, row, out);
+  alignas(64) float rows[kMaxHeadSize * kPagePositions];
+  expand_values(page, row * kPagePositions, rows);
+  transpose_page<Single>(reinterpret_cast<const std::byte*>(rows), 0, row, out);
+}
+
+// out[rows][columns] (+)= left · page, whose rows are `width` long. `next` is the page to prefetch.
 template <class Element>
 void multiply_page(const float* left, int64_t left_stride, int rows, const std::byte* page,
-                   const std::byte* next, int depth, int columns, float* out, int64_t out_stride, bool add) {
+                   const std::byte* next, int depth, int width, int columns, float* out, int64_t out_stride,
+                   bool add) {
   Tile tile = {left,
                left_stride,
                page,
-               size_t(columns) * Element::kBytes,
+               size_t(width) * Element::kBytes,
                kLanes * Element::kBytes,
                depth,
                out,
@@ -84,7 +111,9 @@ void attend(const QueryTile& tile, int segment, float* partials) {
   };
   const int begin = most(oldest(0), 0) / kPagePositions * kPagePositions;
   const int end = least(tile.positions[tile.count - 1] - origin + 1, kSegmentPositions);
-  const auto page = [&](int at) { return size_t(tile.pages[(origin + at) / kPagePositions]); };
+  const auto page = [&](int at) {
+    return piece_offset(tile.pages[(origin + at) / kPagePositions], 0, tile.n_heads);
+  };
   const auto keys = [&](int at) { return tile.keys + page(at) * tile.key_page_bytes; };
   const auto values = [&](int at) { return tile.values + page(at) * tile.value_page_bytes; };
   const auto multiply = tile.type == GGML_TYPE_F16 ? multiply_page<Half> : multiply_page<Single>;
@@ -96,13 +125,20 @@ void attend(const QueryTile& tile, int segment, float* partials) {
     if (later < span) return keys(begin + later);
     return later < 2 * span ? values(begin + later - span) : keys(least(begin + later - span, last));
   };
+  const int value_row = tile.latent_row ? tile.latent_row : tile.value_size;
   const bool quantised = tile.type == GGML_TYPE_Q8_0;
 
   for (int at = begin; at < end; at += kPagePositions) {
     const std::byte* next = upcoming(at - begin);
+    if (tile.latent_row) {
+      expand_latent(tile.type, keys(at), next, tile.latent_row, expanded);
+      multiply_page<Single>(tile.queries, tile.key_size, tile.count, floats, floats, tile.key_size,
+                            kPagePositions, kPagePositions, scores + at, kSegmentPositions, false);
+      continue;
+    }
     if (quantised) expand_keys(keys(at), tile.key_size, expanded);
     multiply(tile.queries, tile.key_size, tile.count, quantised ? floats : keys(at), next, tile.key_size,
-             kPagePositions, scores + at, kSegmentPositions, false);
+             kPagePositions, kPagePositions, scores + at, kSegmentPositions, false);
   }
   for (int q = 0; q < tile.count; ++q) {
     for (int i = begin; tile.softcap != 0 && i < end; i += kLanes) {
@@ -115,9 +151,9 @@ void attend(const QueryTile& tile, int segment, float* partials) {
   for (int at = begin; at < end; at += kPagePositions) {
     const int depth = least(kPagePositions, end - at);
     const std::byte* next = upcoming(span + at - begin);
-    if (quantised) expand_values(values(at), depth * tile.value_size, expanded);
+    if (quantised) expand_values(values(at), depth * value_row, expanded);
     multiply(scores + at, kSegmentPositions, tile.count, quantised ? floats : values(at), next, depth,
-             tile.value_size, partials, stride, at > begin);
+             value_row, tile.value_size, partials, stride, at > begin);
   }
 }
 

@@ -39,10 +39,16 @@ struct Product {
 // The cache is cut into pages. Within one, a head's keys are [channel][position] and its values
 // [position][channel]: both products of attention then run along vectors.
 inline constexpr int kPagePositions = 32;
+// Pages lie in slabs, [head][page] within each, so that attention reads a head in long streams and the cache
+// grows without moving its contents.
+inline constexpr int kSlabPages = 8;
+[[gnu::always_inline]] constexpr size_t piece_offset(size_t page, size_t head, size_t n_heads) {
+  return (page / kSlabPages * n_heads + head) * kSlabPages + page % kSlabPages;
+}
 // Softmax is taken per segment and merged in order, whether one thread walks the segments or many do.
-inline constexpr int kSegmentPositions = 8 * kPagePositions;
+inline constexpr int kSegmentPositions = kSlabPages * kPagePositions;
 inline constexpr int kTileQueries = 24;
-inline constexpr int kMaxHeadSize = 512;
+inline constexpr int kMaxHeadSize = 1024;
 // A partial result is a row of values, then this many floats that start with the top score and the sum.
 inline constexpr int kPartialExtra = 16;
 
@@ -57,8 +63,11 @@ struct QueryTile {
   ggml_type type;
   int key_size;
   int value_size;  // a multiple of 16
+  int latent_row;  // if not 0, the keys are laid out like values, in rows this long, and start with the
+                   // values
+  int n_heads;
   const int* pages;
-  const std::byte* keys;  // the head's part of page 0
+  const std::byte* keys;  // the head's piece of page 0
   const std::byte* values;
   size_t key_page_bytes;
   size_t value_page_bytes;
@@ -67,9 +76,9 @@ struct QueryTile {
 struct Kernels {
   const char* name;
   const Product* (*product)(ggml_type type);  // null for a type that is left to ggml
-  // x = activation(x), times `factor` unless that is null. `count` is a multiple of 16.
+  // x = activation(x), times `factor` unless that is null.
   void (*activate)(Activation activation, float* x, const float* factor, int64_t count);
-  // Layer norm if `centre`, else RMS norm. `bias` may be null.
+  // Layer norm if `centre`, else RMS norm. `weight` and `bias` may be null.
   void (*normalise)(const float* x, const float* weight, const float* bias, bool centre, float epsilon,
                     int64_t width, float* out);
   void (*attend)(const QueryTile& tile, int segment, float* partials);

@@ -20,10 +20,16 @@ INLINE Floats gelu_erf(Floats x) {
 
 void activate(Activation activation, float* x, const float* factor, int64_t count) {
   const auto each = [&](auto function) {
-    for (int64_t i = 0; i < count; i += kLanes) {
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes) {
       const Floats value = function(load<Floats>(x + i));
       store(x + i, factor ? value * load<Floats>(factor + i) : value);
     }
+    if (i == count) return;
+    Floats rest = {};
+    std::memcpy(&rest, x + i, (count - i) * sizeof(float));
+    rest = function(rest);
+    for (int lane = 0; i < count; ++i, ++lane) x[i] = factor ? rest[lane] * factor[i] : rest[lane];
   };
   switch (activation) {
     case Activation::kNone:
@@ -64,7 +70,8 @@ void normalise(const float* x, const float* weight, const float* bias, bool cent
   const float mean = centre ? mean_of(x, width, [](auto v) { return v; }) : 0;
   const float variance = mean_of(x, width, [mean](auto v) { return (v - mean) * (v - mean); });
   const float scale = 1 / __builtin_sqrtf(variance + epsilon);
-  for (int64_t i = 0; i < width; ++i) out[i] = (x[i] - mean) * scale * weight[i] + (bias ? bias[i] : 0);
+  for (int64_t i = 0; i < width; ++i)
+    out[i] = (x[i] - mean) * scale * (weight ? weight[i] : 1) + (bias ? bias[i] : 0);
 }
 
 }  // namespace

@@ -98,6 +98,18 @@ INLINE Raw swap_lanes(Raw x, int distance) {
 #endif
 }
 
+INLINE void transpose(Floats (&square)[kLanes]) {
+  UNROLL for (int distance = 1; distance < kLanes; distance *= 2) {
+    const Ints upper = (lane_numbers() & distance) != 0;
+    UNROLL for (int i = 0; i < kLanes; ++i) {
+      if (i & distance) continue;
+      const Floats a = square[i], b = square[i + distance];
+      square[i] = upper ? Floats(swap_lanes(Raw(b), distance)) : a;
+      square[i + distance] = upper ? b : Floats(swap_lanes(Raw(a), distance));
+    }
+  }
+}
+
 template <class Vector, class Combine>
 INLINE auto reduce(Vector x, Combine combine) {
   if constexpr (kLanes == 16) x = combine(x, Vector(swap_lanes(Raw(x), 8)));

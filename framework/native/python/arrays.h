@@ -5,6 +5,8 @@
 
 #include <span>
 
+#include "python/gil.h"
+
 namespace framework {
 
 namespace nb = nanobind;
@@ -20,8 +22,6 @@ std::span<T> span_of(const Array<T>& array) {
 inline std::span<const std::byte> bytes_of(const Array<const uint8_t>& array) {
   return std::as_bytes(span_of(array));
 }
-
-using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_devices(nb::module_& module);
 void bind_engine(nb::module_& module);

@@ -30,20 +30,27 @@ void construct(Engine* engine, nb::capsule forward, Settings settings,
   for (const auto& [name, type, shape, device] : tensors)
     declarations.push_back({name, ggml_type(type), shape, device_named(device)});
   const auto function = reinterpret_cast<Forward>(forward.data(kForwardCapsule));
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   new (engine) Engine(function, std::move(settings), declarations, kernels_named(kernels),
                       ggml_type(cache_type), threads);
 }
 
-bool step(Engine& engine, std::vector<std::tuple<int, std::vector<int32_t>, int64_t>> rows, bool hidden,
-          Array<float> results, nb::handle should_stop) {
+bool step(Engine& engine, std::vector<std::tuple<int, std::vector<int32_t>, int64_t>> rows,
+          Array<float> logits, std::vector<int64_t> n_hidden, Array<float> hidden, nb::handle should_stop) {
   std::vector<Feed> feeds;
-  for (auto& [sequence, tokens, n_outputs] : rows) feeds.push_back({sequence, std::move(tokens), n_outputs});
-  const nb::gil_scoped_release released;
-  return engine.step(feeds, hidden, span_of(results), [should_stop] {
-    const nb::gil_scoped_acquire held;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    return !should_stop.is_none() && bool(nb::bool_(should_stop()));
+  n_hidden.resize(rows.size());
+  for (auto& [sequence, tokens, n_logits] : rows)
+    feeds.push_back({sequence, std::move(tokens), n_logits, n_hidden[feeds.size()]});
+  const WithoutGil released;
+  return engine.step(feeds, span_of(logits), span_of(hidden), [&] {
+    return released.with_gil([&] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (should_stop.is_none()) return false;
+      // Python's own call, since nanobind's may not be unwound.
+      const nb::object answer = nb::steal(PyObject_CallNoArgs(should_stop.ptr()));
+      if (!answer.is_valid()) throw nb::python_error();
+      return bool(nb::bool_(answer));
+    });
   });
 }
 
@@ -77,29 +84,51 @@ void bind_loading(nb::class_<Engine>& engine) {
   engine.def("lock_in_memory", [](Engine& self) { self.weights().lock_in_memory(); }, ReleaseGil());
 }
 
+// Binds a method of the cache as one of the engine.
+template <class Result, class... Arguments>
+auto of_cache(Result (Cache::*method)(Arguments...)) {
+  return [method](Engine& self, Arguments... arguments) { return (self.cache().*method)(arguments...); };
+}
+
+void bind_memory(nb::class_<Engine>& engine) {
+  engine.def("page_costs", [](Engine& self) {
+    std::vector<std::tuple<int, std::string, size_t>> rows;
+    for (const auto& [window, device, bytes] : self.cache().page_costs())
+      rows.emplace_back(window, name_of(device), bytes);
+    return rows;
+  });
+  engine.def("set_budget", of_cache(&Cache::set_budget));
+  engine.def("usage", [](Engine& self) {
+    const Cache& cache = self.cache();
+    return std::tuple(cache.bytes_in_use(), cache.bytes_resident(), cache.bytes_mapped());
+  });
+  engine.def("bytes_held",
+             [](Engine& self, const std::vector<int>& ids) { return self.cache().bytes_held(ids); });
+  engine.def("give_back", of_cache(&Cache::give_back), ReleaseGil());
+}
+
 void bind_sequences(nb::class_<Engine>& engine) {
-  engine.def_prop_ro("is_recurrent", [](Engine& self) { return self.cache().state_size() > 0; });
-  engine.def("bytes_in_use", [](Engine& self) { return self.cache().bytes_in_use(); });
-  engine.def("saved_size", [](Engine& self, int64_t length) { return self.cache().saved_size(length); });
-  engine.def("create", [](Engine& self) { return self.cache().create(); });
-  engine.def("copy", [](Engine& self, int id) { return self.cache().copy(id); });
-  engine.def("release", [](Engine& self, int id) { self.cache().release(id); });
+  engine.def("commit", of_cache(&Cache::commit));
+  engine.def("create", of_cache(&Cache::create));
+  engine.def("copy", of_cache(&Cache::copy));
+  engine.def("release", of_cache(&Cache::release));
   engine.def("length", [](Engine& self, int id) { return self.cache().sequence(id).length; });
-  engine.def("trim", [](Engine& self, int id, int64_t length) { self.cache().trim(id, length); });
+  engine.def("earliest", of_cache(&Cache::earliest));
+  engine.def("trim", of_cache(&Cache::trim));
+  engine.def("erase", of_cache(&Cache::erase), ReleaseGil());
+  engine.def("part_sizes",
+             [](Engine& self, int64_t length, bool whole) { return self.cache().part_sizes(length, whole); });
   engine.def(
-      "erase",
-      [](Engine& self, int id, int64_t first, int64_t count) { self.cache().erase(id, first, count); },
-      ReleaseGil());
-  engine.def(
-      "save",
-      [](Engine& self, int id, const Array<uint8_t>& out) {
-        self.cache().save(id, std::as_writable_bytes(span_of(out)));
+      "save_part",
+      [](Engine& self, int id, size_t part, const Array<uint8_t>& out) {
+        self.cache().save_part(id, part, std::as_writable_bytes(span_of(out)));
       },
       ReleaseGil());
+  engine.def("create_to_restore", of_cache(&Cache::create_to_restore), ReleaseGil());
   engine.def(
-      "restore",
-      [](Engine& self, int64_t length, const Bytes& saved) {
-        return self.cache().restore(length, bytes_of(saved));
+      "restore_part",
+      [](Engine& self, int id, size_t part, const Bytes& saved) {
+        self.cache().restore_part(id, part, bytes_of(saved));
       },
       ReleaseGil());
 }
@@ -107,13 +136,16 @@ void bind_sequences(nb::class_<Engine>& engine) {
 }  // namespace
 
 void bind_engine(nb::module_& module) {
+  module.attr("PAGE_POSITIONS") = kPagePositions;
   nb::class_<Engine> engine(module, "Engine");
   engine.def("__init__", construct);
-  engine.def("result_width", &Engine::result_width);
-  engine.def("step", step, "feeds"_a, "hidden"_a, "results"_a.noconvert(), "should_stop"_a.none());
-  engine.def("take_back", &Engine::take_back);
+  engine.def("n_vocab", &Engine::n_vocab);
+  engine.def("width", &Engine::width);
+  engine.def("step", step, "feeds"_a, "logits"_a.noconvert(), "n_hidden"_a, "hidden"_a.noconvert(),
+             "should_stop"_a.none());
   engine.def("trace", &Engine::trace, ReleaseGil());
   bind_loading(engine);
+  bind_memory(engine);
   bind_sequences(engine);
 }
 

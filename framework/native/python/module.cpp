@@ -9,6 +9,7 @@
 
 #include "kernels/dispatch.h"
 #include "python/arrays.h"
+#include "runtime/memory.h"
 
 namespace framework {
 namespace {
@@ -27,15 +28,17 @@ void keep_warning(ggml_log_level level, const char* text, void*) {
 }
 
 void translate(const std::exception_ptr& exception, void*) {
-  const auto raise = [](const char* message) {
-    PyErr_SetString(nb::module_::import_("framework.errors").attr("EngineError").ptr(), message);
+  const auto raise = [](const char* kind, const Error& error) {
+    PyErr_SetString(nb::module_::import_("framework.errors").attr(kind).ptr(), error.what());
   };
   try {
     std::rethrow_exception(exception);
+  } catch (const OutOfMemory& error) {
+    raise("OutOfMemoryError", error);
   } catch (const Error& error) {
-    raise(error.what());
+    raise("EngineError", error);
   } catch (const std::bad_alloc&) {
-    raise("out of memory; try a smaller model, a shorter context or a smaller batch_size");
+    raise("OutOfMemoryError", OutOfMemory());
   }
 }
 

@@ -4,9 +4,17 @@
 
 namespace framework {
 
-// The two forms of attend(). The operands are checked, and `attention.scale` is set.
-Tensor attend_with_kernels(const Attention& attention, const CacheLayer& layer, Tensor q, Tensor k, Tensor v);
-Tensor attend_with_ggml(const Attention& attention, const CacheLayer& layer, Tensor q, Tensor k, Tensor v);
+// One call of attend(), with its operands checked and `attention.scale` set.
+struct AttentionCall {
+  Attention attention;
+  int index;  // of the layer in the cache
+  const CacheLayer* layer;
+  Tensor q, k, v;  // no k where the layer is another call's, and no v then or in a latent
+  const Weight* sinks;
+};
+
+Tensor attend_with_kernels(const AttentionCall& call);
+Tensor attend_with_ggml(const AttentionCall& call);
 
 // Tells one rope's shared nodes from another's.
 inline std::string key_of(const Rope& rope) {

@@ -1,28 +1,31 @@
-// Attention from stock operations: all tokens against all cells of the cache, with a mask that leaves each
-// token its own sequence.
+// Attention from stock operations: each group of sequences against its own pages, gathered side by side.
 #include <cmath>
 
 #include "runtime/attention.h"
+#include "runtime/elementwise.h"
 
 namespace framework {
 namespace {
 
-Tensor split_heads(Tensor x, int64_t n_heads, int64_t n_rows) {
-  const int64_t size = x.width() / n_heads;
-  return x.apply(ggml_view_3d, size, n_heads, n_rows, ggml_row_size(x->type, size), x->nb[1], 0);
-}
-
-Tensor rotated(const Rope& rope, Tensor heads) {
+// The rope turns the channels from `first` on.
+Tensor rotated(const Rope& rope, Tensor heads, int64_t first) {
   Builder& builder = heads.builder();
   const int pairs = rope.frequencies.size();
   if (pairs == 0) return heads;
+  if (first > 0) {
+    const auto channels = [&](int64_t start, int64_t end) {
+      return heads.apply(ggml_view_3d, end - start, heads->ne[1], heads->ne[2], heads->nb[1], heads->nb[2],
+                         start * sizeof(float));
+    };
+    return channels(0, first).apply(ggml_concat, rotated(rope, channels(first, heads.width()), 0), 0);
+  }
   // ggml takes a base and a divisor for each pair. A base of 1 leaves it all to the divisors, and avoids the
   // rounding that its powers of the base gather.
   constexpr float kBase = 1;
   const Tensor divisors = builder.shared("divisors of " + key_of(rope), [&] {
     return builder.input(GGML_TYPE_F32, pairs, 1, [rope](void* data) {
       std::ranges::transform(rope.frequencies, static_cast<float*>(data),
-                             [](float each) { return 1 / each; });
+                             [](float each) { return each == 0 ? 1e30f : 1 / each; });
     });
   });
   const int mode = rope.pairing == Rope::kHalves ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
@@ -30,52 +33,133 @@ Tensor rotated(const Rope& rope, Tensor heads) {
                      rope.magnitude, 32.f, 1.f);
 }
 
-// With ALiBi a visible cell holds its distance, which ggml multiplies by each head's slope.
-Tensor mask(Builder& builder, int window, bool alibi) {
-  const int64_t n_cells = builder.shape.n_cells;
-  const auto fill = [=, &batch = builder.resources.batch](void* data) {
-    auto* rows = static_cast<ggml_fp16_t*>(data);
-    std::fill_n(rows, n_cells * batch.tokens.size(), ggml_fp32_to_fp16(-INFINITY));
-    for (const auto& [sequence, first, count] : batch.spans) {
-      for (int64_t t = first; t < first + count; ++t) {
-        const int last = batch.positions[t];
-        for (int seen = window ? std::max(0, last - window + 1) : 0; seen <= last; ++seen) {
-          rows[t * n_cells + sequence->cell(seen)] = alibi ? ggml_fp32_to_fp16(seen - last) : 0;
-        }
-      }
-    }
-  };
-  return builder.shared("mask " + std::to_string(window) + (alibi ? " alibi" : ""),
-                        [&] { return builder.input(GGML_TYPE_F16, n_cells, builder.shape.n_tokens, fill); });
+// The same bytes as another type. `strides` are those of the last three dimensions.
+Tensor reinterpret(Tensor x, ggml_type type, std::array<int64_t, 4> shape, std::array<size_t, 3> strides,
+                   size_t offset) {
+  const Tensor view = x.apply(ggml_view_1d, ggml_blck_size(x->type), offset);
+  view->type = type;
+  view->nb[0] = ggml_type_size(type);
+  std::ranges::copy(shape, view->ne);
+  std::ranges::copy(strides, view->nb + 1);
+  return view;
 }
 
-// Writes `rows` to their cells, and returns the cache as [head size, cells, heads].
-Tensor remember(const CacheTensor& cache, Tensor rows) {
+// One group's view of one pool.
+class Past {
+ public:
+  Past(Builder& builder, const SpanGroup& group, int pool)
+      : builder_(builder),
+        group_(group),
+        pool_(pool),
+        n_cells_(int64_t(group.pages[pool].count) * kPagePositions),
+        name_(" of pool " + std::to_string(pool) + " from span " + std::to_string(group.first_span)) {}
+
+  // [head size, cells, heads, sequences]. `written` is all of `cache`.
+  Tensor of(const CacheTensor& cache, Tensor written) const {
+    const auto [n_pages, run] = group_.pages[pool_];
+    const size_t page = cache.page_bytes();
+    Tensor cells = written;
+    if (run == kNoPage) {
+      // As integers, which ggml copies as they are. It would widen any other type to F32.
+      const int64_t capacity = written->ne[1] / kPagePositions;
+      const size_t all = capacity * page;
+      cells = reinterpret(written, GGML_TYPE_I32, {int64_t(page / 4), capacity, 1, 1}, {page, all, all}, 0)
+                  .apply(ggml_get_rows, page_numbers());
+    }
+    return reinterpret(cells, written->type, {cache.head_size(), n_cells_, cache.n_heads(), group_.n_spans},
+                       {cache.cell_bytes(), cache.row_bytes(), n_pages * page},
+                       run == kNoPage ? 0 : run * page);
+  }
+
+  // With ALiBi a visible cell holds its distance, which ggml multiplies by each head's slope.
+  Tensor mask(int window, bool alibi) const {
+    const auto fill = [=, past = *this](void* data) {
+      auto* row = static_cast<ggml_fp16_t*>(data);
+      std::fill_n(row, past.n_cells_ * past.group_.n_tokens * past.group_.n_spans,
+                  ggml_fp32_to_fp16(-INFINITY));
+      for (const auto& [sequence, first, count] : past.spans()) {
+        const int origin = sequence->lists[past.pool_].first * kPagePositions;
+        for (int last = sequence->length; last < sequence->length + count; ++last, row += past.n_cells_) {
+          for (int seen = window ? std::max(0, last - window + 1) : 0; seen <= last; ++seen) {
+            row[seen - origin] = alibi ? ggml_fp32_to_fp16(seen - last) : 0;
+          }
+        }
+      }
+    };
+    return builder_.shared((alibi ? "distances" : "mask") + name_, [&] {
+      return builder_.input(GGML_TYPE_F16, {n_cells_, group_.n_tokens, 1, group_.n_spans}, fill);
+    });
+  }
+
+ private:
+  std::span<const Batch::Span> spans() const {
+    return std::span(builder_.resources.batch.spans).subspan(group_.first_span, group_.n_spans);
+  }
+
+  // A short list is padded with its own last page, so no other sequence's values come near.
+  Tensor page_numbers() const {
+    const int n_pages = group_.pages[pool_].count;
+    const auto fill = [n_pages, past = *this](void* data) {
+      auto* out = static_cast<int32_t*>(data);
+      for (const auto& span : past.spans()) {
+        const auto& [pages, first] = span.sequence->lists[past.pool_];
+        for (int i = 0; i < n_pages; ++i) *out++ = pages[std::min<size_t>(first + i, pages.size() - 1)];
+      }
+    };
+    return builder_.shared("pages" + name_,
+                           [&] { return builder_.input(GGML_TYPE_I32, n_pages * group_.n_spans, 1, fill); });
+  }
+
+  Builder& builder_;
+  const SpanGroup& group_;
+  int pool_;
+  int64_t n_cells_;
+  std::string name_;
+};
+
+// All of the cache, once `rows` are in their cells.
+Tensor remember(const CacheTensor& cache, int pool, Tensor rows) {
   Builder& builder = rows.builder();
-  const Tensor cells = builder.shared("cells", [&] {
+  const Tensor cells = builder.shared("cells of pool " + std::to_string(pool), [&] {
     return builder.input(GGML_TYPE_I64, builder.shape.n_tokens, 1,
-                         [&batch = builder.resources.batch](void* data) {
-                           std::ranges::copy(batch.cells, static_cast<int64_t*>(data));
+                         [pool, &batch = builder.resources.batch](void* data) {
+                           std::ranges::copy(batch.cells[pool], static_cast<int64_t*>(data));
                          });
   });
-  const Tensor written =
-      builder.on(cache.device(), builder.wrap(cache.tensor())).apply(ggml_set_rows, rows, cells);
-  return split_heads(written, cache.n_heads(), builder.shape.n_cells).apply(ggml_permute, 0, 2, 1, 3);
+  return builder.on(cache.device(), builder.wrap(cache.matrix())).apply(ggml_set_rows, rows, cells);
 }
 
 }  // namespace
 
-Tensor attend_with_ggml(const Attention& attention, const CacheLayer& layer, Tensor q, Tensor k, Tensor v) {
-  const int64_t n_tokens = q->ne[1];
-  q = rotated(attention.rope, split_heads(q, attention.n_head, n_tokens));
-  const Tensor turned = rotated(attention.rope, split_heads(k, attention.n_head_kv, n_tokens));
-  k = turned.apply(ggml_view_2d, k.width(), n_tokens, turned->nb[2], 0);
-  const Tensor result = q.apply(ggml_permute, 0, 2, 1, 3)
-                            .apply(ggml_flash_attn_ext, remember(layer.keys, k), remember(layer.values, v),
-                                   mask(q.builder(), attention.window, attention.alibi_bias > 0),
-                                   attention.scale, attention.alibi_bias, attention.softcap);
-  ggml_flash_attn_ext_set_prec(result, GGML_PREC_F32);
-  return result.apply(ggml_reshape_2d, result->ne[0] * attention.n_head, n_tokens);
+Tensor attend_with_ggml(const AttentionCall& call) {
+  const Attention& attention = call.attention;
+  const CacheLayer& layer = *call.layer;
+  Builder& builder = call.q.builder();
+  const std::string name = " of layer " + std::to_string(call.index);
+  const Tensor q = rotated(attention.rope, split_heads(call.q, attention.n_head), layer.latent_size);
+  const Tensor keys = builder.shared("keys" + name, [&] {
+    const Tensor k = rotated(attention.rope, split_heads(call.k, attention.n_head_kv), layer.latent_size);
+    return remember(layer.keys, layer.pool, k.apply(ggml_view_2d, call.k.width(), k->ne[2], k->nb[2], 0));
+  });
+  const Tensor values = builder.shared(
+      "values" + name, [&] { return layer.values ? remember(*layer.values, layer.pool, call.v) : keys; });
+
+  return builder.by_groups([&](const SpanGroup& group) {
+    const Past past(builder, group, layer.pool);
+    const Tensor k = past.of(layer.keys, keys);
+    const Tensor v = layer.values ? past.of(*layer.values, values)
+                                  : k.apply(ggml_view_4d, layer.latent_size, k->ne[1], 1, k->ne[3], k->nb[1],
+                                            k->nb[2], k->nb[3], 0);
+    const Tensor queries = q.apply(ggml_view_4d, q->ne[0], q->ne[1], group.n_tokens, group.n_spans, q->nb[1],
+                                   q->nb[2], group.n_tokens * q->nb[2], group.first_row * q->nb[2]);
+    const Tensor result =
+        queries.apply(ggml_permute, 0, 2, 1, 3)
+            .apply(ggml_flash_attn_ext, k, v, past.mask(attention.window, attention.alibi_bias > 0),
+                   attention.scale, attention.alibi_bias, attention.softcap);
+    ggml_flash_attn_ext_set_prec(result, GGML_PREC_F32);
+    if (call.sinks) ggml_flash_attn_ext_add_sinks(result, builder.wrap(*call.sinks));
+    return builder.on(layer.keys.device(), result);
+  });
 }
 
 }  // namespace framework

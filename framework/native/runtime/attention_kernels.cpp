@@ -18,6 +18,8 @@ std::vector<float> alibi_slopes(int n_head, float bias) {
   return slopes;
 }
 
+enum Operand { kQ, kAngles, kK, kV };
+
 // Some queries of one sequence and key/value head, numbered token * group + head within the group, against
 // some segments of the cache.
 struct Task {
@@ -30,16 +32,18 @@ struct Task {
 
 class AttentionOperation {
  public:
-  AttentionOperation(Resources& resources, const Attention& attention, const CacheLayer& layer)
-      : resources_(&resources),
-        attention_(attention),
-        layer_(&layer),
-        slopes_(alibi_slopes(attention.n_head, attention.alibi_bias)),
-        group_(attention.n_head / attention.n_head_kv),
-        stride_(layer.values.padded_size() + kPartialExtra) {}
+  explicit AttentionOperation(const AttentionCall& call)
+      : resources_(&call.q.builder().resources),
+        attention_(call.attention),
+        layer_(call.layer),
+        sinks_(call.sinks),
+        slopes_(alibi_slopes(attention_.n_head, attention_.alibi_bias)),
+        group_(attention_.n_head / attention_.n_head_kv),
+        padded_size_(round_up(layer_->value_size(), 16)),
+        stride_(padded_size_ + kPartialExtra) {}
 
   void operator()(const ggml_tensor* out, int64_t first) const {
-    remember(out);
+    if (out->src[kK]) remember(out);
     Workers& workers = *resources_->workers;
     const std::vector<Task> tiles = list_tiles(first);
     const bool is_short =
@@ -53,20 +57,23 @@ class AttentionOperation {
  private:
   using Partials = float[kTileQueries * (kMaxHeadSize + kPartialExtra)];
 
-  static const float* angles(const ggml_tensor* out, int64_t token) {
-    return out->src[3] ? row(out->src[3], token) : nullptr;
+  void turn(const ggml_tensor* out, Operand operand, int64_t token, int head, float scale, float* to) const {
+    const int size = layer_->keys.head_size();
+    rotate(attention_.rope, row(out->src[kAngles], token), row(out->src[operand], token) + head * size,
+           layer_->latent_size, size, scale, to);
   }
 
   void remember(const ggml_tensor* out) const {
-    const auto& [rope, keys, values] = *layer_;
+    const CacheTensor& keys = layer_->keys;
+    const auto& values = layer_->values;
+    const auto& cells = resources_->batch.cells[layer_->pool];
     const int64_t n_tokens = out->ne[1];
     resources_->workers->run_chunked(0, keys.n_heads() * n_tokens, 8 * keys.head_size(), [&](int64_t i) {
-      const int64_t head = i / n_tokens, token = i % n_tokens, cell = resources_->batch.cells[token];
+      const int64_t head = i / n_tokens, token = i % n_tokens;
       alignas(64) float key[kMaxHeadSize];
-      rotate(rope, angles(out, token), row(out->src[1], token) + head * keys.head_size(), keys.head_size(), 1,
-             key);
-      keys.put(cell, head, key);
-      values.put(cell, head, row(out->src[2], token) + head * values.head_size());
+      turn(out, kK, token, head, 1, key);
+      keys.put(cells[token], head, key);
+      if (values) values->put(cells[token], head, row(out->src[kV], token) + head * values->head_size());
     });
   }
 
@@ -95,14 +102,13 @@ class AttentionOperation {
 
   // totals: the task's segments merged, [count][stride_].
   void attend(const ggml_tensor* out, const Task& task, float* totals) const {
-    const auto& [rope, keys, values] = *layer_;
+    const CacheTensor &keys = layer_->keys, &values = layer_->value_tensor();
     const int size = keys.head_size();
     alignas(64) float queries[kTileQueries * kMaxHeadSize], slopes[kTileQueries];
     int positions[kTileQueries];
     for (int q = 0; q < task.count; ++q) {
       const int64_t token = token_of(task, q), head = head_of(task, q);
-      rotate(rope, angles(out, token), row(out->src[0], token) + head * size, size, attention_.scale,
-             queries + q * size);
+      turn(out, kQ, token, head, attention_.scale, queries + q * size);
       positions[q] = resources_->batch.positions[token];
       if (!slopes_.empty()) slopes[q] = slopes_[head];
     }
@@ -114,12 +120,14 @@ class AttentionOperation {
                                      .softcap = attention_.softcap,
                                      .type = resources_->cache.type(),
                                      .key_size = size,
-                                     .value_size = values.padded_size(),
-                                     .pages = task.sequence->pages.data(),
-                                     .keys = keys.lane(task.head_kv),
-                                     .values = values.lane(task.head_kv),
-                                     .key_page_bytes = keys.page_bytes(),
-                                     .value_page_bytes = values.page_bytes()};
+                                     .value_size = padded_size_,
+                                     .latent_row = layer_->values ? 0 : keys.padded_size(),
+                                     .n_heads = keys.n_heads(),
+                                     .pages = task.sequence->lists[layer_->pool].pages.data(),
+                                     .keys = keys.piece(0, task.head_kv),
+                                     .values = values.piece(0, task.head_kv),
+                                     .key_page_bytes = keys.piece_bytes(),
+                                     .value_page_bytes = values.piece_bytes()};
     resources_->kernels->attend(tile, task.first_segment, totals);
     for (int segment = task.first_segment + 1; segment < task.end_segment; ++segment) {
       alignas(64) Partials partials;
@@ -129,9 +137,10 @@ class AttentionOperation {
   }
 
   void finish(const ggml_tensor* out, const Task& task, const float* totals) const {
-    const int size = layer_->values.head_size();
+    const int size = layer_->value_size();
     for (int q = 0; q < task.count; ++q, totals += stride_) {
-      const float scale = 1 / totals[layer_->values.padded_size() + 1];
+      const float top = totals[padded_size_], sum = totals[padded_size_ + 1];
+      const float scale = 1 / (sinks_ ? sum + std::exp(row(sinks_->tensor, 0)[head_of(task, q)] - top) : sum);
       std::transform(totals, totals + size, row(out, token_of(task, q)) + head_of(task, q) * size,
                      [scale](float value) { return value * scale; });
     }
@@ -164,7 +173,7 @@ class AttentionOperation {
       const Task& tile = tiles[i];
       float* totals = partials + first_piece[i] * floats;
       for (int later = 1; later < tile.end_segment - tile.first_segment; ++later) {
-        resources_->kernels->merge(totals + later * floats, tile.count, layer_->values.padded_size(), totals);
+        resources_->kernels->merge(totals + later * floats, tile.count, padded_size_, totals);
       }
       finish(out, tile, totals);
     });
@@ -173,27 +182,29 @@ class AttentionOperation {
   Resources* resources_;
   Attention attention_;
   const CacheLayer* layer_;
+  const Weight* sinks_;
   std::vector<float> slopes_;
-  int group_;   // query heads to a key/value head
-  int stride_;  // floats in a query's partial result
+  int group_;        // query heads to a key/value head
+  int padded_size_;  // of a value
+  int stride_;       // floats in a query's partial result
 };
 
 }  // namespace
 
-Tensor attend_with_kernels(const Attention& attention, const CacheLayer& layer, Tensor q, Tensor k,
-                           Tensor v) {
-  Builder& builder = q.builder();
-  std::vector<Tensor> inputs = {q, k, v};
-  if (const Rope& rope = attention.rope; !rope.frequencies.empty()) {
-    inputs.push_back(builder.shared(key_of(rope), [&] {
-      return map_tokens(
-          {builder.positions()}, 2 * rope.frequencies.size(), [rope](const ggml_tensor* out, int64_t t) {
-            fill_angles(rope, static_cast<const int32_t*>(out->src[0]->data)[t], rope.magnitude, row(out, t));
-          });
-    }));
-  }
-  return builder.custom(inputs, int64_t(layer.values.head_size()) * attention.n_head, q->ne[1],
-                        Reach::kEarlierTokens, AttentionOperation(builder.resources, attention, layer));
+Tensor attend_with_kernels(const AttentionCall& call) {
+  Builder& builder = call.q.builder();
+  const Rope& rope = call.attention.rope;
+  // Without a rope nothing reads the angles, so the queries hold their place.
+  const Tensor angles = rope.frequencies.empty() ? call.q : builder.shared(key_of(rope), [&] {
+    return map_tokens(
+        {builder.positions()}, 2 * rope.frequencies.size(), [rope](const ggml_tensor* out, int64_t t) {
+          fill_angles(rope, static_cast<const int32_t*>(out->src[0]->data)[t], rope.magnitude, row(out, t));
+        });
+  });
+  // A call that only reads the cache needs no other token's row.
+  return builder.custom({call.q, angles, call.k, call.v},
+                        int64_t(call.layer->value_size()) * call.attention.n_head, call.q->ne[1],
+                        call.k ? Reach::kEarlierTokens : Reach::kSameToken, AttentionOperation(call));
 }
 
 }  // namespace framework

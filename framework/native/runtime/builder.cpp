@@ -11,24 +11,41 @@ Builder::Fill copy_of(const std::vector<int32_t>& values) {
 
 }  // namespace
 
-Builder::Builder(Resources& resources, Forward forward, Shape shape, size_t capacity, bool dry_run)
+Builder::Builder(Resources& resources, Forward forward, Shape asked, size_t capacity, bool dry_run)
     : resources(resources),
-      shape(shape),
+      shape(std::move(asked)),
       dry_run(dry_run),
       placement(!resources.weights.devices().empty()),
-      context_(new_context(capacity)) {
-  graph_ = ggml_new_graph_custom(context(), capacity, false);
+      context_(new_context(capacity)),
+      n_foreign_(resources.weights.size() + resources.cache.n_tensors()) {
+  graph_ = ggml_new_graph_custom(context_.get(), capacity, false);
   tokens_ = input(GGML_TYPE_I32, shape.n_tokens, 1, copy_of(resources.batch.tokens));
   positions_ = input(GGML_TYPE_I32, shape.n_tokens, 1, copy_of(resources.batch.positions));
   const Tensor logits = forward(Graph(*this));
-  if (!hidden_ || !logits || logits->ne[1] != shape.n_outputs) throw Error("a model must end with logits()");
-  result_ = as_rows(shape.wants_hidden ? wrap(hidden_) : logits, "the result");
-  if (result_->view_src) result_ = ggml_cont(context(), result_);
-  ggml_set_output(result_);
-  ggml_build_forward_expand(graph_, hidden_);
-  if (shape.n_outputs < shape.n_tokens) skip_unwanted_rows();
-  ggml_build_forward_expand(graph_, result_);
+  if (!final_states_ || !logits || logits->ne[1] != std::max<int64_t>(shape.n_logits, 1))
+    throw Error("a model must end with logits()");
+  ggml_build_forward_expand(graph_, final_states_);
+  if (std::max(shape.n_logits, shape.n_hidden) < shape.n_tokens) skip_unwanted_rows();
+  if (shape.n_hidden > 0)
+    hidden_ = add_result(select(final_states_, shape.n_hidden, resources.batch.hidden_rows));
+  if (shape.n_logits > 0) logits_ = add_result(logits);
   link_streams();
+}
+
+// Every operation asks for this first, so a graph that outgrows it never reaches ggml's assertion.
+ggml_context* Builder::context() const {
+  constexpr size_t kMostAtOnce = 32;
+  const size_t room = ggml_get_mem_size(context_.get()) - ggml_used_mem(context_.get());
+  if (room < (n_foreign_ + kMostAtOnce) * ggml_tensor_overhead()) throw GraphFull();
+  return context_.get();
+}
+
+ggml_tensor* Builder::add_result(Tensor x) {
+  x = as_rows(x, "the result");
+  if (x->view_src) x = x.apply(ggml_cont);
+  ggml_set_output(x);
+  ggml_build_forward_expand(graph_, x);
+  return x;
 }
 
 Builder::Operation* Builder::operation_of(const ggml_tensor* node) {
@@ -48,7 +65,7 @@ void Builder::link_streams() {
 // After the last attention no token looks at another, so a prompt's rows before the first wanted one can be
 // left out: most of a layer's work.
 void Builder::skip_unwanted_rows() {
-  for (int i = ggml_graph_n_nodes(graph_) - 2; i >= 0; --i) {
+  for (int i = ggml_graph_n_nodes(graph_) - 1; i >= 0; --i) {
     const ggml_tensor* node = ggml_graph_node(graph_, i);
     if (node->ne[1] != shape.n_tokens) return;
     if (node->op == GGML_OP_VIEW) continue;
@@ -60,12 +77,15 @@ void Builder::skip_unwanted_rows() {
 }
 
 const Weight* Builder::bias_of(const Weights& layer, Device device) {
-  if (!layer.has("bias")) return nullptr;
-  return &resources.weights.use((layer / "bias").name(), device ? kFloats : kFloats | kReadByKernels);
+  return layer.has("bias") ? &floats_for(device, layer / "bias") : nullptr;
 }
 
-Tensor Builder::input(ggml_type type, int64_t width, int64_t height, Fill fill) {
-  ggml_tensor* tensor = ggml_new_tensor_2d(context(), type, width, height);
+const Weight& Builder::floats_for(Device device, const Weights& weight) {
+  return resources.weights.use(weight.name(), device ? kFloats : kFloats | kReadByKernels);
+}
+
+Tensor Builder::input(ggml_type type, std::array<int64_t, 4> sizes, Fill fill) {
+  ggml_tensor* tensor = ggml_new_tensor(context(), type, sizes.size(), sizes.data());
   ggml_set_input(tensor);
   inputs_.push_back({tensor, std::move(fill)});
   return wrap(tensor);
@@ -92,20 +112,38 @@ void Builder::run_operation(ggml_tensor* out, int thread, int, void* data) {
   if (thread != 0 || builder.failure) return;
   if (operation.next_to_stream) builder.resources.workers->look_ahead(operation.next_to_stream->starts);
   try {
-    operation.compute(out, operation.from_first_output ? builder.resources.batch.outputs.front() : 0);
+    operation.compute(out, operation.from_first_output ? builder.resources.batch.first_output : 0);
   } catch (...) {
     builder.failure = std::current_exception();
   }
 }
 
-Tensor Builder::select_outputs(Tensor hidden) {
-  if (hidden_ || hidden->ne[1] != shape.n_tokens) throw Error("logits() takes every token's state, once");
-  if (shape.n_outputs < shape.n_tokens) {
-    hidden = hidden.apply(ggml_get_rows,
-                          input(GGML_TYPE_I32, shape.n_outputs, 1, copy_of(resources.batch.outputs)));
+Tensor Builder::by_groups(const std::function<Tensor(const SpanGroup&)>& make) {
+  std::vector<Tensor> parts;
+  for (const SpanGroup& group : shape.groups) {
+    const Tensor part = contiguous(make(group));
+    const int64_t n_rows = group.n_tokens * group.n_spans;
+    parts.push_back(part.apply(ggml_reshape_2d, ggml_nelements(part) / n_rows, n_rows));
+    // Now, so that one group's gathered pages can be freed before the next one's are made.
+    ggml_build_forward_expand(graph_, parts.back());
   }
-  hidden_ = hidden;
-  return hidden;
+  // In pairs, so that each row is copied only a few times.
+  for (size_t step = 1; step < parts.size(); step *= 2) {
+    for (size_t i = 0; i + step < parts.size(); i += 2 * step)
+      parts[i] = parts[i].apply(ggml_concat, parts[i + step], 1);
+  }
+  return parts[0];
+}
+
+Tensor Builder::select(Tensor x, int64_t count, const std::vector<int32_t>& rows) {
+  return count == shape.n_tokens ? x : x.apply(ggml_get_rows, input(GGML_TYPE_I32, count, 1, copy_of(rows)));
+}
+
+Tensor Builder::select_outputs(Tensor hidden) {
+  if (final_states_ || hidden->ne[1] != shape.n_tokens)
+    throw Error("logits() takes every token's state, once");
+  final_states_ = hidden;
+  return select(hidden, std::max<int64_t>(shape.n_logits, 1), resources.batch.logit_rows);
 }
 
 void Builder::watch(const std::string& name, Tensor x) {

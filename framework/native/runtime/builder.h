@@ -6,25 +6,13 @@
 #include <utility>
 
 #include "framework/blocks.h"
-#include "runtime/cache.h"
+#include "runtime/batch.h"
 #include "runtime/placement.h"
 #include "runtime/weights.h"
 
 namespace framework {
 
 using Settings = std::map<std::string, std::vector<double>, std::less<>>;
-
-// The step being computed. Graphs outlive steps, so operations look here when they run.
-struct Batch {
-  struct Span {
-    Sequence* sequence;
-    int64_t first, count;  // rows of the batch
-  };
-  std::vector<Span> spans;
-  std::vector<int32_t> tokens, positions;
-  std::vector<int64_t> cells;
-  std::vector<int32_t> outputs;  // the rows whose results are wanted, rising
-};
 
 // What lasts as long as the model.
 struct Resources {
@@ -46,24 +34,16 @@ struct Resources {
   }
 };
 
-// Steps of the same shape share a graph. Our kernels read the cache through the batch, so with them `n_cells`
-// and `cache_moves` stay 0 and one graph serves every generated token. ggml's attention needs a new one for
-// every Cache::kCellStep.
-struct Shape {
-  int64_t n_tokens, n_outputs;
-  bool wants_hidden;
-  bool traced = false;
-  int64_t n_cells = 0;
-  int cache_moves = 0;
-
-  bool operator==(const Shape&) const = default;
-};
-
 // How the rows of an operation's result depend on its inputs.
 enum class Reach {
   kSameToken,      // only on the same row
   kEarlierTokens,  // on earlier rows too, but it can still leave out rows of its result
   kWhole,
+};
+
+// The graph needs more tensors than it was given room for.
+struct GraphFull : Error {
+  GraphFull() : Error("the model's graph is too large") {}
 };
 
 class Builder {
@@ -86,10 +66,11 @@ class Builder {
 
   // For a block whose weights, or else whose input, are on `device`.
   bool uses_ggml_form(Device device) const { return device || (!resources.kernels && !dry_run); }
-  ggml_context* context() const { return context_.get(); }
+  ggml_context* context() const;
   ggml_cgraph* graph() const { return graph_; }
-  ggml_tensor* result() const { return result_; }
-  int64_t hidden_width() const { return hidden_->ne[0]; }
+  // Neither is computed unless the shape asks for its rows.
+  ggml_tensor* logits() const { return logits_; }
+  ggml_tensor* hidden() const { return hidden_; }
   const std::vector<Input>& inputs() const { return inputs_; }
 
   Tensor wrap(ggml_tensor* node) { return {*this, node}; }
@@ -98,16 +79,25 @@ class Builder {
     placement.settle(node, device);
     return node;
   }
+  // For a dry run: a tensor like `node`, on a device that could not compute it.
+  Tensor stand_in(Device device, Tensor node) { return on(device, node.apply(ggml_dup_tensor)); }
+  // A weight as F32, for a block that runs on `device`.
+  const Weight& floats_for(Device device, const Weights& weight);
   // The optional bias of a layer whose weight is on `device`.
   const Weight* bias_of(const Weights& layer, Device device);
-  Tensor input(ggml_type type, int64_t width, int64_t height, Fill fill);
+  Tensor input(ggml_type type, std::array<int64_t, 4> sizes, Fill fill);
+  Tensor input(ggml_type type, int64_t width, int64_t height, Fill fill) {
+    return input(type, {width, height, 1, 1}, std::move(fill));
+  }
   Tensor tokens() { return tokens_; }
   Tensor positions() { return positions_; }
   // An F32 [width, n_rows] node that runs our code. If it streams weights, `starts` says where each thread
   // begins.
   Tensor custom(const std::vector<Tensor>& inputs, int64_t width, int64_t n_rows, Reach reach,
                 Compute compute, std::vector<Lookahead> starts = {});
-  // The rows of `hidden` that the batch wants results for.
+  // Joins what `make` gives for each group of spans, as [width, n_tokens].
+  Tensor by_groups(const std::function<Tensor(const SpanGroup&)>& make);
+  // The rows of `hidden` that the batch wants logits for.
   Tensor select_outputs(Tensor hidden);
   // The node that `make` builds, made once per graph for each key.
   Tensor shared(const std::string& key, const std::function<Tensor()>& make);
@@ -117,7 +107,7 @@ class Builder {
   const std::vector<std::pair<std::string, ggml_tensor*>>& watched() const { return watched_; }
 
   size_t next_cache_layer() { return n_cache_layers_++; }
-  int64_t next_state(int64_t size) { return std::exchange(state_offset_, state_offset_ + size); }
+  size_t next_state() { return n_states_++; }
 
   // Exceptions cannot cross ggml, so an operation leaves its own here.
   std::exception_ptr failure;
@@ -134,23 +124,28 @@ class Builder {
 
   static void run_operation(ggml_tensor* out, int thread, int n_threads, void* operation);
   static Operation* operation_of(const ggml_tensor* node);
+  Tensor select(Tensor x, int64_t count, const std::vector<int32_t>& rows);
+  ggml_tensor* add_result(Tensor x);
   void skip_unwanted_rows();
   void link_streams();
 
   ggml_context_ptr context_;
+  size_t n_foreign_;  // weights and caches, which take places in the graph but none in the context
   ggml_cgraph* graph_;
   std::vector<Input> inputs_;
   std::deque<Operation> operations_;
   std::map<std::string, Tensor> shared_;
   std::vector<std::pair<std::string, ggml_tensor*>> watched_;
   Tensor tokens_, positions_;
-  ggml_tensor *hidden_ = nullptr, *result_ = nullptr;
-  size_t n_cache_layers_ = 0;
-  int64_t state_offset_ = 0;
+  Tensor final_states_;
+  ggml_tensor *logits_ = nullptr, *hidden_ = nullptr;
+  size_t n_cache_layers_ = 0, n_states_ = 0;
 };
 
 // "[64, 99]"
 std::string describe(const ggml_tensor* tensor);
+
+inline Tensor contiguous(Tensor x) { return ggml_is_contiguous(x) ? x : x.apply(ggml_cont); }
 
 // Checks that `x` is F32 [width, rows], and copies it if its channels are not side by side.
 Tensor as_rows(Tensor x, const std::string& user);

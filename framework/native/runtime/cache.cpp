@@ -1,56 +1,28 @@
 #include "runtime/cache.h"
 
-#include <cstring>
-
-#include "runtime/rope.h"
-#include "runtime/weights.h"
+#include <utility>
 
 namespace framework {
-namespace {
 
-// Calls visit(cell, count, positions since `first`) for each run of neighbouring cells in [first, end).
-template <class Visit>
-void each_run(const Sequence& sequence, int64_t first, int64_t end, Visit visit) {
-  for (int64_t start = first, stop; start < end; start = stop) {
-    stop = round_up(start + 1, kPagePositions);
-    while (stop < end && sequence.cell(stop) == sequence.cell(stop - 1) + 1) stop += kPagePositions;
-    visit(sequence.cell(start), std::min(stop, end) - start, start - first);
-  }
-}
-
-void read(const CacheTensor& tensor, const Sequence& sequence, int64_t first, int64_t end, std::byte* rows) {
-  each_run(sequence, first, end, [&](int64_t cell, int64_t count, int64_t done) {
-    tensor.read(cell, count, rows + done * tensor.cell_bytes());
-  });
-}
-
-void write(const CacheTensor& tensor, const Sequence& sequence, int64_t first, int64_t end,
-           const std::byte* rows) {
-  each_run(sequence, first, end, [&](int64_t cell, int64_t count, int64_t done) {
-    tensor.write(cell, count, rows + done * tensor.cell_bytes());
-  });
-}
-
-void turn_keys(const CacheLayer& layer, ggml_type type, int64_t positions, std::span<std::byte> rows) {
-  alignas(64) float before[kernels::kMaxHeadSize], after[kernels::kMaxHeadSize],
-      angles[kernels::kMaxHeadSize];
-  const int size = layer.keys.head_size();
-  fill_angles(layer.rope, positions, 1, angles);
-  for (size_t at = 0; at < rows.size(); at += layer.keys.row_bytes()) {
-    dequantise(type, &rows[at], size, before);
-    rotate(layer.rope, angles, before, size, 1, after);
-    ggml_get_type_traits_cpu(type)->from_float(after, &rows[at], size);
-  }
-}
-
-}  // namespace
-
-void Cache::add_layer(const Rope& rope, Device device, int n_heads, int key_size, int value_size) {
-  const bool ours = for_our_kernels_ && !device;
+void Cache::add_layer(const Attention& attention, Device device, int key_size, int value_size,
+                      bool is_latent) {
   if (device) is_on_devices_ = true;
-  layers_.push_back({rope,
-                     {type_, ours ? CacheTensor::kKeys : CacheTensor::kGgml, device, n_heads, key_size},
-                     {type_, ours ? CacheTensor::kValues : CacheTensor::kGgml, device, n_heads, value_size}});
+  const size_t index = std::ranges::find(pools_, attention.window, &WindowPool::window) - pools_.begin();
+  if (index == pools_.size()) pools_.emplace_back(attention.window);
+  const auto tensor = [&](CacheTensor::Layout ours, int size) {
+    return CacheTensor(type_, for_our_kernels_ && !device ? ours : CacheTensor::kGgml, device,
+                       attention.n_head_kv, size);
+  };
+  CacheLayer& layer = layers_.emplace_back(CacheLayer{
+      int(index), attention.rope, tensor(is_latent ? CacheTensor::kValues : CacheTensor::kKeys, key_size),
+      std::nullopt, is_latent ? value_size : 0});
+  pools_[index].add(layer.keys);
+  if (!is_latent) pools_[index].add(layer.values.emplace(tensor(CacheTensor::kValues, value_size)));
+}
+
+void Cache::add_state(Device device, int64_t size) {
+  if (device) is_on_devices_ = true;
+  state_pool_.add(states_.emplace_back(device, GGML_TYPE_F32, size, 1));
 }
 
 const CacheLayer& Cache::layer(size_t index) const {
@@ -58,22 +30,76 @@ const CacheLayer& Cache::layer(size_t index) const {
   return layers_[index];
 }
 
-template <class Visit>
-void Cache::each_tensor(Visit visit) {
-  for (CacheLayer& layer : layers_) visit(layer.keys), visit(layer.values);
+const PagedTensor& Cache::state(size_t index) const {
+  if (index >= states_.size()) throw Error("the model has more state than it had when loading");
+  return states_[index];
 }
 
-size_t Cache::bytes_per_token() const {
-  size_t bytes = 0;
-  for (const auto& [rope, keys, values] : layers_) bytes += keys.cell_bytes() + values.cell_bytes();
-  return bytes;
+int Cache::moves() const {
+  int moves = state_pool_.moves();
+  for (const PagePool& pool : pools_) moves += pool.moves();
+  return moves;
+}
+
+std::vector<PageCost> Cache::page_costs() const {
+  std::map<std::pair<int, Device>, size_t> totals;
+  const auto add = [&](int window, const PagePool& pool) {
+    for (const PagedTensor* tensor : pool.tensors())
+      totals[{window, tensor->device()}] += tensor->page_bytes();
+  };
+  add(-1, state_pool_);
+  for (const WindowPool& pool : pools_) add(pool.window, pool);
+  std::vector<PageCost> costs;
+  for (const auto& [key, bytes] : totals) costs.push_back({key.first, key.second, bytes});
+  return costs;
 }
 
 size_t Cache::bytes_in_use() const {
-  size_t bytes = (users_.size() - free_.size()) * kPagePositions * bytes_per_token();
-  for (const auto& [id, held] : sequences_)
-    bytes += (held.state.size() + held.next_state.size()) * sizeof(float);
+  size_t bytes = std::max(state_pool_.bytes_in_use(), state_pool_.page_bytes()) - state_pool_.page_bytes();
+  for (const PagePool& pool : pools_) bytes += pool.bytes_in_use();
   return bytes;
+}
+
+size_t Cache::bytes_resident() const {
+  size_t bytes = bytes_in_use() + state_pool_.bytes_to_give_back();
+  for (const PagePool& pool : pools_) bytes += pool.bytes_to_give_back();
+  return bytes;
+}
+
+size_t Cache::bytes_mapped() const {
+  size_t bytes = state_pool_.capacity() * state_pool_.page_bytes();
+  for (const PagePool& pool : pools_) bytes += pool.capacity() * pool.page_bytes();
+  return bytes;
+}
+
+size_t Cache::bytes_held(std::span<const int> ids) {
+  std::set<int> states = {0};
+  for (int id : ids) states.insert(sequence(id).state);
+  size_t bytes = (states.size() - 1) * state_pool_.page_bytes();
+  for (size_t p = 0; p < pools_.size(); ++p) {
+    std::vector<bool> held(pools_[p].capacity());
+    for (int id : ids) {
+      const auto& [pages, first] = sequence(id).lists[p];
+      for (int page : std::span(pages).subspan(first)) held[page] = true;
+    }
+    bytes += std::count(held.begin(), held.end(), true) * pools_[p].page_bytes();
+  }
+  return bytes;
+}
+
+void Cache::give_back(size_t least) {
+  if (bytes_resident() - bytes_in_use() < least) return;
+  state_pool_.give_back();
+  for (PagePool& pool : pools_) pool.give_back();
+}
+
+int Cache::take_page(PagePool& pool) {
+  if (bytes_in_use() + pool.page_bytes() > budget_) {
+    throw OutOfMemory("the cache has no room left within its " + std::to_string(budget_ >> 20) + " MiB");
+  }
+  // One pool's free pages must not stay resident while another grows past the budget.
+  if (!pool.has_resident_page() && bytes_resident() + pool.page_bytes() > budget_) give_back();
+  return pool.take(budget_);
 }
 
 Sequence& Cache::sequence(int id) {
@@ -83,144 +109,107 @@ Sequence& Cache::sequence(int id) {
 }
 
 int Cache::create() {
-  sequences_[next_id_];
+  if (!states_.empty() && state_pool_.bytes_in_use() == 0) state_pool_.take(0);  // the zeros
+  sequences_[next_id_].lists.resize(pools_.size());
   return next_id_++;
 }
 
 int Cache::copy(int id) {
-  const Sequence& source = sequence(id);
-  sequences_.emplace(next_id_, Sequence{source.length, source.pages, source.state, {}});
-  for (int page : source.pages) ++users_[page];
+  abandon();
+  const Sequence& twin = sequences_.emplace(next_id_, sequence(id)).first->second;
+  for (size_t p = 0; p < pools_.size(); ++p) {
+    for (int page : std::span(twin.lists[p].pages).subspan(twin.lists[p].first)) pools_[p].share(page);
+  }
+  if (twin.state) state_pool_.share(twin.state);
   return next_id_++;
 }
 
 void Cache::release(int id) {
-  keep_pages(sequence(id), 0);
+  if (!sequences_.contains(id)) return;
+  trim(id, 0);
   sequences_.erase(id);
 }
 
-int Cache::new_page() {
-  if (!free_.empty()) {
-    const int page = free_.extract(free_.begin()).value();
-    users_[page] = 1;
-    return page;
-  }
-  if (int(users_.size()) == capacity_) {
-    // Tensors move one at a time, so memory never doubles. Untouched pages cost nothing, except on a device.
-    constexpr int kLeast = 4 * kCellStep / kPagePositions;
-    const int wanted = is_on_devices_ ? capacity_ + capacity_ / 4 : 4 * capacity_;
-    const int larger = std::max<int>(round_up(wanted, kLeast), kLeast);
-    ++moves_;
-    each_tensor([&](CacheTensor& tensor) { tensor.reserve(larger, capacity_); });
-    capacity_ = larger;
-  }
-  users_.push_back(1);
-  return users_.size() - 1;
+void Cache::drop_state(int& page) {
+  if (page) state_pool_.drop(std::exchange(page, 0));
 }
 
-void Cache::drop_page(int page) {
-  if (--users_[page] == 0) free_.insert(page);
-}
-
-// Afterwards the pages of positions [first, end) exist and belong to this sequence alone.
-void Cache::own_pages(Sequence& sequence, int64_t first, int64_t end) {
-  if (layers_.empty()) return;
-  for (size_t i = first / kPagePositions; i < size_t(ceil_div(end, kPagePositions)); ++i) {
-    if (i == sequence.pages.size()) {
-      sequence.pages.push_back(new_page());
-    } else if (const int shared = sequence.pages[i]; users_[shared] > 1) {
-      const int page = sequence.pages[i] = new_page();
-      each_tensor([&](CacheTensor& tensor) { tensor.copy_page(shared, page); });
-      drop_page(shared);
+// Afterwards the pages of positions [first, end) exist, and nobody else reads those positions of them.
+void Cache::own_pages(size_t index, PageList& list, int64_t first, int64_t end) {
+  WindowPool& pool = pools_[index];
+  for (int64_t i = first / kPagePositions; i < ceil_div(end, kPagePositions); ++i) {
+    const int64_t origin = i * kPagePositions;
+    if (i == int64_t(list.pages.size())) {
+      list.pages.push_back(take_page(pool));
+    } else if (const int held = list.pages[i]; pool.is_shared(held) && pool.filled[held] > first - origin) {
+      pool.copy(held, list.pages[i] = take_page(pool));
+      pool.drop(held);
     }
+    if (int(pool.filled.size()) < pool.capacity()) pool.filled.resize(pool.capacity());
+    pool.filled[list.pages[i]] = end - origin < kPagePositions ? end - origin : kPagePositions;
   }
 }
 
-void Cache::keep_pages(Sequence& sequence, int64_t length) {
-  for (auto& pages = sequence.pages; int64_t(pages.size()) > ceil_div(length, kPagePositions);
-       pages.pop_back()) {
-    drop_page(pages.back());
+void Cache::keep_pages(size_t index, PageList& list, int first, int end) {
+  for (; int(list.pages.size()) > end; list.pages.pop_back()) {
+    if (list.pages.back() != kNoPage) pools_[index].drop(list.pages.back());
   }
+  for (list.first = std::min(list.first, end); list.first < first; ++list.first) {
+    pools_[index].drop(std::exchange(list.pages[list.first], kNoPage));
+  }
+}
+
+void Cache::cut(Sequence& sequence, int64_t length) {
+  for (size_t p = 0; p < pools_.size(); ++p)
+    keep_pages(p, sequence.lists[p], 0, ceil_div(length, kPagePositions));
   sequence.length = length;
 }
 
+// A window lets go of its old pages only now, so a sequence can always go back within its last step.
 void Cache::prepare(Sequence& sequence, int64_t count) {
-  own_pages(sequence, sequence.length, sequence.length + count);
-  sequence.state.resize(state_size_);
-  sequence.next_state.resize(state_size_);
+  prepared_.emplace_back(&sequence, count);
+  for (size_t p = 0; p < pools_.size(); ++p) {
+    PageList& list = sequence.lists[p];
+    keep_pages(p, list, pools_[p].first_page(sequence.length), list.pages.size());
+    own_pages(p, list, sequence.length, sequence.length + count);
+  }
+  if (!states_.empty()) sequence.next_state = take_page(state_pool_);
 }
 
-void Cache::commit(Sequence& sequence, int64_t count) {
-  sequence.length += count;
-  sequence.state.swap(sequence.next_state);
+void Cache::commit() {
+  for (const auto& [sequence, count] : prepared_) {
+    sequence->length += count;
+    std::swap(sequence->state, sequence->next_state);
+    drop_state(sequence->next_state);
+  }
+  prepared_.clear();
+}
+
+void Cache::abandon() {
+  for (const auto& [sequence, count] : prepared_) {
+    cut(*sequence, sequence->length);
+    drop_state(sequence->next_state);
+  }
+  prepared_.clear();
+}
+
+int64_t Cache::earliest(int id) {
+  const Sequence& held = sequence(id);
+  int64_t length = states_.empty() ? 0 : held.length;
+  for (size_t p = 0; p < pools_.size(); ++p) {
+    const int64_t first = int64_t(held.lists[p].first) * kPagePositions;
+    if (first > 0) length = std::max(length, first + pools_[p].window);
+  }
+  return length;
 }
 
 void Cache::trim(int id, int64_t length) {
+  abandon();
   Sequence& held = sequence(id);
   if (length < 0 || length > held.length) throw Error("cannot trim a sequence to more than it holds");
-  if (length == held.length) return;
-  if (state_size_ > 0 && length > 0) throw Error("a recurrent state cannot go back to an earlier token");
-  held.state.clear();
-  keep_pages(held, length);
-}
-
-void Cache::erase(int id, int64_t first, int64_t count) {
-  Sequence& held = sequence(id);
-  if (first < 0 || count < 0 || first + count > held.length)
-    throw Error("cannot erase past a sequence's end");
-  if (state_size_ > 0) throw Error("a recurrent state cannot forget some of its tokens");
-  const int64_t length = held.length - count;
-  own_pages(held, first, length);
-  std::vector<std::byte> rows;
-  for (const CacheLayer& layer : layers_) {
-    for (const CacheTensor* tensor : {&layer.keys, &layer.values}) {
-      rows.resize((length - first) * tensor->cell_bytes());
-      read(*tensor, held, first + count, held.length, rows.data());
-      if (tensor == &layer.keys) turn_keys(layer, type_, -count, rows);
-      write(*tensor, held, first, length, rows.data());
-    }
-  }
-  keep_pages(held, length);
-}
-
-size_t Cache::saved_size(int64_t length) const {
-  return state_size_ * sizeof(float) + length * bytes_per_token();
-}
-
-void Cache::save(int id, std::span<std::byte> out) {
-  Sequence& held = sequence(id);
-  if (out.size() != saved_size(held.length)) throw Error("the buffer does not fit the sequence");
-  held.state.resize(state_size_);
-  std::ranges::copy(std::as_bytes(std::span(held.state)), out.begin());
-  std::byte* rows = out.data() + saved_size(0);
-  each_tensor([&](const CacheTensor& tensor) {
-    read(tensor, held, 0, held.length, rows);
-    rows += held.length * tensor.cell_bytes();
-  });
-}
-
-int Cache::restore(int64_t length, std::span<const std::byte> saved) {
-  if (length < 0 || length > INT32_MAX || saved.size() != saved_size(length)) {
-    throw Error("the saved state has the wrong size for this model and cache type");
-  }
-  const int id = create();
-  Sequence& held = sequence(id);
-  try {
-    own_pages(held, 0, length);
-    held.state.resize(state_size_);
-  } catch (...) {
-    release(id);
-    throw;
-  }
-  held.length = length;
-  std::ranges::copy(saved.first(state_size_ * sizeof(float)),
-                    std::as_writable_bytes(std::span(held.state)).begin());
-  const std::byte* rows = saved.data() + saved_size(0);
-  each_tensor([&](const CacheTensor& tensor) {
-    write(tensor, held, 0, length, rows);
-    rows += length * tensor.cell_bytes();
-  });
-  return id;
+  if (length > 0 && length < earliest(id)) throw Error("a window or a recurrent state cannot go back so far");
+  if (length == 0) drop_state(held.state);
+  cut(held, length);
 }
 
 }  // namespace framework

@@ -1,82 +1,137 @@
-// What sequences remember: pages of keys and values, which they share until one writes, and recurrent state.
+// What sequences remember, within one budget: pages of keys and values, and recurrent states. Sequences share
+// both until one of them writes.
 #pragma once
 
-#include <set>
+#include <deque>
+#include <map>
+#include <optional>
 #include <span>
 #include <unordered_map>
 
-#include "runtime/cache_layer.h"
+#include "runtime/cache_tensor.h"
+#include "runtime/page_pool.h"
 
 namespace framework {
 
-struct Sequence {
-  int64_t length = 0;
-  std::vector<int> pages;
-  std::vector<float> state;
-  std::vector<float> next_state;  // what a step writes, so that a cancelled one leaves `state` whole
+// What one call of attend() keeps. Later calls may read it too.
+struct CacheLayer {
+  int pool;
+  Rope rope;  // what the keys were turned by
+  CacheTensor keys;
+  std::optional<CacheTensor> values;  // none in a latent, whose first `latent_size` channels serve
+  int latent_size;
+
+  const CacheTensor& value_tensor() const { return values ? *values : keys; }
+  int value_size() const { return values ? values->head_size() : latent_size; }
+};
+
+// The pages of the layers that have one window.
+struct WindowPool : PagePool {
+  explicit WindowPool(int window) : PagePool(kernels::kSlabPages), window(window) {}
+
+  // The first page that a sequence of this length keeps: enough to compute its last token again.
+  int first_page(int64_t length) const {
+    return window ? std::max<int64_t>(length - window, 0) / kPagePositions : 0;
+  }
+
+  int window;               // 0 for all positions
+  std::vector<int> filled;  // how many positions of each page some sequence has claimed
+};
+
+struct PageList {
+  std::vector<int> pages;  // by position
+  int first = 0;           // those before it have left the window, and are kNoPage
 
   int64_t cell(int64_t position) const {
     return int64_t(pages[position / kPagePositions]) * kPagePositions + position % kPagePositions;
   }
 };
 
+struct Sequence {
+  int64_t length = 0;
+  std::vector<PageList> lists;  // one for each pool
+  int state = 0;                // its page of recurrent state. Page 0 is all zeros, and nobody's
+  int next_state = 0;           // what a step writes, so that an abandoned one leaves `state` whole
+};
+
+// The memory that one pool takes on one device, for each page.
+struct PageCost {
+  int window;  // -1 for recurrent state
+  Device device;
+  size_t bytes;
+};
+
 class FRAMEWORK_API Cache {
  public:
-  // Grows in steps of this many cells, which is also the padding that ggml's attention likes.
-  static constexpr int kCellStep = 256;
-
   Cache(ggml_type type, bool for_our_kernels) : type_(type), for_our_kernels_(for_our_kernels) {}
 
   // The model's dry run declares what it remembers.
-  void add_layer(const Rope& rope, Device device, int n_heads, int key_size, int value_size);
-  void add_state(int64_t size) { state_size_ += size; }
+  void add_layer(const Attention& attention, Device device, int key_size, int value_size, bool is_latent);
+  void add_state(Device device, int64_t size);
 
   ggml_type type() const { return type_; }
   const CacheLayer& layer(size_t index) const;
-  int64_t state_size() const { return state_size_; }
-  bool has_ggml_layers() const { return !for_our_kernels_ || is_on_devices_; }
-  int moves() const { return moves_; }  // changes when the tensors do, which outdates graphs
-  size_t bytes_per_token() const;
+  const PagedTensor& state(size_t index) const;
+  const std::deque<WindowPool>& pools() const { return pools_; }
+  size_t n_tensors() const { return 2 * layers_.size() + states_.size(); }
+  bool has_ggml_form() const { return !for_our_kernels_ || is_on_devices_; }
+  int moves() const;
+  std::vector<PageCost> page_costs() const;
+
+  // Whatever would need more throws OutOfMemory, and changes nothing.
+  void set_budget(size_t bytes) { budget_ = bytes; }
   size_t bytes_in_use() const;
+  size_t bytes_resident() const;  // with the free pages that are not yet given back
+  size_t bytes_mapped() const;
+  // Of these sequences, counting a shared page once.
+  size_t bytes_held(std::span<const int> ids);
+  // Free pages keep their memory for the next user, until the budget wants it or this finds `least` bytes.
+  void give_back(size_t least = 0);
 
   int create();
   int copy(int id);
   void release(int id);
   Sequence& sequence(int id);
 
-  // Makes room for `count` more tokens, which count only once committed.
+  // Makes room for `count` more tokens. They count once committed; whatever else changes the cache first
+  // abandons them.
   void prepare(Sequence& sequence, int64_t count);
-  // A negative count takes the last commit back.
-  void commit(Sequence& sequence, int64_t count);
+  void commit();
+  void abandon();
 
+  // The shortest length, other than 0, that a sequence can go back to.
+  int64_t earliest(int id);
   void trim(int id, int64_t length);
-  // Forgets `count` positions from `first` on, and moves the later ones down.
-  void erase(int id, int64_t first, int64_t count);
+  // Forgets `count` positions from `first` on, and moves the later ones down. False, with nothing changed,
+  // if that needs what a window or a recurrence has let go.
+  bool erase(int id, int64_t first, int64_t count);
 
-  // The recurrent state, then for each layer the keys and then the values as ggml rows [position][head].
-  // The same whatever the layout in memory.
-  size_t saved_size(int64_t length) const;
-  void save(int id, std::span<std::byte> out);
-  int restore(int64_t length, std::span<const std::byte> saved);
+  // A saved sequence is in parts: each recurrent state, then for each layer the keys and the values as ggml
+  // rows [position][head], whatever the layout in memory. A window's start at its first page, unless `whole`.
+  std::vector<size_t> part_sizes(int64_t length, bool whole) const;
+  void save_part(int id, size_t part, std::span<std::byte> out);
+  // A sequence of this length, whose every part must then be restored.
+  int create_to_restore(int64_t length);
+  void restore_part(int id, size_t part, std::span<const std::byte> saved);
 
  private:
-  template <class Visit>
-  void each_tensor(Visit visit);
-  int new_page();
-  void drop_page(int page);
-  void own_pages(Sequence& sequence, int64_t first, int64_t end);
-  void keep_pages(Sequence& sequence, int64_t length);
+  int take_page(PagePool& pool);
+  void drop_state(int& page);
+  void own_pages(size_t pool, PageList& list, int64_t first, int64_t end);
+  void keep_pages(size_t pool, PageList& list, int first, int end);
+  void cut(Sequence& sequence, int64_t length);
+  std::vector<std::pair<const CacheLayer*, const CacheTensor*>> layer_parts() const;
 
   ggml_type type_;
   bool for_our_kernels_;
   bool is_on_devices_ = false;
-  std::vector<CacheLayer> layers_;
-  int64_t state_size_ = 0;
-  int capacity_ = 0;  // pages
-  int moves_ = 0;
-  std::vector<int> users_;  // of each page that was ever handed out
-  std::set<int> free_;      // the lowest goes first, so that memory already touched is used again
+  size_t budget_ = SIZE_MAX;
+  std::deque<CacheLayer> layers_;
+  std::deque<WindowPool> pools_;
+  std::deque<PagedTensor> states_;
+  PagePool state_pool_{1};
   std::unordered_map<int, Sequence> sequences_;
+  std::vector<std::pair<Sequence*, int64_t>> prepared_;
   int next_id_ = 0;
 };
 

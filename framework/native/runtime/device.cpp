@@ -1,6 +1,6 @@
 #include "runtime/device.h"
 
-#include "runtime/cache.h"
+#include "kernels/kernels.h"
 
 namespace framework {
 
@@ -16,11 +16,12 @@ bool is_remote(Device device) {
   return std::string_view(ggml_backend_reg_name(ggml_backend_dev_backend_reg(device))) == "RPC";
 }
 
-Error full(Device device, const std::string& what) {
-  return Error(name_of(device) + " (" + ggml_backend_dev_description(device) +
-               ") is full: it has no room for " + what +
-               "; put fewer layers on it with gpu_layers or tensor_split, lower batch_size, or state the "
-               "context_length that you need, so that room is left for it");
+OutOfMemory full(Device device, const std::string& what) {
+  return OutOfMemory(
+      name_of(device) + " (" + ggml_backend_dev_description(device) + ") is full: it has no room for " +
+      what +
+      "; put fewer layers on it with gpu_layers or tensor_split, lower batch_size, or state the "
+      "context_length that you need, so that room is left for it");
 }
 
 ggml_backend_buffer_ptr allocate_on(Device device, ggml_context* context, const std::string& what) {
@@ -58,7 +59,7 @@ bool can_attend(Device device, const Attention& attention, ggml_type cache, int 
   if (key_size % ggml_blck_size(cache) != 0 || value_size % ggml_blck_size(cache) != 0) return false;
   const ggml_context_ptr owner = new_context(9);
   ggml_context* context = owner.get();
-  const int n_cells = Cache::kCellStep, n_head_kv = attention.n_head_kv;
+  const int n_cells = kernels::kSegmentPositions, n_head_kv = attention.n_head_kv;
   const ggml_tensor* write =
       ggml_set_rows(context, ggml_new_tensor_2d(context, cache, key_size * n_head_kv, n_cells),
                     ggml_new_tensor_1d(context, GGML_TYPE_F32, key_size * n_head_kv),

@@ -15,7 +15,7 @@ FRAMEWORK_API std::string name_of(Device device);
 FRAMEWORK_API bool is_remote(Device device);
 
 // "CUDA0 is full: it has no room for `what`", and what to do.
-Error full(Device device, const std::string& what);
+OutOfMemory full(Device device, const std::string& what);
 
 // Memory on `device` for all tensors of `context`, which are `what`.
 ggml_backend_buffer_ptr allocate_on(Device device, ggml_context* context, const std::string& what);

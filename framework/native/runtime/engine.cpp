@@ -1,7 +1,6 @@
 #include "runtime/engine.h"
 
 #include <cmath>
-#include <numeric>
 #include <unordered_set>
 
 namespace framework {
@@ -10,25 +9,26 @@ Engine::Engine(Forward forward, Settings settings, const std::vector<Declaration
                const kernels::Kernels* kernels, ggml_type cache_type, int n_threads)
     : forward_(forward),
       resources_{std::move(settings), kernels, WeightStore(tensors), Cache(cache_type, kernels), n_threads} {
-  const Builder dry_run(resources_, forward, {.n_tokens = 2, .n_outputs = 1, .wants_hidden = false},
+  const Builder dry_run(resources_, forward, {.n_tokens = 2, .n_logits = 1, .n_hidden = 1},
                         4096 + 64 * tensors.size(), true);
-  n_vocab_ = dry_run.result()->ne[0];
-  hidden_width_ = dry_run.hidden_width();
-  // A block's stock form takes several nodes where ours takes one.
-  capacity_ =
-      256 + (kernels && !has_devices() ? 2 : 12) * ggml_graph_n_nodes(dry_run.graph()) + 2 * tensors.size();
-  executor_ = std::make_unique<Executor>(resources_.weights.devices(), capacity_);
+  n_vocab_ = dry_run.logits()->ne[0];
+  width_ = dry_run.hidden()->ne[0];
+  capacity_ = 256 + 2 * ggml_graph_n_nodes(dry_run.graph()) + 2 * tensors.size();
+  executor_ = std::make_unique<Executor>(resources_.weights.devices());
+  executor_->set_capacity(capacity_);
   executor_->check(dry_run);
   demands_ = resources_.weights.plan(kernels);
 }
 
 void Engine::gather_batch(const std::vector<Feed>& feeds) {
   Batch& batch = resources_.batch = {};
+  batch.cells.resize(cache().pools().size());
   std::unordered_set<int> seen;
-  for (const auto& [id, tokens, n_outputs] : feeds) {
+  for (const auto& [id, tokens, n_logits, n_hidden] : feeds) {
     Sequence& sequence = cache().sequence(id);
     const int64_t first = batch.tokens.size(), count = tokens.size();
-    if (count == 0 || n_outputs < 0 || n_outputs > count || !seen.insert(id).second) {
+    if (count == 0 || std::min(n_logits, n_hidden) < 0 || std::max(n_logits, n_hidden) > count ||
+        !seen.insert(id).second) {
       throw Error("each sequence of a step comes once, with a token for each output");
     }
     if (sequence.length + count > resources_.position_limit) throw Error("the model has no more positions");
@@ -40,62 +40,72 @@ void Engine::gather_batch(const std::vector<Feed>& feeds) {
       }
       batch.tokens.push_back(tokens[i]);
       batch.positions.push_back(sequence.length + i);
-      if (!sequence.pages.empty()) batch.cells.push_back(sequence.cell(sequence.length + i));
-      if (i >= count - n_outputs) batch.outputs.push_back(first + i);
+      for (size_t p = 0; p < batch.cells.size(); ++p)
+        batch.cells[p].push_back(sequence.lists[p].cell(sequence.length + i));
+      if (i >= count - n_logits) batch.logit_rows.push_back(first + i);
+      if (i >= count - n_hidden) batch.hidden_rows.push_back(first + i);
     }
   }
+  // A graph needs a result, and one hidden state is the cheapest.
+  const int32_t last = batch.tokens.size() - 1;
+  if (batch.logit_rows.empty() && batch.hidden_rows.empty()) batch.hidden_rows.push_back(last);
+  const auto first_of = [last](const auto& rows) { return rows.empty() ? last : rows.front(); };
+  batch.first_output = std::min(first_of(batch.logit_rows), first_of(batch.hidden_rows));
 }
 
-bool Engine::step(const std::vector<Feed>& feeds, bool hidden, std::span<float> results,
+bool Engine::step(const std::vector<Feed>& feeds, std::span<float> logits, std::span<float> hidden,
                   const ShouldStop& should_stop) {
-  is_committed_ = false;
+  cache().abandon();
   if (feeds.empty()) return true;
+  size_t n_logits = 0, n_hidden = 0;
+  for (const Feed& feed : feeds) n_logits += feed.n_logits, n_hidden += feed.n_hidden;
+  if (logits.size() != n_logits * n_vocab_ || hidden.size() != n_hidden * width_)
+    throw Error("the results do not fit");
+  bool finished = false;
+  const auto unless_finished = [&](Cache* unfinished) {
+    if (!finished) unfinished->abandon();
+  };
+  const std::unique_ptr<Cache, decltype(unless_finished)> guard(&cache(), unless_finished);
   gather_batch(feeds);
-  Batch& batch = resources_.batch;
-  if (results.size() != batch.outputs.size() * result_width(hidden)) throw Error("the results do not fit");
-  if (batch.outputs.empty()) {
-    // A graph needs a result, and one hidden state is the cheapest.
-    batch.outputs.push_back(batch.tokens.size() - 1);
-    hidden = true;
-  }
+  if (!compute(/*traced=*/false, should_stop)) return false;
 
-  if (!compute(hidden, false, should_stop)) return false;
   // A worker answers only a read, so only that shows that it has finished.
   float unwanted;
-  if (results.empty()) results = {&unwanted, 1};
-  ggml_backend_tensor_get(program_->result(), results.data(), 0, results.size_bytes());
-  if (weights().has_damaged_vector()) std::ranges::fill(results, NAN);
-  for (const auto& [sequence, first, count] : batch.spans) cache().commit(*sequence, count);
-  is_committed_ = true;
-  return true;
+  if (logits.empty() && hidden.empty()) hidden = {&unwanted, 1};
+  if (!logits.empty()) ggml_backend_tensor_get(program_->logits(), logits.data(), 0, logits.size_bytes());
+  if (!hidden.empty()) ggml_backend_tensor_get(program_->hidden(), hidden.data(), 0, hidden.size_bytes());
+  if (weights().has_damaged_vector()) std::ranges::fill(logits, NAN), std::ranges::fill(hidden, NAN);
+  return finished = true;
 }
 
-void Engine::take_back() {
-  if (!std::exchange(is_committed_, false)) return;
-  for (const auto& [sequence, first, count] : resources_.batch.spans) cache().commit(*sequence, -count);
-}
-
-bool Engine::compute(bool hidden, bool traced, const ShouldStop& should_stop) {
-  const Batch& batch = resources_.batch;
-  Shape shape = {int64_t(batch.tokens.size()), int64_t(batch.outputs.size()), hidden, traced};
-  if (cache().has_ggml_layers()) {
-    int last_page = 0;
-    for (const auto& span : batch.spans) {
-      for (int page : span.sequence->pages) last_page = std::max(last_page, page);
+void Engine::load(const Shape& shape) {
+  program_.reset();
+  const auto build = [&] {
+    for (;;) {
+      try {
+        return std::make_unique<Builder>(resources_, forward_, shape, capacity_, false);
+      } catch (const GraphFull&) {
+        executor_->set_capacity(2 * capacity_);
+        capacity_ *= 2;
+      }
     }
-    shape.n_cells = round_up((last_page + 1) * kPagePositions, Cache::kCellStep);
-    shape.cache_moves = cache().moves();
+  };
+  auto program = build();
+  if (!executor_->fits(shape)) {
+    executor_->reserve(*program);
+    if (has_devices()) program = build();
   }
-  if (!program_ || program_->shape != shape) {
-    program_.reset();
-    const auto build = [&] {
-      return std::make_unique<Builder>(resources_, forward_, shape, capacity_, false);
-    };
-    if (has_devices()) executor_->reserve(*build());
-    auto program = build();
-    executor_->load(*program);
-    program_ = std::move(program);
-  }
+  executor_->load(*program);
+  program_ = std::move(program);
+}
+
+bool Engine::compute(bool traced, const ShouldStop& should_stop) {
+  const Batch& batch = resources_.batch;
+  Shape shape = {int64_t(batch.tokens.size()), int64_t(batch.logit_rows.size()),
+                 int64_t(batch.hidden_rows.size()), traced};
+  if (cache().has_ggml_form())
+    shape.groups = group_spans(batch, cache()), shape.cache_moves = cache().moves();
+  if (!program_ || program_->shape != shape) load(shape);
 
   Workers workers(n_threads());
   resources_.workers = &workers;
@@ -103,10 +113,11 @@ bool Engine::compute(bool hidden, bool traced, const ShouldStop& should_stop) {
 }
 
 std::vector<std::pair<std::string, std::vector<float>>> Engine::trace(const std::vector<int32_t>& tokens) {
+  cache().abandon();
   const int id = cache().create();
   const std::shared_ptr<void> release(nullptr, [&](void*) { cache().release(id); });
-  gather_batch({{id, tokens, int64_t(tokens.size())}});
-  compute(/*hidden=*/true, /*traced=*/true, [] { return false; });
+  gather_batch({{id, tokens, 0, int64_t(tokens.size())}});
+  compute(/*traced=*/true, [] { return false; });
   std::vector<std::pair<std::string, std::vector<float>>> found;
   for (const auto& [name, tensor] : program_->watched()) {
     auto& values = found.emplace_back(name, ggml_nelements(tensor)).second;

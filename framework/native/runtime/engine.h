@@ -5,11 +5,11 @@
 
 namespace framework {
 
-// The next tokens of one sequence. Results are wanted for the last `n_outputs` of them.
+// The next tokens of one sequence. Logits and hidden states are wanted for so many of the last of them.
 struct Feed {
   int sequence;
   std::vector<int32_t> tokens;
-  int64_t n_outputs;
+  int64_t n_logits, n_hidden;
 };
 
 class FRAMEWORK_API Engine {
@@ -21,30 +21,28 @@ class FRAMEWORK_API Engine {
   WeightStore& weights() { return resources_.weights; }
   Cache& cache() { return resources_.cache; }
   int n_threads() const { return resources_.n_threads; }
-  int64_t result_width(bool hidden) const { return hidden ? hidden_width_ : n_vocab_; }
+  int64_t n_vocab() const { return n_vocab_; }
+  int64_t width() const { return width_; }
 
-  // One forward pass. `results` takes a row of logits, or of hidden states, for each output in order.
-  // If it is stopped (false) or throws, every sequence is as it was.
-  bool step(const std::vector<Feed>& feeds, bool hidden, std::span<float> results,
+  // One forward pass, with a row of `logits` or `hidden` for each that is wanted, in order. False if it was
+  // stopped. No sequence changes until the caller commits the cache, which it may do only after true.
+  bool step(const std::vector<Feed>& feeds, std::span<float> logits, std::span<float> hidden,
             const ShouldStop& should_stop);
-
-  // Undoes the last step, if it completed, for a caller that stopped waiting. Nothing may come in between.
-  void take_back();
 
   // The input of every norm, in running order, for these tokens alone: [n_tokens][width] by the norm's name.
   std::vector<std::pair<std::string, std::vector<float>>> trace(const std::vector<int32_t>& tokens);
 
  private:
-  bool compute(bool hidden, bool traced, const ShouldStop& should_stop);
+  bool compute(bool traced, const ShouldStop& should_stop);
+  void load(const Shape& shape);
   bool has_devices() const { return !resources_.weights.devices().empty(); }
   void gather_batch(const std::vector<Feed>& feeds);
 
   Forward forward_;
   Resources resources_;
   std::vector<Demand> demands_;
-  int64_t n_vocab_, hidden_width_;
-  bool is_committed_ = false;  // the batch
-  size_t capacity_;            // tensors in a graph
+  int64_t n_vocab_, width_;
+  size_t capacity_;  // tensors in a graph
   std::unique_ptr<Builder> program_;
   std::unique_ptr<Executor> executor_;
 };

@@ -13,7 +13,7 @@ bool only_views(const ggml_tensor* node) {
 bool is_large(const ggml_tensor* node) {
   switch (node->op) {
     case GGML_OP_GET_ROWS:
-      return false;
+      return node->type == GGML_TYPE_I32;  // pages of the cache
     case GGML_OP_MUL_MAT:
     case GGML_OP_MUL_MAT_ID:
       return ggml_nelements(node) * node->src[0]->ne[0] >= 1 << 19;
@@ -26,26 +26,31 @@ bool is_large(const ggml_tensor* node) {
 
 }  // namespace
 
-Executor::Executor(const std::vector<Device>& devices, size_t capacity) : cpu_(ggml_backend_cpu_init()) {
+Executor::Executor(const std::vector<Device>& devices) : cpu_(ggml_backend_cpu_init()) {
   constexpr size_t kMostDevices = 15;  // the scheduler's limit
   if (devices.size() > kMostDevices)
     throw Error("a model can use at most " + std::to_string(kMostDevices) + " devices");
-  std::vector<ggml_backend_t> backends;
-  std::vector<ggml_backend_buffer_type_t> memories;
   ggml_backend_buffer_type_t pinned = nullptr;  // host memory that a GPU copies to and from faster
   for (const Device device : devices) {
     const auto& backend = devices_[device] = ggml_backend_ptr(ggml_backend_dev_init(device, nullptr));
     if (!backend) throw Error("cannot start " + name_of(device));
-    backends.push_back(backend.get());
-    memories.push_back(ggml_backend_dev_buffer_type(device));
+    backends_.push_back(backend.get());
+    memories_.push_back(ggml_backend_dev_buffer_type(device));
     if (!pinned) pinned = ggml_backend_dev_host_buffer_type(device);
   }
-  backends.push_back(cpu_.get());
-  memories.push_back(pinned ? pinned : ggml_backend_cpu_buffer_type());
-  scheduler_.reset(
-      ggml_backend_sched_new(backends.data(), memories.data(), backends.size(), capacity, false, false));
+  backends_.push_back(cpu_.get());
+  memories_.push_back(pinned ? pinned : ggml_backend_cpu_buffer_type());
   ggml_backend_cpu_set_abort_callback(
       cpu_.get(), [](void* self) { return static_cast<Executor*>(self)->must_abort(); }, this);
+}
+
+void Executor::set_capacity(size_t capacity) {
+  constexpr size_t kTensorsPerNode =
+      64;  // the scheduler's own worst case, which it asks malloc for unchecked
+  require_memory(capacity * kTensorsPerNode * ggml_tensor_overhead());
+  fitting_.clear();
+  scheduler_.reset(
+      ggml_backend_sched_new(backends_.data(), memories_.data(), backends_.size(), capacity, false, false));
 }
 
 void Executor::check(const Builder& program) const {
@@ -73,7 +78,12 @@ void Executor::assign(Builder& program) {
 
 void Executor::reserve(Builder& twin) {
   assign(twin);
-  if (ggml_backend_sched_reserve(scheduler_.get(), twin.graph())) return;
+  if (ggml_backend_sched_reserve(scheduler_.get(), twin.graph())) {
+    constexpr size_t kMostKnown = 256;
+    if (fitting_.size() == kMostKnown) fitting_.pop_back();
+    return fitting_.push_front(twin.shape);
+  }
+  fitting_.clear();
   // The backends are served in order, and the one that failed is left with nothing.
   for (int i = 0; i < int(devices_.size()); ++i) {
     ggml_backend_t backend = ggml_backend_sched_get_backend(scheduler_.get(), i);
@@ -81,7 +91,7 @@ void Executor::reserve(Builder& twin) {
       throw full(ggml_backend_get_device(backend),
                  "a batch of " + std::to_string(twin.shape.n_tokens) + " tokens");
   }
-  throw std::bad_alloc();
+  throw OutOfMemory();
 }
 
 void Executor::load(Builder& program) {
@@ -109,7 +119,7 @@ void Executor::load(Builder& program) {
   };
   ggml_backend_sched_set_eval_callback(scheduler_.get(), stretches_.size() > 1 ? +ends_stretch : nullptr,
                                        this);
-  if (!ggml_backend_sched_alloc_graph(scheduler_.get(), program.graph())) throw std::bad_alloc();
+  if (!ggml_backend_sched_alloc_graph(scheduler_.get(), program.graph())) throw OutOfMemory();
 }
 
 void Executor::use_ggml_threads(bool wanted) {
@@ -151,7 +161,7 @@ bool Executor::run(Workers& workers, const ShouldStop& should_stop) {
   use_ggml_threads(false);  // the next user of these threads may be another model
 
   if (program_->failure) std::rethrow_exception(std::exchange(program_->failure, nullptr));
-  if (status == GGML_STATUS_ALLOC_FAILED) throw std::bad_alloc();
+  if (status == GGML_STATUS_ALLOC_FAILED) throw OutOfMemory();
   if (status == GGML_STATUS_FAILED) throw Error("ggml failed to compute the graph");
   return status == GGML_STATUS_SUCCESS;
 }

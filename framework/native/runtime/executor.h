@@ -14,11 +14,15 @@ using ShouldStop = std::function<bool()>;
 
 class Executor {
  public:
-  Executor(const std::vector<Device>& devices, size_t capacity);
+  explicit Executor(const std::vector<Device>& devices);
 
+  // Makes room for graphs of so many tensors, and forgets the one that is loaded.
+  void set_capacity(size_t capacity);
   // Throws if the graph has an operation that ggml would abort on.
   void check(const Builder& program) const;
-  // With devices, before load(), which would crash on a full one. It spoils the graph, so give it a twin.
+  // load() would crash where memory runs out, so a shape that is not known to fit is reserved first. With
+  // devices that spoils the graph, so give it a twin.
+  bool fits(const Shape& shape) const { return std::ranges::find(fitting_, shape) != fitting_.end(); }
   void reserve(Builder& twin);
   // Replaces the graph loaded before.
   void load(Builder& program);
@@ -39,7 +43,10 @@ class Executor {
 
   ggml_backend_ptr cpu_;
   std::unordered_map<Device, ggml_backend_ptr> devices_;
+  std::vector<ggml_backend_t> backends_;  // the CPU last
+  std::vector<ggml_backend_buffer_type_t> memories_;
   ggml_backend_sched_ptr scheduler_;
+  std::deque<Shape> fitting_;
   Builder* program_ = nullptr;
   std::vector<Stretch> stretches_;
   std::vector<std::byte> staging_;

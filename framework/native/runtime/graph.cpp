@@ -31,19 +31,28 @@ const std::vector<double>& Graph::numbers(std::string_view key) const {
   return found->second;
 }
 
-static double single(const std::vector<double>& values, std::string_view key) {
-  if (values.size() != 1) throw Error("the setting " + std::string(key) + " is not a single number");
-  return values[0];
+bool Graph::has(std::string_view key) const { return builder_->resources.settings.contains(key); }
+
+// A negative layer has no entry in a list.
+static double entry(const std::vector<double>& values, std::string_view key, int layer) {
+  if (values.size() == 1) return values[0];
+  if (size_t(layer) < values.size()) return values[layer];
+  throw Error("the setting " + std::string(key) + " is not a single number" +
+              (layer < 0 ? "" : ", and has none for layer " + std::to_string(layer)));
 }
 
-float Graph::number(std::string_view key) const { return single(numbers(key), key); }
+float Graph::number(std::string_view key, int layer) const { return entry(numbers(key), key, layer); }
 
-int Graph::integer(std::string_view key) const {
-  const double value = single(numbers(key), key);
+int Graph::integer(std::string_view key, int layer) const {
+  const double value = entry(numbers(key), key, layer);
   if (!(value >= INT32_MIN && value <= INT32_MAX) || value != int(value)) {
     throw Error("the setting " + std::string(key) + " is not an integer");
   }
   return value;
 }
+
+float Graph::number(std::string_view key) const { return number(key, -1); }
+
+int Graph::integer(std::string_view key) const { return integer(key, -1); }
 
 }  // namespace framework

@@ -3,6 +3,7 @@
 // An adapter stays apart from its base, so a quantised base is never rounded again. The loader joins all
 // adapters of a layer into one pair, lora_a [in, rank] and lora_b [rank, out], with the strengths folded in.
 // An embedding has lora_rows [rank, n_vocab] in place of lora_a.
+#include "runtime/elementwise.h"
 #include "runtime/product.h"
 
 namespace framework {
@@ -30,26 +31,11 @@ Projection project(const Weights& layer, Tensor x, std::string_view child = "wei
   return {&matrix, bias};
 }
 
-Tensor ggml_activation(Tensor x, Activation activation) {
-  switch (activation) {
-      // clang-format off
-    case Activation::kSilu: return x.apply(ggml_silu);
-    case Activation::kGeluTanh: return x.apply(ggml_gelu);
-    case Activation::kGeluErf: return x.apply(ggml_gelu_erf);
-    case Activation::kRelu: return x.apply(ggml_relu);
-    case Activation::kReluSquared: return x.apply(ggml_relu).apply(ggml_sqr);
-    case Activation::kTanh: return x.apply(ggml_tanh);
-    case Activation::kSigmoid: return x.apply(ggml_sigmoid);
-    default: return x;
-      // clang-format on
-  }
-}
-
 Tensor multiply(Projection projection, Tensor x, Activation activation = Activation::kNone) {
   if (!x.builder().uses_ggml_form(projection.matrix->device))
     return product({projection}, x, activation, Combine::kSideBySide);
   // ggml's repacked kernels read four rows as one run of memory, which a slice is not.
-  if (!ggml_is_contiguous(x)) x = x.apply(ggml_cont);
+  x = contiguous(x);
   Tensor y = x.builder().wrap(*projection.matrix).apply(ggml_mul_mat, x);
   return ggml_activation(projection.bias ? y.apply(ggml_add, projection.bias->tensor) : y, activation);
 }
@@ -76,15 +62,6 @@ bool can_fuse(std::span<const Weights> layers) {
   return !layers.empty() && std::ranges::none_of(layers, [](const Weights& layer) {
     return layer.has("lora_a") || layer.builder().uses_ggml_form(matrix_of(layer, "weight", kMatrix).device);
   });
-}
-
-Tensor gated(const Weights& gate, const Weights& up, Tensor x, Activation activation) {
-  const bool has_node = activation == Activation::kSilu || activation == Activation::kGeluTanh;
-  if (!has_node || !matrix_of(gate, "weight", kMatrix).device)
-    return linear(gate, x, activation) * linear(up, x);
-  // CUDA fuses this node with both products.
-  return linear(gate, x).apply(activation == Activation::kSilu ? ggml_swiglu_split : ggml_geglu_split,
-                               linear(up, x));
 }
 
 Tensor gather(const Weight& table, Tensor ids) {
@@ -133,17 +110,6 @@ std::vector<Tensor> linear_each(std::span<const Weights> layers, Tensor x) {
   return results;
 }
 
-Tensor activate(Tensor x, Activation activation) {
-  const kernels::Kernels* kernels = x.builder().resources.kernels;
-  x = as_rows(x, "activate()");
-  if (activation == Activation::kNone) return x;
-  if (!kernels || x.builder().placement.of(x) || x.width() % 16 != 0) return ggml_activation(x, activation);
-  return map_tokens({x}, x.width(), [=](const ggml_tensor* out, int64_t token) {
-    std::copy_n(row(out->src[0], token), out->ne[0], row(out, token));
-    kernels->activate(activation, row(out, token), nullptr, out->ne[0]);
-  });
-}
-
 Tensor feed_forward(const Weights& block, Tensor x, Activation activation) {
   return linear(block / "ffn_down", linear(block / "ffn_up", x, activation));
 }
@@ -154,8 +120,9 @@ Tensor gated_feed_forward(const Weights& block, Tensor x, Activation activation)
   const Projection gate = project(layers[0], x), up = project(layers[1], x);
   if (gate.matrix->rows() != up.matrix->rows())
     throw Error(block.name() + ": ffn_gate and ffn_up differ in shape");
-  return linear(block / "ffn_down", can_fuse(layers) ? product({gate, up}, x, activation, Combine::kGated)
-                                                     : gated(layers[0], layers[1], x, activation));
+  return linear(block / "ffn_down", can_fuse(layers)
+                                        ? product({gate, up}, x, activation, Combine::kGated)
+                                        : gated(linear(layers[0], x), linear(layers[1], x), activation));
 }
 
 Tensor logits(const Weights& model, Tensor hidden) {

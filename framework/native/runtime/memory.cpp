@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -16,11 +17,37 @@ namespace framework {
 Memory::Memory(size_t size, [[maybe_unused]] bool huge_pages) {
   if (size == 0) return;
   void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) throw std::bad_alloc();
+  if (pages == MAP_FAILED) throw OutOfMemory();
   pages_ = {static_cast<std::byte*>(pages), Unmap{size}};
 #ifdef MADV_HUGEPAGE
   madvise(pages, size, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 #endif
+}
+
+void Memory::resize(size_t new_size) {
+#ifdef __linux__
+  if (pages_ && new_size > 0) {
+    void* moved = mremap(data(), size(), new_size, MREMAP_MAYMOVE);
+    if (moved == MAP_FAILED) throw OutOfMemory();
+    pages_.release();
+    pages_ = {static_cast<std::byte*>(moved), Unmap{new_size}};
+    return;
+  }
+#endif
+  Memory other(new_size);
+  std::copy_n(data(), std::min(size(), new_size), other.data());
+  *this = std::move(other);
+}
+
+void Memory::give_back(std::byte* first, size_t size) const {
+  static const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t start = round_up(first - data(), page), end = (first + size - data()) / page * page;
+  if (start < end) madvise(data() + start, end - start, MADV_DONTNEED);
+}
+
+void require_memory(size_t size) {
+  constexpr size_t kHeapGrowth = 4 << 20;  // what malloc may ask for beyond the request
+  const Memory trial(size + kHeapGrowth);
 }
 
 void Memory::interleave() const {
@@ -45,6 +72,7 @@ ggml_backend_buffer_ptr place(ggml_tensor* tensor, void* data) {
 
 ggml_context_ptr new_context(size_t n_tensors) {
   const size_t size = n_tensors * ggml_tensor_overhead() + ggml_graph_overhead_custom(n_tensors, false);
+  require_memory(size);
   return ggml_context_ptr(ggml_init({.mem_size = size, .mem_buffer = nullptr, .no_alloc = true}));
 }
 

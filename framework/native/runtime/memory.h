@@ -9,12 +9,23 @@
 
 namespace framework {
 
+// The system, a device or the cache's budget has no room. The work may succeed once something is freed.
+struct FRAMEWORK_API OutOfMemory : Error {
+  explicit OutOfMemory(const std::string& message =
+                           "out of memory; try a smaller model, a shorter context or a smaller batch_size")
+      : Error(message) {}
+};
+
 // Zeroed pages straight from the system: resident only once touched, and given back at once when destroyed.
 class FRAMEWORK_API Memory {
  public:
   Memory() = default;
   explicit Memory(size_t size, bool huge_pages = false);
 
+  // Keeps the contents, which may move, without touching them.
+  void resize(size_t size);
+  // The system takes back the whole pages within this part, whose contents are lost.
+  void give_back(std::byte* first, size_t size) const;
   // Deals the pages that are not yet touched out to all NUMA nodes in turn.
   void interleave() const;
 
@@ -28,6 +39,9 @@ class FRAMEWORK_API Memory {
   };
   std::unique_ptr<std::byte, Unmap> pages_;
 };
+
+// Throws unless the system has this much to give. ggml aborts when its own small requests fail.
+void require_memory(size_t size);
 
 // Points a tensor at host memory that outlives the returned buffer.
 ggml_backend_buffer_ptr place(ggml_tensor* tensor, void* data);

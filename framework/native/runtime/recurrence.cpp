@@ -1,30 +1,97 @@
+// Recurrences: a state for each sequence, which a step reads from one page and writes to another.
 #include "runtime/builder.h"
 
 namespace framework {
+namespace {
+
+Tensor scan_with_kernel(const std::vector<Tensor>& operands, const Recurrence& recurrence,
+                        const PagedTensor& states) {
+  Builder& builder = operands[0].builder();
+  const auto compute = [parts = recurrence.parts, kernel = recurrence.kernel, &states,
+                        &resources = builder.resources](const ggml_tensor* out, int64_t) {
+    const auto& spans = resources.batch.spans;
+    const auto floats = [&](int page) { return reinterpret_cast<float*>(states.piece(page)); };
+    resources.workers->run(spans.size() * parts, [&](int64_t task) {
+      const auto& [sequence, first, count] = spans[task / parts];
+      kernel(out, {int(task % parts), first, count, sequence->length, floats(sequence->state),
+                   floats(sequence->next_state)});
+    });
+  };
+  return builder.custom(operands, recurrence.width, builder.shape.n_tokens, Reach::kWhole, compute);
+}
+
+Tensor state_pages(Builder& builder, const SpanGroup& group, int Sequence::* page) {
+  const std::string name = page == &Sequence::state ? "states from span " : "next states from span ";
+  return builder.shared(name + std::to_string(group.first_span), [&] {
+    return builder.input(GGML_TYPE_I32, group.n_spans, 1, [&, page](void* data) {
+      for (int64_t i = 0; i < group.n_spans; ++i) {
+        static_cast<int32_t*>(data)[i] = builder.resources.batch.spans[group.first_span + i].sequence->*page;
+      }
+    });
+  });
+}
+
+Tensor scan_with_ggml(const std::vector<Tensor>& operands, size_t n_inputs, const Recurrence& recurrence,
+                      const PagedTensor& states) {
+  Builder& builder = operands[0].builder();
+  const Tensor all = builder.on(states.device(), builder.wrap(states.matrix()));
+  return builder.by_groups([&](const SpanGroup& group) {
+    std::vector<Tensor> own = operands;
+    for (Tensor& x : std::span(own).first(n_inputs)) {
+      x = x.apply(ggml_view_3d, x.width(), group.n_tokens, group.n_spans, x->nb[1], group.n_tokens * x->nb[1],
+                  group.first_row * x->nb[1]);
+    }
+    const auto [result, after] =
+        recurrence.stock(own, all.apply(ggml_get_rows, state_pages(builder, group, &Sequence::state)));
+    if (ggml_nelements(result) != recurrence.width * group.n_tokens * group.n_spans ||
+        ggml_nelements(after) != recurrence.state_size * group.n_spans) {
+      throw Error("a recurrence gave " + describe(result) + " and a state of " + describe(after));
+    }
+    const Tensor rows = contiguous(after).apply(ggml_reshape_2d, recurrence.state_size, group.n_spans);
+    ggml_build_forward_expand(
+        builder.graph(), all.apply(ggml_set_rows, rows, state_pages(builder, group, &Sequence::next_state)));
+    return result;
+  });
+}
+
+}  // namespace
+
+Tensor scan(const std::vector<Tensor>& inputs, const std::vector<Weights>& parameters,
+            const Recurrence& recurrence) {
+  if (inputs.empty() || recurrence.state_size <= 0 || recurrence.parts <= 0)
+    throw Error("scan() needs an input, a state and a part");
+  Builder& builder = inputs[0].builder();
+  Cache& cache = builder.resources.cache;
+  if (builder.dry_run) {
+    const Device device = parameters.empty()
+                              ? builder.placement.of(inputs[0])
+                              : builder.resources.weights.use(parameters[0].name(), kFloats).device;
+    cache.add_state(recurrence.stock ? device : nullptr, recurrence.state_size);
+  }
+  const PagedTensor& states = cache.state(builder.next_state());
+  if (states.page_bytes() != recurrence.state_size * sizeof(float))
+    throw Error("the model has another state than it had when loading");
+
+  std::vector<Tensor> operands;
+  for (Tensor x : inputs) {
+    operands.push_back(recurrence.stock ? as_rows(x, "scan()") : x);
+    if (recurrence.stock && x->ne[1] != builder.shape.n_tokens)
+      throw Error("scan() takes a row for every token");
+  }
+  for (const Weights& each : parameters)
+    operands.push_back(builder.wrap(builder.floats_for(states.device(), each)));
+  // In a dry run the cache has no tensors yet.
+  const bool ggml_form = recurrence.stock && !builder.dry_run && builder.uses_ggml_form(states.device());
+  const Tensor result = ggml_form ? scan_with_ggml(operands, inputs.size(), recurrence, states)
+                                  : scan_with_kernel(operands, recurrence, states);
+  // The state must advance even if nothing reads this result.
+  ggml_build_forward_expand(builder.graph(), result);
+  return builder.dry_run && states.device() ? builder.stand_in(states.device(), result) : result;
+}
 
 Tensor scan(const std::vector<Tensor>& inputs, int64_t width, int64_t state_size, int parts,
             ScanKernel kernel) {
-  if (inputs.empty() || state_size <= 0 || parts <= 0)
-    throw Error("scan() needs an input, a state and a part");
-  Builder& builder = inputs[0].builder();
-  Resources& resources = builder.resources;
-  const int64_t offset = builder.next_state(state_size);
-  if (builder.dry_run) resources.cache.add_state(state_size);
-  if (offset + state_size > resources.cache.state_size())
-    throw Error("the model has more state than when loading");
-
-  const auto compute = [=, &resources](const ggml_tensor* out, int64_t) {
-    const auto& spans = resources.batch.spans;
-    resources.workers->run(spans.size() * parts, [&](int64_t task) {
-      const auto& [sequence, first, count] = spans[task / parts];
-      kernel(out, {int(task % parts), first, count, sequence->length, sequence->state.data() + offset,
-                   sequence->next_state.data() + offset});
-    });
-  };
-  const Tensor result = builder.custom(inputs, width, builder.shape.n_tokens, Reach::kWhole, compute);
-  // The state must advance even if nothing reads this result.
-  ggml_build_forward_expand(builder.graph(), result);
-  return result;
+  return scan(inputs, {}, {width, state_size, parts, std::move(kernel)});
 }
 
 }  // namespace framework

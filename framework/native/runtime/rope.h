@@ -16,9 +16,11 @@ inline void fill_angles(const Rope& rope, float position, float magnitude, float
   }
 }
 
-// out = scale * one head of x, turned by `angles`.
-inline void rotate(const Rope& rope, const float* angles, const float* x, int size, float scale,
+// out = scale * one head of x, with the channels from `first` on turned by `angles`.
+inline void rotate(const Rope& rope, const float* angles, const float* x, int first, int size, float scale,
                    float* __restrict out) {
+  for (int i = 0; i < first; ++i) out[i] = x[i] * scale;
+  x += first, out += first, size -= first;
   const int pairs = rope.frequencies.size();
   const auto turn = [&](int i, int a, int b) {
     out[a] = (x[a] * angles[i] - x[b] * angles[pairs + i]) * scale;

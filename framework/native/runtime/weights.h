@@ -53,6 +53,7 @@ class FRAMEWORK_API WeightStore {
   explicit WeightStore(const std::vector<Declaration>& declarations);
 
   bool has(const std::string& name) const { return weights_.contains(name); }
+  size_t size() const { return weights_.size(); }
   const Weight& use(const std::string& name, int uses);
   // Those that any weight was declared for.
   const std::vector<Device>& devices() const { return devices_; }

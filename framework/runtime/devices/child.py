@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.errors import EngineError
+from framework.errors import EngineError, OutOfMemoryError
 from framework.formats.codecs import Floats
 from framework.formats.file import Bytes
 from framework.formats.tensor import Shape
@@ -28,7 +28,6 @@ class Engines(ThisProcess):
 
     def __init__(self) -> None:
         self._by_id: dict[int, native.Engine] = {}
-        self._last_steps: dict[int, int] = {}
 
     def __getitem__(self, engine: int) -> native.Engine:
         if engine not in self._by_id:
@@ -46,28 +45,22 @@ class Engines(ThisProcess):
                 "start one there with `framework worker`"
             )
 
-    def create(self, engine: int, recipe: Recipe) -> bool:
+    def create(self, engine: int, recipe: Recipe) -> None:
         self._by_id[engine] = self.engine(recipe)
-        return self[engine].is_recurrent
 
     def drop(self, engine: int) -> None:
         self._by_id.pop(engine, None)
-        self._last_steps.pop(engine, None)
 
-    def step(self, engine: int, step: int, feeds: Sequence[Feed], hidden: bool, shape: Shape) -> Floats:
-        results = np.empty(shape, np.float32)
-        self._last_steps[engine] = step
-        self[engine].step(feeds, hidden, results, None)
-        return results
+    def step(
+        self, engine: int, feeds: Sequence[Feed], n_hidden: Sequence[int], shapes: Sequence[Shape]
+    ) -> tuple[Floats, Floats]:
+        logits, hidden = (np.empty(shape, np.float32) for shape in shapes)
+        self[engine].step(feeds, logits, n_hidden, hidden, None)
+        return logits, hidden
 
-    def take_back(self, engine: int, step: int) -> None:
-        """Ctrl-C may have come before that step was even sent."""
-        if self._last_steps.get(engine) == step:
-            self[engine].take_back()
-
-    def save(self, engine: int, sequence: int, size: int) -> Bytes:
+    def save_part(self, engine: int, sequence: int, part: int, size: int) -> Bytes:
         saved = np.empty(size, np.uint8)
-        self[engine].save(sequence, saved)
+        self[engine].save_part(sequence, part, saved)
         return saved
 
 
@@ -99,7 +92,7 @@ def main(descriptor: int) -> None:
         try:
             result = getattr(engines if target is None else engines[target], method)(*arguments)
         except MemoryError:
-            failure = EngineError("out of memory; try a shorter context or a smaller batch_size")
+            failure = OutOfMemoryError("out of memory; try a shorter context or a smaller batch_size")
         except Exception as error:
             failure = error
         parent.send((result, failure, warnings + native.take_warnings()))

@@ -10,7 +10,7 @@ from framework.native.library import load_model_code
 from framework.runtime.devices import backends
 from framework.runtime.devices.device import Device
 
-# A sequence's id, its next tokens, and for how many of the last of them results are wanted.
+# A sequence's id, its next tokens, and for how many of the last of them logits are wanted.
 Feed = tuple[int, Sequence[int], int]
 
 

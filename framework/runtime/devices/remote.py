@@ -80,7 +80,7 @@ class RemoteEngine(_User):
         super().__init__(child, timeout, self._id)
 
     def start(self, recipe: Recipe) -> None:
-        self.is_recurrent = self.ask((None, "create", (self._id, recipe)))
+        self.ask((None, "create", (self._id, recipe)))
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         return functools.partial(self._call, method)
@@ -95,24 +95,34 @@ class RemoteEngine(_User):
     def release(self, sequence: int) -> None:
         self.tell((self._id, "release", (sequence,)))
 
+    def commit(self) -> None:
+        self.tell((self._id, "commit", ()))
+
+    def give_back(self, least: int) -> None:
+        self.tell((self._id, "give_back", (least,)))
+
+    def ping(self) -> None:
+        self.ask((None, "devices", ()))  # asks each worker for its free memory
+
     def step(
-        self, feeds: Sequence[Feed], hidden: bool, results: Floats, should_stop: Callable[[], bool]
+        self,
+        feeds: Sequence[Feed],
+        logits: Floats,
+        n_hidden: Sequence[int],
+        hidden: Floats,
+        should_stop: Callable[[], bool],
     ) -> bool:
-        """A worker cannot be interrupted, so a step that nobody waits for runs on, and is then undone."""
-        step = next(_ids)
-        copied = [(sequence, list(tokens), n_outputs) for sequence, tokens, n_outputs in feeds]
-        request = None, "step", (self._id, step, copied, hidden, results.shape)
+        """A worker cannot be interrupted, so a step that nobody waits for runs on, and is never committed."""
+        copied = [(sequence, list(tokens), n_logits) for sequence, tokens, n_logits in feeds]
+        request = None, "step", (self._id, copied, list(n_hidden), (logits.shape, hidden.shape))
         try:
-            results[...] = self.ask(request, should_stop=should_stop)
-        except BaseException as error:
-            self.tell((None, "take_back", (self._id, step)))
-            if isinstance(error, _Stopped):
-                return False
-            raise
+            logits[...], hidden[...] = self.ask(request, should_stop=should_stop)
+        except _Stopped:
+            return False
         return True
 
-    def save(self, sequence: int, out: Bytes) -> None:
-        out[...] = self.ask((None, "save", (self._id, sequence, out.size)))
+    def save_part(self, sequence: int, part: int, out: Bytes) -> None:
+        out[...] = self.ask((None, "save_part", (self._id, sequence, part, out.size)))
 
 
 class RemoteHost(_User):

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "framework/activation.h"
@@ -41,16 +42,39 @@ FRAMEWORK_API Tensor logits(const Weights& model, Tensor hidden);
 // A weight narrower than x is shared by heads of that size, each normalised on its own.
 FRAMEWORK_API Tensor rms_norm(const Weights& norm, Tensor x, float epsilon);
 FRAMEWORK_API Tensor layer_norm(const Weights& norm, Tensor x, float epsilon);
+// Normalises each run of `size` channels on its own: without a weight, or with one as wide as x.
+FRAMEWORK_API Tensor rms_norm(Tensor x, int64_t size, float epsilon);
+FRAMEWORK_API Tensor rms_norm(const Weights& norm, Tensor x, int64_t size, float epsilon);
+
+// x times a weight of one value, or of one for each channel.
+FRAMEWORK_API Tensor scale(const Weights& layer, Tensor x, std::string_view child = "weight");
 
 // Elementwise. `b` has the shape of `a`, or one that repeats to it.
 FRAMEWORK_API Tensor operator+(Tensor a, Tensor b);
 FRAMEWORK_API Tensor operator-(Tensor a, Tensor b);
 FRAMEWORK_API Tensor operator*(Tensor a, Tensor b);
 
+FRAMEWORK_API Tensor operator*(Tensor x, float factor);
+
 FRAMEWORK_API Tensor activate(Tensor x, Activation activation);
+
+// activation(gate) * up.
+FRAMEWORK_API Tensor gated(Tensor gate, Tensor up, Activation activation);
+
+// cap * tanh(x / cap), or x if the cap is 0.
+FRAMEWORK_API Tensor softcap(Tensor x, float cap);
+
+// An attention temperature: q * (1 + beta * log(1 + floor(position / period))), or q if beta is 0.
+FRAMEWORK_API Tensor scale_by_position(Tensor q, float beta, int period);
 
 // A view of `width` channels of every token.
 FRAMEWORK_API Tensor slice(Tensor x, int64_t first, int64_t width);
+
+// Channels [first, first + width) of each of the heads that x is made of.
+FRAMEWORK_API Tensor slice_heads(Tensor x, int n_head, int64_t first, int64_t width);
+
+// Each head of `a`, followed by that head of `b`.
+FRAMEWORK_API Tensor join_heads(Tensor a, Tensor b, int n_head);
 
 // Queries, keys and values from a fused projection that holds them in that order.
 FRAMEWORK_API std::array<Tensor, 3> split_qkv(Tensor qkv, int n_head, int n_head_kv);
@@ -68,6 +92,8 @@ struct Rope {
 
 // The rope that framework.plugin.rope_settings describes.
 FRAMEWORK_API Rope rope(Graph graph, Rope::Pairing pairing);
+// One of several, whose settings have this before their names.
+FRAMEWORK_API Rope rope(Graph graph, Rope::Pairing pairing, std::string_view prefix);
 
 struct Attention {
   int n_head;
@@ -82,6 +108,19 @@ struct Attention {
 // Causal attention of each sequence over its cache, which takes in k and v. Every call has its own cache.
 // q: [head size * n_head, n_tokens]; k and v likewise with n_head_kv.
 FRAMEWORK_API Tensor attend(const Attention& attention, Tensor q, Tensor k, Tensor v);
+
+// What attention looks at. The first attend() to get it fills a cache, and any later one shares that cache.
+struct KeyValues {
+  Tensor k = {}, v = {};
+  // In place of v, for a compressed latent: there is one head, whose first channels are also its values. The
+  // rope turns the channels after them, in queries too.
+  int64_t latent_size = 0;
+  int layer = -1;  // set by attend()
+};
+
+// `sinks` has a score for each head, which takes its share of the softmax and adds no value.
+FRAMEWORK_API Tensor attend(const Attention& attention, Tensor q, KeyValues& source,
+                            const std::optional<Weights>& sinks = {});
 
 // The channels of one token of an F32 tensor, inside a kernel.
 inline float* row(const ggml_tensor* x, int64_t token) {
@@ -107,5 +146,21 @@ struct Run {
 using ScanKernel = std::function<void(const ggml_tensor* out, const Run& run)>;
 FRAMEWORK_API Tensor scan(const std::vector<Tensor>& inputs, int64_t width, int64_t state_size, int parts,
                           ScanKernel kernel);
+
+// A recurrence in both forms. Its state then lives on its layer's device.
+struct Recurrence {
+  int64_t width, state_size;
+  int parts;
+  ScanKernel kernel;
+  // The same in ggml's operations, for several sequences of one length. It gets the inputs as [width,
+  // n_tokens, n_sequences], then the parameters, and the states as [state_size, n_sequences]. It returns the
+  // result and the new states, in any shape that has their values in that order.
+  std::function<std::array<Tensor, 2>(const std::vector<Tensor>& operands, Tensor states)> stock = {};
+};
+
+// `parameters` are whole names of weights, which follow the inputs as F32 operands. The first says the
+// device.
+FRAMEWORK_API Tensor scan(const std::vector<Tensor>& inputs, const std::vector<Weights>& parameters,
+                          const Recurrence& recurrence);
 
 }  // namespace framework

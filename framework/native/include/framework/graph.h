@@ -74,10 +74,15 @@ class FRAMEWORK_API Graph {
   Tensor positions() const;  // I32 [n_tokens], each within its own sequence
 
   // The settings of the plugin's Blueprint.
+  bool has(std::string_view key) const;
   const std::vector<double>& numbers(std::string_view key) const;
   float number(std::string_view key) const;
   int integer(std::string_view key) const;
   bool flag(std::string_view key) const { return integer(key) != 0; }
+  // One layer's entry of a list. A single number serves all layers.
+  float number(std::string_view key, int layer) const;
+  int integer(std::string_view key, int layer) const;
+  bool flag(std::string_view key, int layer) const { return integer(key, layer) != 0; }
 
  private:
   Builder* builder_;

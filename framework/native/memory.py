@@ -1,0 +1,51 @@
+"""How much more memory this process can have."""
+
+import contextlib
+import os
+import re
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+
+from framework.native.cgroups import control_groups, read
+
+# The files of a group's limit and usage, and the prefix of its statistics, by version.
+_GROUP_FILES = {
+    1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    2: ("memory.max", "memory.current", ""),
+}
+
+
+def available_bytes(resident: int = 0, mapped: int = 0, root: Path = Path("/")) -> int:
+    """The least that the machine, the control groups and the resource limits can spare.
+
+    Memory that the caller holds and could use again counts as spare: `mapped` bytes, of which `resident`.
+    """
+    physical = min([_on_machine(root), *_in_groups(root)]) + resident
+    return max(0, min([physical, *(room + mapped for room in _within_limits(root))]))
+
+
+def _figures(path: Path) -> dict[str, int]:
+    found = re.findall(r"^(\w+):?\s+(\d+)( kB)?$", read(path), re.MULTILINE)
+    return {name: int(figure) << (10 if unit else 0) for name, figure, unit in found}
+
+
+def _on_machine(root: Path) -> int:
+    half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2  # where the system does not say
+    return _figures(root / "proc/meminfo").get("MemAvailable", half)
+
+
+def _in_groups(root: Path) -> Iterator[int]:
+    for folder, version in control_groups("memory", root):
+        limit, usage, prefix = _GROUP_FILES[version]
+        with contextlib.suppress(ValueError):  # no file, or "max"
+            room = int(read(folder / limit)) - int(read(folder / usage))
+            # Files that the system has cached count as used, but it drops them on demand.
+            cached = _figures(folder / "memory.stat")
+            yield room + cached.get(f"{prefix}active_file", 0) + cached.get(f"{prefix}inactive_file", 0)
+
+
+def _within_limits(root: Path) -> Iterator[int]:
+    for kind, usage in (resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData"):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield limit - _figures(root / "proc/self/status").get(usage, 0)

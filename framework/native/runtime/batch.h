@@ -1,0 +1,50 @@
+// The step being computed, and the part of it that decides a graph.
+#pragma once
+
+#include "runtime/cache.h"
+
+namespace framework {
+
+// Graphs outlive steps, so operations look here when they run.
+struct Batch {
+  struct Span {
+    Sequence* sequence;
+    int64_t first, count;  // rows of the batch
+  };
+  std::vector<Span> spans;
+  std::vector<int32_t> tokens, positions;
+  std::vector<std::vector<int64_t>> cells;       // where each token is kept, in each pool
+  std::vector<int32_t> logit_rows, hidden_rows;  // those whose results are wanted, rising
+  int64_t first_output = 0;                      // the earliest of them
+};
+
+// Neighbouring spans with as many tokens and about as long a past, which ggml's operations take together.
+struct SpanGroup {
+  struct Pages {
+    int count;  // for each sequence, padded
+    int run;    // the first, if they follow one another in the pool and need no gathering; else kNoPage
+
+    bool operator==(const Pages&) const = default;
+  };
+  int64_t first_span, n_spans;
+  int64_t first_row, n_tokens;  // of each span
+  std::vector<Pages> pages;     // in each pool
+
+  bool operator==(const SpanGroup&) const = default;
+};
+
+std::vector<SpanGroup> group_spans(const Batch& batch, const Cache& cache);
+
+// Steps of the same shape share a graph. Our kernels read the cache through the batch, so with them there are
+// no `groups` or `cache_moves`, and one graph serves every generated token. ggml's attention needs a new one
+// for every slab of pages.
+struct Shape {
+  int64_t n_tokens, n_logits, n_hidden;
+  bool traced = false;
+  std::vector<SpanGroup> groups = {};
+  int cache_moves = 0;
+
+  bool operator==(const Shape&) const = default;
+};
+
+}  // namespace framework
