@@ -53,7 +53,7 @@ from framework.plugin.unversioned import (
     require_sizes,
     unversioned_readings,
 )
-from framework.plugin.windows import huggingface_windows, layer_types, window_settings
+from framework.plugin.windows import huggingface_windows, layer_count, layer_types, window_settings
 from framework.text.legacy import byte_vocabulary, from_llama_entries, from_world_list
 from framework.text.splitting import PreTokenizer
 from framework.text.vocabulary import Vocabulary
@@ -114,6 +114,7 @@ __all__ = [
     "huggingface_rope_parameters",
     "huggingface_window_rope",
     "huggingface_windows",
+    "layer_count",
     "layer_types",
     "old_checkpoint",
     "original_context",

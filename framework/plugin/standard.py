@@ -104,10 +104,10 @@ def _text_config(translation: HuggingFace, folder: HuggingFaceFolder) -> Metadat
     if folder.stated_architecture not in translation.multimodal:
         return None
     inner = config.nested("text_config")
-    if inner.text("model_type", translation.model_types[0]) not in translation.model_types:
+    if inner.text("model_type", f"{folder.stated_architecture}_text") not in translation.model_types:
         return None
     tied = config.flag(_TIED, inner.flag(_TIED, True))
-    values = {"model_type": translation.model_types[0], **(config.get("text_config") or {}), _TIED: tied}
+    values = {**(config.get("text_config") or {}), _TIED: tied}
     return Metadata(values).defaulting(translation.defaults)
 
 

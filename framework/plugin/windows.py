@@ -7,7 +7,7 @@ from framework.errors import UnsupportedError
 from framework.formats.metadata import Metadata
 from framework.plugin.architecture import Checkpoint
 
-MOST_LAYERS = 1 << 12
+_MOST_LAYERS = 1 << 12
 FULL, SLIDING = "full_attention", "sliding_attention"
 _SIZE, _PATTERN = "attention.sliding_window", "attention.sliding_window_pattern"
 
@@ -33,11 +33,16 @@ def window_settings(checkpoint: Checkpoint, period: int = 1, size: int = 0) -> d
     return {"windows": [size * flag for flag in flags]}
 
 
+def layer_count(config: Metadata) -> int:
+    """Bounded, so that a list of that length can be made."""
+    return config.integer("num_hidden_layers", most=_MOST_LAYERS)
+
+
 def layer_types(config: Metadata, implemented: Collection[str]) -> list[str] | None:
     """Each layer's kind, if config.json lists them."""
     if "layer_types" not in config:
         return None
-    kinds = config.texts("layer_types", count=config.integer("num_hidden_layers", most=MOST_LAYERS))
+    kinds = config.texts("layer_types", count=layer_count(config))
     if not set(kinds) <= set(implemented):
         raise UnsupportedError(f"layer_types other than {' and '.join(implemented)} are not implemented")
     return kinds
@@ -48,7 +53,7 @@ def huggingface_windows(config: Metadata, default: int | Callable[[int], bool] =
     if kinds := layer_types(config, (FULL, SLIDING)):
         flags = [kind == SLIDING for kind in kinds]
     else:
-        layers = range(config.integer("num_hidden_layers", most=MOST_LAYERS))
+        layers = range(layer_count(config))
         flags = [default(layer) if callable(default) else _slides(layer, default) for layer in layers]
         flags = [flag and "sliding_window" in config for flag in flags]
     return {_SIZE: config.integer("sliding_window") if any(flags) else None, _PATTERN: flags}

@@ -1,12 +1,16 @@
 """Small random checkpoints, with transformers as their reference."""
 
 import importlib
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from framework.errors import NotFoundError
 from framework.formats.codecs import Floats
+
+_SMALL_WINDOW = 24
+_DEEPEST = 8
 
 
 def require(package: str) -> Any:
@@ -31,6 +35,32 @@ def small_config(model_type: str, **changes: Any) -> dict[str, Any]:
     }
 
 
+def _settings(config: Mapping[str, Any]) -> Any:
+    special_ids = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
+    return require("transformers").AutoConfig.for_model(**{**special_ids, **config})
+
+
+def exercising(config: Mapping[str, Any]) -> dict[str, Any]:
+    """With a window that a short text outgrows, and layers of each kind, unless `config` states those."""
+    config = dict(config)
+    if "sliding_window" not in config and getattr(_settings(config), "sliding_window", None):
+        config["sliding_window"] = _SMALL_WINDOW
+
+    def kinds(n_layer: int) -> set[str]:
+        try:
+            return set(
+                getattr(_settings({**config, "num_hidden_layers": n_layer}), "layer_types", None) or ()
+            )
+        except Exception:  # the config has a list for its own number of layers
+            return set()
+
+    if "layer_types" not in config and (n_layer := config.get("num_hidden_layers")):
+        every_kind = kinds(_DEEPEST)
+        depths = (each for each in range(n_layer, _DEEPEST + 1) if kinds(each) >= every_kind)
+        config["num_hidden_layers"] = next(depths, n_layer)
+    return config
+
+
 def random_checkpoint(folder: Path, config: Mapping[str, Any], seed: int = 0, **saving: Any) -> Any:
     """Saves a random model with a byte-level tokenizer, and returns transformers' own copy.
 
@@ -38,14 +68,23 @@ def random_checkpoint(folder: Path, config: Mapping[str, Any], seed: int = 0, **
     """
     torch, transformers = require("torch"), require("transformers")
     torch.manual_seed(seed)
-    settings = transformers.AutoConfig.for_model(**{"bos_token_id": 0, "eos_token_id": 0, **config})
-    model = transformers.AutoModelForCausalLM.from_config(settings, attn_implementation="eager").eval()
+    settings = _settings(config)
+    is_causal = type(settings) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    kind = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForImageTextToText
+    model = kind.from_config(settings, attn_implementation="eager").eval()
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             if parameter.ndim > 1:
                 parameter.normal_(0, 1.5 * parameter.shape[-1] ** -0.5)
             else:
-                parameter.normal_(0 if "bias" in name else 1, 0.2)
+                # A norm that starts at 0 multiplies by 1 + weight.
+                is_offset = "bias" in name or ("norm" in name and not parameter.any())
+                parameter.normal_(0 if is_offset else 1, 0.2)
+        for name, buffer in model.named_buffers():
+            if re.search(
+                r"(expert|correction)_bias$", name
+            ):  # a router's, which training sets by other means
+                buffer.normal_(0, 0.2)
     model.save_pretrained(folder, **saving)
     write_byte_tokenizer(Path(folder))
     return model

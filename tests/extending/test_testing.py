@@ -1,11 +1,18 @@
 """The conformance suite and the debugging aid notice what is wrong."""
 
+import functools
+import importlib.util
+
+import attrs
 import pytest
 import torch
+from framework_llama import LLAMA
 from support.models import TINY_LLAMA, random_ids
 
 import framework
-from framework.testing import Conformance, first_divergence, random_checkpoint
+from framework import plugin
+from framework.testing import Conformance, first_divergence, random_checkpoint, small_config
+from framework.testing.checkpoints import exercising
 from framework.testing.conformance import Subject
 
 IDS = random_ids(20)
@@ -39,6 +46,31 @@ def test_the_first_wrong_layer_is_named(model, reference, tmp_path, layer, name,
     assert (found.name, found.after) == (name, after)
     with pytest.raises(pytest.fail.Exception, match=name):
         Conformance().test_matches_transformers(Subject(tmp_path, reference), model, IDS)
+
+
+def test_a_row_order_that_is_not_ggufs_is_noticed(tmp_path, reference, monkeypatch):
+    if not importlib.util.find_spec("llama_cpp"):
+        pytest.skip("llama-cpp-python is not installed")
+    # Qwen's maths, which is right for a LLaMA checkpoint but not for the rows of its GGUF files.
+    wrong = attrs.evolve(
+        framework.architectures()["qwen2"],
+        gguf_names=("llama",),
+        huggingface=(attrs.evolve(LLAMA.huggingface[0], naming=plugin.DECODER_NAMES),),
+    )
+    registry = framework.Registry()
+    registry.register(type("Wrong", (), {"read_model": plugin.standard_hooks(wrong)[1]}), "wrong")
+    for name in "load", "convert":
+        monkeypatch.setattr(framework, name, functools.partial(getattr(framework, name), registry=registry))
+    with Conformance().load(tmp_path) as model:
+        Conformance().test_matches_transformers(Subject(tmp_path, reference), model, IDS)
+    with pytest.raises(pytest.fail.Exception, match=r"llama\.cpp's logits|the fault lies"):
+        Conformance().test_matches_as_a_gguf_file(Subject(tmp_path, reference), IDS, tmp_path)
+
+
+def test_a_small_model_has_each_kind_of_layer_and_a_window_that_matters():
+    config = exercising(small_config("gemma3_text"))
+    assert (config["num_hidden_layers"], config["sliding_window"]) == (6, 24)
+    assert exercising(TINY_LLAMA) == TINY_LLAMA
 
 
 def test_arrays_can_be_the_reference(model, reference):

@@ -1,13 +1,11 @@
 """The variants of LLaMA, GPT-2 and NeoX checkpoints, on small random models against transformers."""
 
-import json
-
 import gguf
 import pytest
 import torch
 from safetensors.torch import save_file
 from support.corpus import relative_error
-from support.models import TINY_LLAMA, random_checkpoint, random_ids, reference_logits
+from support.models import TINY_LLAMA, edit_config, random_checkpoint, random_ids, reference_logits
 
 import framework
 
@@ -47,11 +45,6 @@ def distance(folder, reference, **options):
     ids = random_ids(100)
     with framework.load(folder, cache_type="f32", **options) as model:
         return relative_error(model.logits(ids), reference_logits(reference, ids)[-1])
-
-
-def edit_config(folder, **changes):
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps({**config, **changes}))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

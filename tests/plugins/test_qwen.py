@@ -1,8 +1,6 @@
-import json
-
 import pytest
 from support.corpus import relative_error
-from support.models import random_checkpoint, random_ids, reference_logits
+from support.models import edit_config, random_checkpoint, random_ids, reference_logits
 
 import framework
 from framework.runtime.start import kernel_sets
@@ -32,11 +30,6 @@ def error_of(path, reference, **options):
     with framework.load(path, cache_type="f32", batch_size=16, **options) as model:
         assert model.info.architecture == reference.config.model_type
         return relative_error(model.logits(IDS), reference_logits(reference, IDS)[-1])
-
-
-def edit_config(folder, **changes):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
