@@ -67,8 +67,8 @@ def run_head(kernels, tensors, ids, threads=2):
     engine.allocate(False)
     for name, (_, rows) in tensors.items():
         engine.write(name, 0, rows)
-    results = np.empty((len(ids), engine.result_width(False)), np.float32)
-    assert engine.step([(engine.create(), list(ids), len(ids))], False, results, None)
+    results = np.empty((len(ids), engine.n_vocab()), np.float32)
+    assert engine.step([(engine.create(), list(ids), len(ids))], results, [], results[:0], None)
     return results
 
 

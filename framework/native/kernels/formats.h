@@ -187,5 +187,15 @@ struct IQ4_XS : BlockLayout<256, 136>, Quants<kSignedBytes, 0> {
   }
 };
 
+// Four-bit floats, here doubled and moved up by 12, times a power of two.
+struct MXFP4 : BlockLayout<32, 17>, Quants<24, 12> {
+  static INLINE void decode(Columns<MXFP4> block, int, Slice& out) {
+    constexpr int8_t kLevels[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
+    split_nibbles(block, 0, out);
+    UNROLL for (Words& quants : out.quants) quants = look_up(kLevels, quants);
+    out.scales[0] = Floats(block.byte() << 23) * 0.5f;
+  }
+};
+
 }  // namespace
 }  // namespace framework::kernels

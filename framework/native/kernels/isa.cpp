@@ -2,6 +2,7 @@
 #include "kernels/attention.h"
 #include "kernels/float_product.h"
 #include "kernels/quantised_product.h"
+#include "kernels/recurrent.h"
 #include "kernels/rows.h"
 
 namespace framework::kernels {
@@ -22,6 +23,7 @@ const Product* product(ggml_type type) {
     case GGML_TYPE_Q6_K: return &kQuantisedProduct<Q6_K>;
     case GGML_TYPE_IQ4_NL: return &kQuantisedProduct<IQ4_NL>;
     case GGML_TYPE_IQ4_XS: return &kQuantisedProduct<IQ4_XS>;
+    case GGML_TYPE_MXFP4: return &kQuantisedProduct<MXFP4>;
     case GGML_TYPE_F32: return &kFloatProduct<F32>;
     case GGML_TYPE_F16: return &kFloatProduct<F16>;
     // clang-format on
@@ -37,6 +39,7 @@ const Product* product(ggml_type type) {
 
 }  // namespace
 
-extern const Kernels KERNELS_TABLE = {KERNELS_NAME, product, activate, normalise, attend, merge};
+extern const Kernels KERNELS_TABLE = {KERNELS_NAME, product, activate, normalise,
+                                      attend,       merge,   convolve, scan_head};
 
 }  // namespace framework::kernels

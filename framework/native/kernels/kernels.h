@@ -73,6 +73,47 @@ struct QueryTile {
   size_t value_page_bytes;
 };
 
+inline constexpr int kMaxTaps = 16;
+inline constexpr int kBandChannels = 256;
+
+// Up to a band of channels of one sequence. A state is the last inputs, [n_taps - 1][channel]. Strides count
+// floats.
+struct Convolution {
+  int n_taps, width;
+  int64_t count;
+  const float *weight, *bias;  // [channel][tap]; the bias may be null
+  Activation activation;
+  const float* x;
+  int64_t x_stride;
+  const float* before;
+  float* after;
+  int64_t state_stride;
+  float* out;
+  int64_t out_stride;
+};
+
+inline constexpr int kMaxStateKeys = 1024;
+
+struct Gate {
+  float decay, rate;
+};
+
+// One head of one sequence, whose state S is [key_size][value_size]. For each token:
+//   S = decay * S;  S += rate * k ⊗ (v, less kᵀS if it `corrects`);  out = scale * qᵀS + skip * v
+struct HeadScan {
+  int key_size, value_size;
+  int64_t count;
+  const float* before;
+  float* after;
+  float* out;
+  int64_t out_stride;
+  const float *q = nullptr, *k = nullptr, *v = nullptr;
+  int64_t key_stride = 0, value_stride = 0;
+  const Gate* gates = nullptr;
+  bool corrects = false;
+  float scale = 1, skip = 0;
+};
+
 struct Kernels {
   const char* name;
   const Product* (*product)(ggml_type type);  // null for a type that is left to ggml
@@ -83,6 +124,8 @@ struct Kernels {
                     int64_t width, float* out);
   void (*attend)(const QueryTile& tile, int segment, float* partials);
   void (*merge)(const float* partials, int count, int value_size, float* totals);
+  void (*convolve)(const Convolution& job);
+  void (*scan_head)(const HeadScan& job);
 };
 
 }  // namespace framework::kernels

@@ -12,7 +12,8 @@ constexpr int kPrefetchBytes = 4096;
 using FourWords = uint32_t __attribute__((vector_size(16)));
 
 // A block of `kBytesIn` bytes: `kHalvesIn` 16-bit fields at offset `kHalvesAtIn`, and 32-bit words otherwise.
-// A panel stores each word for all its rows, then each half.
+// One of an odd size starts with a byte. A panel stores each word for all its rows, then each half, then the
+// byte.
 template <int kValuesIn, int kBytesIn, int kHalvesIn = 0, int kHalvesAtIn = 0>
 struct BlockLayout {
   static constexpr int kValues = kValuesIn;
@@ -20,13 +21,15 @@ struct BlockLayout {
   static constexpr int kHalves = kHalvesIn;
   static constexpr int kHalvesAt = kHalvesAtIn;
   static constexpr int kWords = (kBytes - 2 * kHalves) / 4;
-  static constexpr int kWordsAt = kHalvesAt == 0 ? 2 * kHalves : 0;
+  static constexpr bool kHasByte = kBytes % 2;
+  static constexpr int kWordsAt = kHasByte + (kHalvesAt == 0 ? 2 * kHalves : 0);
   static constexpr int kPanelBytes = kBytes * kPanelRows;
 
   static constexpr int word_offset(int word, int row) { return 4 * (word * kPanelRows + row); }
   static constexpr int half_offset(int half, int row) {
     return word_offset(kWords, 0) + 2 * (half * kPanelRows + row);
   }
+  static constexpr int byte_offset(int row) { return half_offset(kHalves, 0) + row; }
   // A format may reorder the bits of a word, by a permutation that is its own inverse.
   static INLINE auto shuffle(int /*word*/, auto bits) { return bits; }
 };
@@ -44,6 +47,7 @@ INLINE void pack_four(const std::byte* block, size_t stride, int row, std::byte*
       store(panel + Format::word_offset(first + i, row), Format::shuffle(first + i, FourWords(words[i])));
     }
   }
+  for (int r = 0; Format::kHasByte && r < 4; ++r) panel[Format::byte_offset(row + r)] = block[r * stride];
   int half = 0;
   UNROLL for (; half + 4 <= Format::kHalves; half += 4) {
     __m128i rows[4];
@@ -93,6 +97,7 @@ void unpack(const std::byte* panel, int row, size_t row_bytes, std::byte* out) {
     for (int i = 0; i < Format::kHalves; ++i) {
       store(block + Format::kHalvesAt + 2 * i, load<uint16_t>(panel + Format::half_offset(i, row)));
     }
+    if (Format::kHasByte) block[0] = panel[Format::byte_offset(row)];
     std::memcpy(out + at, block, least(Format::kBytes, row_bytes - at));
   }
 }
@@ -105,6 +110,7 @@ struct Columns {
 
   INLINE Words word(int i) const { return load<Words>(block + Format::word_offset(i, row)); }
   INLINE Floats half(int i) const { return to_floats(load<Halves>(block + Format::half_offset(i, row))); }
+  INLINE Words byte() const { return Words(widen_bytes(block + Format::byte_offset(row))) & 0xff; }
 };
 
 }  // namespace

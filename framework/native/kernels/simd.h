@@ -71,11 +71,12 @@ INLINE Floats min(Floats a, Floats b) { return INTRINSIC(min_ps)(a, b); }
 INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 INLINE Floats to_floats(Halves x) { return INTRINSIC(cvtph_ps)(RawHalves(x)); }
 INLINE Floats low_half(Words x) { return to_floats(__builtin_convertvector(x, Halves)); }
-INLINE Floats load_bytes(const void* from) {
+INLINE Ints widen_bytes(const void* from) {
   __m128i bytes = {};
   std::memcpy(&bytes, from, kLanes);
-  return to_floats(Ints(INTRINSIC(cvtepi8_epi32)(bytes)));
+  return Ints(INTRINSIC(cvtepi8_epi32)(bytes));
 }
+INLINE Floats load_bytes(const void* from) { return to_floats(widen_bytes(from)); }
 
 // Each byte, from 0 to 15, is replaced by that entry of `table`.
 INLINE Words look_up(const int8_t (&table)[16], Words indices) {

@@ -42,10 +42,18 @@ void copy_rows(ggml_tensor* from, int64_t from_row, ggml_tensor* to, int64_t to_
 }
 
 bool can_multiply(Device device, const ggml_tensor* matrix) {
-  const ggml_context_ptr context = new_context(3);
-  ggml_tensor* x = ggml_new_tensor_2d(context.get(), GGML_TYPE_F32, matrix->ne[0], 512);
-  return ggml_backend_dev_supports_op(device,
-                                      ggml_mul_mat(context.get(), ggml_dup_tensor(context.get(), matrix), x));
+  const ggml_context_ptr owner = new_context(4);
+  ggml_context* context = owner.get();
+  ggml_tensor* same = ggml_dup_tensor(context, matrix);
+  if (ggml_is_matrix(matrix)) {
+    return ggml_backend_dev_supports_op(
+        device, ggml_mul_mat(context, same, ggml_new_tensor_2d(context, GGML_TYPE_F32, matrix->ne[0], 512)));
+  }
+  return matrix->ne[3] == 1 &&
+         ggml_backend_dev_supports_op(
+             device,
+             ggml_mul_mat_id(context, same, ggml_new_tensor_3d(context, GGML_TYPE_F32, matrix->ne[0], 1, 512),
+                             ggml_new_tensor_2d(context, GGML_TYPE_I32, 1, 512)));
 }
 
 bool can_gather(Device device, const ggml_tensor* table) {

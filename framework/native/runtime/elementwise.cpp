@@ -6,8 +6,6 @@
 namespace framework {
 namespace {
 
-bool in_ggml_form(Tensor x) { return x.builder().uses_ggml_form(x.builder().placement.of(x)); }
-
 template <class Function>
 Tensor combine(Tensor a, Tensor b, ggml_tensor* (*ggml_form)(ggml_context*, ggml_tensor*, ggml_tensor*),
                Function function) {
@@ -40,6 +38,13 @@ int64_t head_size(Tensor x, int n_head) {
 }
 
 }  // namespace
+
+Weights vector_of(const Weights& weight, int64_t count) {
+  const ggml_tensor* values = weight.builder().resources.weights.use(weight.name(), kFloats).tensor;
+  if (ggml_nelements(values) != count)
+    throw Error(weight.name() + " must have " + std::to_string(count) + " values");
+  return weight;
+}
 
 Tensor split_heads(Tensor x, int64_t n_heads) {
   const int64_t size = x.width() / n_heads;

@@ -18,17 +18,12 @@ const Weight& matrix_of(const Weights& layer, std::string_view child, Use use) {
 }
 
 Projection project(const Weights& layer, Tensor x, std::string_view child = "weight") {
-  const Weight& matrix = matrix_of(layer, child, kMatrix);
-  if (matrix.width() != x.width()) {
-    throw Error((layer / child).name() + " is " + describe(matrix.tensor) + ", but its input has " +
-                std::to_string(x.width()) + " channels");
+  const Projection projection = projection_of(layer, child, kMatrix);
+  if (projection.matrix->width() != x.width()) {
+    throw Error((layer / child).name() + " is " + describe(projection.matrix->tensor) +
+                ", but its input has " + std::to_string(x.width()) + " channels");
   }
-  const Weight* bias = child == "weight" ? layer.builder().bias_of(layer, matrix.device) : nullptr;
-  if (bias && (bias->width() != matrix.rows() || bias->rows() != 1)) {
-    throw Error(layer.name() + ".bias is " + describe(bias->tensor) + ", expected [" +
-                std::to_string(matrix.rows()) + "]");
-  }
-  return {&matrix, bias};
+  return projection;
 }
 
 Tensor multiply(Projection projection, Tensor x, Activation activation = Activation::kNone) {
@@ -37,6 +32,7 @@ Tensor multiply(Projection projection, Tensor x, Activation activation = Activat
   // ggml's repacked kernels read four rows as one run of memory, which a slice is not.
   x = contiguous(x);
   Tensor y = x.builder().wrap(*projection.matrix).apply(ggml_mul_mat, x);
+  if (projection.scale) y = y.apply(ggml_mul, projection.scale->tensor);
   return ggml_activation(projection.bias ? y.apply(ggml_add, projection.bias->tensor) : y, activation);
 }
 
@@ -81,6 +77,23 @@ Tensor gather(const Weight& table, Tensor ids) {
 
 }  // namespace
 
+Projection projection_of(const Weights& layer, std::string_view child, Use use) {
+  Builder& builder = layer.builder();
+  const Weight& matrix = use == kStack ? builder.resources.weights.use((layer / child).name(), use)
+                                       : matrix_of(layer, child, use);
+  if (matrix.tensor->ne[3] != 1) throw Error((layer / child).name() + " has four dimensions");
+  if (child != "weight") return {&matrix, nullptr, nullptr};
+  const Weight* bias = builder.bias_of(layer, matrix.device);
+  if (bias && (bias->width() != matrix.height() || bias->rows() != matrix.n_matrices() ||
+               !ggml_is_matrix(bias->tensor))) {
+    throw Error(layer.name() + ".bias is " + describe(bias->tensor) + ", which does not fit " +
+                describe(matrix.tensor));
+  }
+  // A scale of another size, such as one for each input, is the model's to apply.
+  const Weight* scale = layer.has("scale") ? &builder.floats_for(matrix.device, layer / "scale") : nullptr;
+  return {&matrix, bias, scale && ggml_nelements(scale->tensor) == matrix.n_matrices() ? scale : nullptr};
+}
+
 Tensor embed(const Weights& table, Tensor ids) {
   const Tensor x = gather(matrix_of(table, "weight", kTable), ids);
   return table.has("lora_rows") ? add_adapter(table, x, gather(matrix_of(table, "lora_rows", kTable), ids))
@@ -114,15 +127,18 @@ Tensor feed_forward(const Weights& block, Tensor x, Activation activation) {
   return linear(block / "ffn_down", linear(block / "ffn_up", x, activation));
 }
 
+Tensor gated_linear(const Weights& gate, const Weights& up, Tensor x, Activation activation) {
+  x = as_rows(x, up.name());
+  const Weights layers[] = {gate, up};
+  const Projection first = project(gate, x), second = project(up, x);
+  if (first.matrix->rows() != second.matrix->rows())
+    throw Error(gate.name() + " and " + up.name() + " differ in shape");
+  return can_fuse(layers) ? product({first, second}, x, activation, Combine::kGated)
+                          : gated(linear(gate, x), linear(up, x), activation);
+}
+
 Tensor gated_feed_forward(const Weights& block, Tensor x, Activation activation) {
-  x = as_rows(x, block.name());
-  const Weights layers[] = {block / "ffn_gate", block / "ffn_up"};
-  const Projection gate = project(layers[0], x), up = project(layers[1], x);
-  if (gate.matrix->rows() != up.matrix->rows())
-    throw Error(block.name() + ": ffn_gate and ffn_up differ in shape");
-  return linear(block / "ffn_down", can_fuse(layers)
-                                        ? product({gate, up}, x, activation, Combine::kGated)
-                                        : gated(linear(layers[0], x), linear(layers[1], x), activation));
+  return linear(block / "ffn_down", gated_linear(block / "ffn_gate", block / "ffn_up", x, activation));
 }
 
 Tensor logits(const Weights& model, Tensor hidden) {

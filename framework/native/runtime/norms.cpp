@@ -13,18 +13,18 @@ Tensor normalise(Tensor x, int64_t size, float epsilon, bool centre, const Weigh
                 ", with this epsilon");
   const Tensor weight = scale ? builder.wrap(*scale) : Tensor(),
                bias = shift ? builder.wrap(*shift) : Tensor();
-  const bool is_wide = weight && weight.width() == width;
+  const bool is_wide = weight && ggml_nelements(weight) == width;
   const Device device = scale ? scale->device : builder.placement.of(x);
   if (builder.uses_ggml_form(device)) {
-    const auto as_matrix = [&](Tensor y) {
-      return y.width() < width ? y.apply(ggml_reshape_2d, width, x->ne[1]) : y;
-    };
     // A view would be copied between devices a second time, beside x itself.
     Tensor y = size < width ? split_heads(x, width / size) : x;
     y = builder.on(device, y.apply(centre ? ggml_norm : ggml_rms_norm, epsilon));
-    if (is_wide) y = as_matrix(y);
-    if (weight) y = y.apply(ggml_mul, weight);
-    return as_matrix(bias ? y.apply(ggml_add, bias) : y);
+    const auto like_y = [&](Tensor values) {
+      return is_wide && size < width ? values.apply(ggml_reshape_2d, size, width / size) : values;
+    };
+    if (weight) y = y.apply(ggml_mul, like_y(weight));
+    if (bias) y = y.apply(ggml_add, like_y(bias));
+    return size < width ? y.apply(ggml_reshape_2d, width, x->ne[1]) : y;
   }
   const kernels::Kernels* kernels = builder.resources.kernels;
   return map_tokens({x}, width, [=](const ggml_tensor* out, int64_t token) {
@@ -43,7 +43,8 @@ Tensor normalise(const Weights& norm, Tensor x, int64_t size, float epsilon, boo
   builder.watch(norm.name(), x);
   const Weight& scale = builder.resources.weights.use((norm / "weight").name(), kFloats);
   const Weight* shift = builder.bias_of(norm, scale.device);
-  if (!ggml_is_vector(scale.tensor) || (size ? x.width() != scale.width() : x.width() % scale.width() != 0) ||
+  const int64_t count = ggml_nelements(scale.tensor);
+  if ((size ? x.width() != count : x.width() % count != 0 || count != scale.width()) ||
       (shift && !ggml_are_same_shape(scale.tensor, shift->tensor))) {
     throw Error(norm.name() + " is " + describe(scale.tensor) + ", but its input has " +
                 std::to_string(x.width()) + " channels");

@@ -6,10 +6,14 @@
 
 namespace framework {
 
+// scale * matrix · x + bias. In a stack, each matrix has its own scale and bias.
 struct Projection {
   const Weight* matrix;
-  const Weight* bias;  // may be null
+  const Weight *bias, *scale;  // may be null
 };
+
+// A layer's weight, with its bias and scale, or one of its adapter's matrices. `use` is kMatrix or kStack.
+Projection projection_of(const Weights& layer, std::string_view child, Use use);
 
 enum class Combine {
   kSideBySide,  // the results follow one another within each token's row
@@ -17,5 +21,12 @@ enum class Combine {
 };
 
 Tensor product(std::vector<Projection> projections, Tensor x, Activation activation, Combine combine);
+
+// Each token times the matrices of each stack that `ids` names for it, or without `ids` all of them. x has
+// one input for all, or one for each. A token's results are [stack][choice][row].
+Tensor stacked_product(const std::vector<Projection>& projections, Tensor x, Tensor ids);
+
+// activation(gate · x) * up · x, in one product where that can be.
+Tensor gated_linear(const Weights& gate, const Weights& up, Tensor x, Activation activation);
 
 }  // namespace framework

@@ -37,21 +37,26 @@ bool is_computable(ggml_type type) {
 }
 
 int64_t row_step(const Weight& weight) {
-  return weight.product ? kernels::kPanelRows : weight.ggml_repack ? weight.rows() : 1;
+  if (!weight.product) return weight.ggml_repack ? weight.rows() : 1;
+  // A write starts at a panel, and each matrix of a stack starts a new one.
+  return weight.n_matrices() > 1 && weight.height() % kernels::kPanelRows ? weight.height()
+                                                                          : kernels::kPanelRows;
 }
 
 bool can_serve(const Weight& weight, int uses) {
   if (!ggml_is_matrix(weight.tensor) && (uses & (kMatrix | kTable))) return false;
-  return uses == kMatrix  ? can_multiply(weight.device, weight.tensor)
-         : uses == kTable ? can_gather(weight.device, weight.tensor)
-                          : !(uses & kReadByKernels);
+  return uses == kMatrix || uses == kStack ? can_multiply(weight.device, weight.tensor)
+         : uses == kTable                  ? can_gather(weight.device, weight.tensor)
+                                           : !(uses & kReadByKernels);
 }
 
 void pack(const Weight& weight, int64_t first_row, int64_t n_rows, const std::byte* rows) {
-  for (int64_t row = 0; row < n_rows; row += kernels::kPanelRows) {
-    weight.product->pack(rows + row * weight.row_bytes(), weight.row_bytes(),
-                         std::min<int64_t>(kernels::kPanelRows, n_rows - row),
-                         weight.data + (first_row + row) / kernels::kPanelRows * weight.panel_bytes());
+  for (int64_t done = 0, count; done < n_rows; done += count) {
+    const auto [matrix, row] = std::div(first_row + done, weight.height());
+    count = std::min<int64_t>({kernels::kPanelRows, weight.height() - row, n_rows - done});
+    weight.product->pack(
+        rows + done * weight.row_bytes(), weight.row_bytes(), count,
+        weight.data + matrix * weight.matrix_bytes() + row / kernels::kPanelRows * weight.panel_bytes());
   }
 }
 
@@ -142,7 +147,8 @@ std::vector<Demand> WeightStore::plan(const kernels::Kernels* kernels) {
       demands.push_back({name, weight.tensor->type, 1, false, weight.device});
       continue;
     }
-    if (kernels && (weight.uses & ~kTable) == kMatrix) weight.product = kernels->product(weight.tensor->type);
+    if (kernels && ((weight.uses & ~kTable) == kMatrix || weight.uses == kStack))
+      weight.product = kernels->product(weight.tensor->type);
     if (!kernels && weight.uses == kMatrix) weight.ggml_repack = find_ggml_repack(weight.tensor);
     demands.push_back(
         {name, weight.tensor->type, row_step(weight), !weight.product && !weight.ggml_repack, nullptr});
@@ -267,7 +273,8 @@ bool WeightStore::read(const std::string& name, int64_t first_row, int64_t n_row
   const size_t row_bytes = weight.row_bytes();
   // A piece is packed while it is still in the cache of the thread that read it.
   constexpr size_t kPieceBytes = 128 << 10;
-  const int64_t piece_rows = round_up(ceil_div(kPieceBytes, row_bytes), kernels::kPanelRows);
+  const int64_t piece_rows =
+      round_up(ceil_div(kPieceBytes, row_bytes), weight.product ? row_step(weight) : 1);
   const int64_t n_threads = std::min<int64_t>(workers.count(), ceil_div(n_rows, piece_rows));
   const bool is_staged = weight.device || weight.ggml_repack || is_float_vector(weight);
   const int64_t scratch_rows = is_staged ? n_rows : weight.product ? n_threads * piece_rows : 0;

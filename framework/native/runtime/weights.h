@@ -18,7 +18,7 @@ struct Declaration {
   Device device;               // if it can use the weight the way that the model does
 };
 
-enum Use { kMatrix = 1, kTable = 2, kStored = 4, kFloats = 8, kReadByKernels = 16 };
+enum Use { kMatrix = 1, kTable = 2, kStored = 4, kFloats = 8, kReadByKernels = 16, kStack = 32 };
 
 struct Weight {
   ggml_tensor* tensor;
@@ -30,12 +30,15 @@ struct Weight {
   ggml_backend_buffer_ptr buffer = nullptr;
 
   int64_t width() const { return tensor->ne[0]; }
-  int64_t rows() const { return ggml_nrows(tensor); }
+  int64_t rows() const { return ggml_nrows(tensor); }  // of all the matrices of a stack
+  int64_t height() const { return tensor->ne[1]; }     // of one, which is packed on its own
+  int64_t n_matrices() const { return tensor->ne[2]; }
   size_t row_bytes() const { return tensor->nb[1]; }
-  int64_t groups() const { return ceil_div(rows(), kernels::kGroupRows); }
+  int64_t groups() const { return ceil_div(height(), kernels::kGroupRows); }
   int blocks() const { return ceil_div(width(), product->block_values); }
   size_t panel_bytes() const { return size_t(blocks()) * product->block_bytes * kernels::kPanelRows; }
-  size_t bytes() const { return product ? 2 * groups() * panel_bytes() : ggml_nbytes(tensor); }
+  size_t matrix_bytes() const { return product ? 2 * groups() * panel_bytes() : tensor->nb[2]; }
+  size_t bytes() const { return product ? n_matrices() * matrix_bytes() : ggml_nbytes(tensor); }
   void read_row(int64_t row, float* out) const;
 };
 

@@ -4,6 +4,8 @@
 #include <nanobind/nanobind.h>
 
 #include "framework/blocks.h"
+#include "framework/experts.h"
+#include "framework/recurrent.h"
 
 namespace framework {
 

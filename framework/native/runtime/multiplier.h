@@ -1,0 +1,99 @@
+// The steps that all products on our kernels share: preparing inputs, and one group of a matrix's rows.
+#pragma once
+
+#include <cstring>
+
+#include "runtime/product.h"
+
+namespace framework {
+
+// The tokens in each tile, when `n_tokens` are spread evenly over as few as can be.
+inline int64_t tile_size_for(int64_t n_tokens) {
+  return std::min(n_tokens, round_up(ceil_div(n_tokens, ceil_div(n_tokens, kernels::kTileTokens)), 4));
+}
+
+// The input in the form that one type of matrix multiplies. A type without a kernel of ours uses ggml's
+// dot product, on the same threads.
+struct Operand {
+  const Weight* matrix;
+  size_t offset;  // in the scratch memory, per token
+
+  bool serves(const Weight& other) const;
+  size_t bytes_per_token() const;
+  void prepare(const float* x, int token, int n_tokens, std::byte* tile) const;
+  // The same, from what was prepared as a tile of one.
+  void interleave(const std::byte* alone, int token, int n_tokens, std::byte* tile) const;
+};
+
+struct Multiplier : Projection {
+  Operand operand;
+  int64_t groups;
+
+  // sums: [n_tokens][kGroupRows], for one matrix of the stack.
+  void multiply(int64_t index, int64_t group, const std::byte* tile, int n_tokens, float* sums) const;
+
+  // Takes the results' cache lines from whichever core last read them, long before they are written.
+  // `row_of` gives where a token's results for this matrix start.
+  void claim(int64_t group, int n_tokens, auto row_of) const {
+    each_panel(group, [&](int64_t first, int, int) {
+      for (int t = 0; t < n_tokens; ++t) {
+#ifdef __x86_64__
+        asm volatile("prefetchw %a0" : : "p"(row_of(t) + first));
+#else
+        __builtin_prefetch(row_of(t) + first, 1);
+#endif
+      }
+    });
+  }
+
+  void deliver(int64_t group, int n_tokens, const float* sums, auto row_of) const {
+    each_panel(group, [&](int64_t first, int at, int n_rows) {
+      for (int t = 0; t < n_tokens; ++t) {
+        const float* from = sums + t * kernels::kGroupRows + at;
+        // A constant size is copied inline.
+        n_rows == kernels::kPanelRows
+            ? std::memcpy(row_of(t) + first, from, kernels::kPanelRows * sizeof(float))
+            : std::memcpy(row_of(t) + first, from, n_rows * sizeof(float));
+      }
+    });
+  }
+
+ private:
+  // Group g is panel g and the panel half a matrix later, so a run of groups reads two long streams.
+  // Calls visit(first row, its place among the sums, rows) for each that has any.
+  void each_panel(int64_t group, auto visit) const {
+    for (int panel = 0; panel < 2; ++panel) {
+      const int64_t first = (group + panel * groups) * kernels::kPanelRows, left = matrix->height() - first;
+      if (left > 0)
+        visit(first, panel * kernels::kPanelRows, int(std::min<int64_t>(left, kernels::kPanelRows)));
+    }
+  }
+};
+
+// Several matrices on one input.
+struct Multipliers {
+  struct Place {
+    const Multiplier* multiplier;
+    int64_t group;
+    int64_t column;  // the rows of those before it
+  };
+
+  explicit Multipliers(const std::vector<Projection>& projections);
+
+  // Of a group, when those of all matrices are counted in turn.
+  Place locate(int64_t group) const {
+    Place place = {each.data(), group, 0};
+    for (; place.group >= place.multiplier->groups; ++place.multiplier) {
+      place.group -= place.multiplier->groups;
+      place.column += place.multiplier->matrix->height();
+    }
+    return place;
+  }
+
+  std::vector<Multiplier> each;
+  std::vector<Operand> operands;
+  size_t bytes_per_token = 0;
+  int64_t n_groups = 0;
+};
+
+}  // namespace framework
