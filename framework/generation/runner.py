@@ -26,9 +26,8 @@ from framework.runtime.start import start_engine
 from framework.validation import is_integer
 
 if TYPE_CHECKING:
-    import llguidance
-
-    from framework.generation.constraints import Constraint
+    from framework.generation.constraints.constraint import Constraint
+    from framework.generation.constraints.table import TokenTable
     from framework.text.tokenizer import Tokenizer
 
 Prompt = str | Sequence[int]
@@ -139,15 +138,15 @@ class Runner:
         return tokenizer.piece(token) if tokenizer and token < len(tokenizer) else b""
 
     def constraint(self, options: GenerationOptions) -> "Constraint":
-        from framework.generation.constraints import Constraint
+        from framework.generation.constraints.constraint import Constraint, requested
 
-        return Constraint(self._token_table, options)
+        return Constraint(self._token_table, requested(options))
 
     @functools.cached_property
-    def _token_table(self) -> "llguidance.LLTokenizer":
-        from framework.generation.constraints import token_table
+    def _token_table(self) -> "TokenTable":
+        from framework.generation.constraints.table import TokenTable
 
-        return token_table(self.tokenizer, self.engine.n_vocab)
+        return TokenTable(self.tokenizer, self.engine.n_vocab)
 
     def require_same_vocabulary(self, draft: "Runner") -> None:
         draft.engine.require_open()

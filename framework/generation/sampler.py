@@ -18,7 +18,7 @@ from framework.plugin.hooks import SamplerFunction
 from framework.validation import suggestion
 
 if TYPE_CHECKING:
-    from framework.generation.constraints import Constraint
+    from framework.generation.constraints.constraint import Constraint
     from framework.generation.runner import Runner
 
 Step = Callable[[], None]
@@ -74,7 +74,7 @@ class Sampler:
     def _hard_limits(self, banned: Collection[int], constraint: "Constraint | None") -> Iterator[Step]:
         options, candidates = self._options, self._candidates
         if constraint:
-            yield lambda: candidates.allow(constraint.allowed())
+            yield lambda: None if (bits := constraint.allowed()) is None else candidates.allow(bits)
         if options.banned_strings:
             ban = PhraseBan(self._runner.tokenizer, self._runner.engine.n_vocab, options.banned_strings)
             yield lambda: candidates.allow(ban.allowed(self._history))

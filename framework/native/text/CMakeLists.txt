@@ -1,4 +1,5 @@
 # Apart from the runtime, so that a tokenizer loads no ggml.
-nanobind_add_module(_pieces NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN framework bindings.cpp matcher.cpp merger.cpp)
+nanobind_add_module(_pieces NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN framework
+  automaton.cpp bindings.cpp matcher.cpp merger.cpp parser.cpp token_trie.cpp)
 framework_compile_options(_pieces)
 install(TARGETS _pieces LIBRARY DESTINATION framework/text)

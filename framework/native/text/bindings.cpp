@@ -1,16 +1,18 @@
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "matcher.h"
 #include "merger.h"
+#include "parser.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
-using framework::text::Matcher;
-using framework::text::Merger;
+using namespace framework::text;
 
 namespace {
 
@@ -55,4 +57,26 @@ NB_MODULE(_pieces, module) {
           "tokens"_a)
       .def("find", &Matcher::find, "text"_a, WithoutGil())
       .def("encode", &Matcher::encode, "text"_a, WithoutGil());
+
+  nb::class_<TokenTrie>(module, "TokenTrie").def("__init__", [](TokenTrie* self, nb::tuple pieces) {
+    auto piece_views = views(pieces);
+    nb::gil_scoped_release released;
+    new (self) TokenTrie(piece_views);
+  });
+
+  nb::class_<Grammar>(module, "Grammar")
+      .def(nb::init<const std::vector<std::vector<Grammar::Alternative>>&, std::vector<Grammar::Ranges>>());
+
+  nb::class_<Parser>(module, "Parser")
+      .def(nb::init<const TokenTrie&, const Grammar&, Grammar::Ranges, std::vector<uint32_t>>(),
+           nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
+      .def("fill_mask",
+           [](Parser& self, nb::ndarray<uint32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu> bits) {
+             nb::gil_scoped_release released;
+             const auto& mask = self.allowed();
+             std::copy_n(mask.begin(), std::min(mask.size(), bits.size()), bits.data());
+           })
+      .def("push", &Parser::push)
+      .def("is_satisfied", &Parser::is_satisfied)
+      .def("is_complete", &Parser::is_complete);
 }

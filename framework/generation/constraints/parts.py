@@ -1,0 +1,97 @@
+"""The parts that a constraint is composed of.
+
+    answer = Sequence(Until(end_of_reasoning), Json(schema))
+    calls = FreeText({"<tool_call>": Sequence(Json(call_schema), Text("</tool_call>"))})
+
+One token may reach from a part into the next, except at the edges of `Token` and `Gbnf`, at the start of
+`FreeText`, and between the rounds of a `Repeat` that holds one of these. Beside `Json`, and before `Until`,
+a `Regex` takes the longest text that it can.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+Mark = str | int  # a text, however it is cut into tokens, or the id of one token
+
+
+class Part:
+    """Stands for a set of texts."""
+
+    __slots__ = ()
+
+
+@attrs.frozen
+class Text(Part):
+    """Exactly this text, in any tokens that print it."""
+
+    text: str
+
+
+@attrs.frozen
+class Token(Part):
+    """One particular token, such as a control token. One that ends a text belongs last."""
+
+    id: int
+
+
+@attrs.frozen
+class Json(Part):
+    """A value of the schema. What cannot be enforced is left out, or with `strict` is an error."""
+
+    schema: Mapping[str, Any] | str
+    strict: bool = False
+    name: str = attrs.field(default="json_schema", kw_only=True)  # for errors, as in the parts below
+
+
+@attrs.frozen
+class Regex(Part):
+    pattern: str
+    name: str = attrs.field(default="regex", kw_only=True)
+
+
+@attrs.frozen
+class Gbnf(Part):
+    grammar: str
+    name: str = attrs.field(default="grammar", kw_only=True)
+
+
+@attrs.frozen(init=False)
+class Until(Part):
+    """Anything, up to and including the first of the marks. The text cannot end before that."""
+
+    marks: tuple[Mark, ...]
+
+    def __init__(self, mark: Mark, *others: Mark) -> None:
+        self.__attrs_init__((mark, *others))
+
+
+@attrs.frozen
+class FreeText(Part):
+    """Anything, or nothing. After each of the marks comes its part, and then free text again."""
+
+    triggers: Mapping[Mark, Part] = attrs.field(factory=dict)
+
+
+@attrs.frozen(init=False)
+class Sequence(Part):
+    parts: tuple[Part, ...]
+
+    def __init__(self, *parts: Part) -> None:
+        self.__attrs_init__(parts)
+
+
+@attrs.frozen(init=False)
+class Choice(Part):
+    parts: tuple[Part, ...]
+
+    def __init__(self, part: Part, *others: Part) -> None:
+        self.__attrs_init__((part, *others))
+
+
+@attrs.frozen
+class Repeat(Part):
+    part: Part
+    least: int = 0
+    most: int | None = None
