@@ -45,6 +45,10 @@ class Model(Chatting):
         """Frees the weights and caches now. Calls under way, and any later ones, raise."""
         self.runner.close()
 
+    def check(self) -> None:
+        """Raises `EngineError` unless the model can compute. It loads again onto workers that are back."""
+        self.runner.check()
+
     @property
     def activity(self) -> Activity:
         """How many calls are running, and how many wait for a place."""

@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from framework import Model
 from framework.server import kobold, openai
-from framework.server.guard import Guard
+from framework.server.guard import Guard, has_key
 from framework.server.responses import RequestError, json_response
 from framework.server.service import Service, service_of
 from framework.server.settings import Settings
@@ -36,8 +36,17 @@ def _page() -> APIRouter:
     return router
 
 
-async def _health() -> Response:
-    return json_response({"status": "ok"})
+async def _health(request: Request) -> Response:
+    service = service_of(request)
+    failures = {
+        name: failure for name, served in service.models.items() if (failure := served.health.failure)
+    }
+    if not failures:
+        return json_response({"status": "ok"})
+    cause = "; ".join(f"{name}: {failure}" for name, failure in failures.items())
+    if not has_key(request.headers, service.settings):  # it names models and machines
+        cause = "a model has lost a worker; send the API key for more"
+    return json_response({"status": "unavailable", "error": cause}, 503, {"retry-after": "1"})
 
 
 async def _metrics(request: Request) -> Response:

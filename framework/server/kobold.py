@@ -192,26 +192,28 @@ async def abort(request: Request) -> Response:
 @router.post("/api/extra/tokencount")
 @router.post("/api/extra/tokenize")
 async def tokenize(request: Request) -> Response:
-    try:
-        fields = await Fields.of(request)
-        text, add_bos = fields.get("prompt", str), None if fields.get("special", bool, True) else False
-        ids = await in_lane(
-            "prepare", fields.size, service_of(request).first.model.tokenize, text, add_bos, True
-        )
-    except (RequestError, OptionError) as error:
-        return json_response({"value": -1, **RequestError.of(error).body(request.scope["path"])}, 400)
+    served = service_of(request).first
+    with served.health.noticing():
+        try:
+            fields = await Fields.of(request)
+            text, add_bos = fields.get("prompt", str), None if fields.get("special", bool, True) else False
+            ids = await in_lane("prepare", fields.size, served.model.tokenize, text, add_bos, True)
+        except (RequestError, OptionError) as error:
+            return json_response({"value": -1, **RequestError.of(error).body(request.scope["path"])}, 400)
     return await large_response({"value": len(ids), "ids": iter(ids), "prompt": text})
 
 
 @router.post("/api/extra/detokenize")
 async def detokenize(request: Request) -> Response:
-    try:
-        fields = await Fields.of(request)
-        ids, special = fields.get("ids", list), fields.get("special", bool, True)
-        text = await in_lane("prepare", fields.size, service_of(request).first.model.detokenize, ids, special)
-    except (RequestError, OptionError) as error:
-        failure = RequestError.of(error).body(request.scope["path"])
-        return json_response({"result": "", "success": False, **failure}, 400)
+    served = service_of(request).first
+    with served.health.noticing():
+        try:
+            fields = await Fields.of(request)
+            ids, special = fields.get("ids", list), fields.get("special", bool, True)
+            text = await in_lane("prepare", fields.size, served.model.detokenize, ids, special)
+        except (RequestError, OptionError) as error:
+            failure = RequestError.of(error).body(request.scope["path"])
+            return json_response({"result": "", "success": False, **failure}, 400)
     return json_response({"result": text, "success": True})
 
 

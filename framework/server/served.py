@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from framework import Model
+from framework.server.health import Health
 from framework.server.responses import too_long
 
 Prompt = str | Sequence[int]
@@ -14,6 +15,7 @@ class Served:
     def __init__(self, name: str, model: Model) -> None:
         self.name = name
         self.model = model
+        self.health = Health(name, model)
         self.tokenizer = tokenizer = model.tokenizer if model.has_tokenizer else None
         longest_token = max(map(len, tokenizer.vocabulary.tokens)) if tokenizer else 0
         # More characters cannot fit the context, so there is no need to tokenise them to find out.

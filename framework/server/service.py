@@ -46,6 +46,7 @@ class Service:
 
     def admit(self, request: Request, served: Served, size: int, key: str | None = None) -> "Work":
         """A place in the queue, until the request ends. `size` is its body's."""
+        served.health.require()
         if len(self.queue) >= self.settings.max_queue:
             message = f"the queue is full, with {len(self.queue)} requests; try again shortly"
             raise RequestError(503, message, "queue_full")
@@ -84,21 +85,24 @@ class Work:
 
     async def prepare(self, call: Callable[..., T], *arguments: Any) -> T:
         """For whatever takes time in proportion to the request."""
-        return await in_lane("prepare", self._size, call, *arguments)
+        with self.served.health.noticing():
+            return await in_lane("prepare", self._size, call, *arguments)
 
     async def start(self, asked: GenerationRequest) -> None:
         """Opens one stream at a time, so that other requests get their turns."""
         kind: Kind = "compile" if asked.may_compile_slowly else "prepare"
         streams = asked.streams(self.served)
         for _ in range(len(asked.inputs) * asked.n):
-            self.streams.append(stream := await in_lane(kind, self._size, streams.__next__))
+            with self.served.health.noticing():
+                self.streams.append(stream := await in_lane(kind, self._size, streams.__next__))
             if self._cancelled:
                 stream.cancel()
 
     async def finish(self, on_chunk: OnChunk | None = None) -> list[Completion]:
         readers = [self._read(index, on_chunk) for index in range(len(self.streams))]
         # When the client leaves, `cancel` ends the streams, and their tokens are still counted.
-        return await asyncio.shield(asyncio.gather(*readers))
+        with self.served.health.noticing():
+            return await asyncio.shield(asyncio.gather(*readers))
 
     async def wait(self, *calls: Awaitable[T]) -> list[T]:
         """For work other than a stream, which has nothing to show if it is cut short."""
@@ -106,7 +110,8 @@ class Work:
         if self._cancelled:
             self.cancel()
         try:
-            return await asyncio.gather(*tasks)
+            with self.served.health.noticing():
+                return await asyncio.gather(*tasks)
         except asyncio.CancelledError:
             if not self._cancelled:
                 raise

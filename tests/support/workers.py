@@ -10,9 +10,9 @@ from support.cli import COMMAND
 
 
 @contextlib.contextmanager
-def running_worker():
+def running_worker(port=0):
     """The process, with its `address`. ggml's threads spin, so it gets one."""
-    arguments = [*COMMAND, "worker", "--port", "0", "--threads", "1", "--device", "cpu"]
+    arguments = [*COMMAND, "worker", "--port", str(port), "--threads", "1", "--device", "cpu"]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, cwd=tempfile.gettempdir()) as worker:
         try:
             line = worker.stderr.readline()
