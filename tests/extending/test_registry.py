@@ -1,7 +1,9 @@
 """Choosing plugins, and living with broken ones."""
 
+import importlib.metadata
 import json
 import traceback
+from pathlib import Path
 
 import attrs
 import framework_llama
@@ -83,6 +85,23 @@ def test_an_installed_plugin_goes_before_a_bundled_one(site, tiny_folder, name, 
     site.install(name, WORKING_TWIN, distribution="theirs")
     assert inspected(site, tiny_folder) == (listed, "twin")
     assert inspected(site, tiny_folder, "--plugin", "llama") == ("llama", "llama")
+
+
+def test_a_plugin_that_we_bundled_later_leaves_the_user_their_name_and_package(site, tiny_folder):
+    site.install("gemma", WORKING_TWIN, distribution="framework_gemma")
+    assert inspected(site, tiny_folder, "--plugin", "gemma") == ("gemma", "twin")
+    assert "gemma@ggml-framework" in run_cli("plugins", env=site.variables).stdout
+    registry = registry_with(framework_llama.describe, name="gemma")
+    assert framework.sniff(tiny_folder, registry=registry).plugin == "gemma"
+    assert "gemma3" in registry.architectures()
+
+
+def test_every_bundled_plugin_is_installed_under_a_package_name_of_our_own():
+    first = {"falcon", "gpt2", "gptj", "llama", "mpt", "neox", "qwen", "rwkv", "starcoder"}
+    folders = {path.parent.name for path in Path(__file__).parents[2].glob("plugins/*/CMakeLists.txt")}
+    entries = importlib.metadata.distribution("ggml-framework").entry_points.select(group="framework.plugins")
+    expected = {name: f"framework_{name}" if name in first else f"ggml_framework_{name}" for name in folders}
+    assert {entry.name: entry.module for entry in entries} == expected
 
 
 def test_rivals_are_named_and_the_user_chooses(site, tiny_folder):

@@ -1,10 +1,13 @@
 """The bundled plugins pass the suite that anyone else's do."""
 
+from support.models import YARN, longrope
 from support.rwkv import random_rwkv
 
 from framework.testing import Conformance, small_config
 
 GPT = {"vocab_size": 300, "n_embd": 128, "n_head": 4, "n_layer": 2, "n_positions": 128}
+# llama.cpp's converter cuts Gemma's embeddings to the tokenizer's size, and states no scale for its scores.
+GEMMA = {"vocab_size": 257, "head_dim": 64, "query_pre_attn_scalar": 64}
 
 
 class TestLlama(Conformance):
@@ -49,3 +52,57 @@ class TestStarcoder(Conformance):
 
 class TestMpt(Conformance):
     config = small_config("mpt", max_seq_len=128)
+
+
+class TestPhi3(Conformance):
+    config = small_config("phi3", original_max_position_embeddings=1024)
+
+
+class TestPhi4WithLongRope(Conformance):
+    config = small_config(
+        "phi3",
+        tie_word_embeddings=True,
+        original_max_position_embeddings=32,
+        rope_parameters={**longrope(12), "partial_rotary_factor": 0.75},
+    )
+
+
+class TestSmolLM3(Conformance):
+    config = small_config("smollm3", num_hidden_layers=4)
+
+
+class TestOlmo2(Conformance):
+    config = small_config("olmo2")
+
+
+class TestOlmo3(Conformance):
+    config = small_config(
+        "olmo3",
+        rope_parameters={"full_attention": YARN, "sliding_attention": {"rope_theta": YARN["rope_theta"]}},
+    )
+
+
+class TestGlm4(Conformance):
+    config = small_config("glm4", head_dim=32)
+
+
+class TestGranite(Conformance):
+    config = small_config(
+        "granite", embedding_multiplier=3, attention_multiplier=0.1, residual_multiplier=0.4, logits_scaling=2
+    )
+
+
+class TestMistral3(Conformance):
+    config = small_config(
+        "ministral3",
+        head_dim=32,
+        rope_parameters={**YARN, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.5},
+    )
+
+
+class TestGemma2(Conformance):
+    config = small_config("gemma2", **GEMMA, attn_logit_softcapping=5.0, final_logit_softcapping=4.0)
+
+
+class TestGemma3(Conformance):
+    config = small_config("gemma3_text", **GEMMA, rope_scaling={"rope_type": "linear", "factor": 8.0})

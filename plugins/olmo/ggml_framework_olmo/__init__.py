@@ -1,0 +1,47 @@
+"""OLMo 2, and OLMo 3, which adds windows and has the same name in GGUF."""
+
+from typing import Any
+
+from framework import plugin
+
+LAYERS = (*plugin.ATTENTION_LAYERS, "post_attention_norm", *plugin.FEED_FORWARD_LAYERS, "post_ffw_norm")
+NAMING = plugin.DECODER_NAMES | plugin.Naming.in_blocks(
+    {"post_attention_layernorm": "post_attention_norm", "post_feedforward_layernorm": "post_ffw_norm"}
+)
+
+
+def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
+    model = plugin.Transformer.of(checkpoint)
+    norms = {f"{name}_norm": model.layer_shapes()[name][1:] for name in ("attn_q", "attn_k")}
+    settings = plugin.window_settings(checkpoint, 4) | plugin.window_rope_settings(checkpoint, model.key_size)
+    return plugin.decoder_blueprint(checkpoint, model.shapes(LAYERS) | model.shapes(norms), settings, model)
+
+
+def olmo3_settings(config: plugin.Metadata) -> dict[str, Any]:
+    plugin.refuse_unless(config, {"hidden_act": "silu"})
+    return {
+        **plugin.decoder_dimensions(config),
+        **plugin.huggingface_windows(config, 4),
+        **plugin.huggingface_rope(config, plugin.head_size(config), full_layers=True),
+        **plugin.huggingface_window_rope(config, plugin.head_size(config)),
+    }
+
+
+OLMO2 = plugin.Architecture(
+    name="olmo2",
+    extension=f"{__name__}._olmo",
+    describe=describe,
+    gguf_names=("olmo2",),
+    from_gguf=plugin.with_separate_qkv,
+    huggingface=tuple(
+        plugin.HuggingFace(
+            model_types=(name,), defaults={"rms_norm_eps": 1e-5, **defaults}, settings=settings, naming=NAMING
+        )
+        for name, settings, defaults in [
+            ("olmo2", plugin.decoder_settings, {}),
+            ("olmo3", olmo3_settings, {"sliding_window": 4096, "rope_theta": 5e5}),
+        ]
+    ),
+)
+
+architectures, read_model = plugin.standard_hooks(OLMO2)
