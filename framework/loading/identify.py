@@ -234,7 +234,10 @@ def with_vocabulary(
                 "give the one that it was trained with"
             )
         template = given.chat_template or Metadata(values).text("tokenizer.chat_template", "") or None
-        vocabulary = attrs.evolve(given, chat_template=template)
+        for_tools = given.tool_use_template
+        if not given.chat_template:
+            for_tools = for_tools or Metadata(values).text("tokenizer.chat_template.tool_use", "") or None
+        vocabulary = attrs.evolve(given, chat_template=template, tool_use_template=for_tools)
         checkpoint = attrs.evolve(
             checkpoint, values=_without_tokenizer(values), assumed=_without_tokenizer(checkpoint.assumed)
         )

@@ -55,4 +55,7 @@ def restated(vocabulary: Vocabulary, values: Metadata) -> Vocabulary:
         changes |= {"pre": keys.text("pre"), "pre_tokenizer": None, "definition": None}
     if "tokenizer.chat_template" in values:
         changes["chat_template"] = values.text("tokenizer.chat_template") or None
+        changes["tool_use_template"] = None
+    if "tokenizer.chat_template.tool_use" in values:
+        changes["tool_use_template"] = values.text("tokenizer.chat_template.tool_use") or None
     return attrs.evolve(vocabulary, **changes)  # type: ignore[arg-type]

@@ -76,6 +76,7 @@ def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
         states_add_bos="add_bos_token" in keys,
         add_space_prefix=is_sentencepiece and keys.flag("add_space_prefix", True),
         chat_template=metadata.text("tokenizer.chat_template", "") or None,
+        tool_use_template=metadata.text("tokenizer.chat_template.tool_use", "") or None,
     )
     # Until October 2023 the converters stored byte-level tokens already decoded.
     if model == "gpt2" and spelling.to_byte_level(b" ") not in tokens and b" " in tokens:
@@ -173,6 +174,9 @@ def write_keys(vocabulary: Vocabulary, size: int) -> dict[str, object]:
         keys["merges"] = list(vocabulary.merges) or _derive_merges(tokens, types)
     named = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
     named["tokenizer.chat_template"] = vocabulary.chat_template
+    if vocabulary.tool_use_template:
+        named["tokenizer.chat_template.tool_use"] = vocabulary.tool_use_template
+        named["tokenizer.chat_templates"] = [b"tool_use"]
     return {key: value for key, value in named.items() if value is not None}
 
 

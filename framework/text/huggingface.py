@@ -12,6 +12,7 @@ from framework.text import ranked, recognising, roles, sentencepiece, spelling
 from framework.text.patterns import PRE_TOKENIZERS
 from framework.text.vocabulary import TokenType, Vocabulary
 
+_TEMPLATE_FILES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
 TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
@@ -19,7 +20,7 @@ TOKENIZER_FILES = (
     "added_tokens.json",
     "generation_config.json",
     "config.json",
-    "chat_template.jinja",
+    *_TEMPLATE_FILES.values(),
     "vocab.json",
     "merges.txt",
     "tokenizer.model",
@@ -224,7 +225,8 @@ def _with_roles(vocabulary: Vocabulary, folder: Path, settings: Mapping[str, Any
         eos_id=next(iter(eos_ids), None),
         stop_ids=tuple(eos_ids[1:]),
         suppressed_ids=tuple(index for index in suppressed if index in range(len(vocabulary))),
-        chat_template=_chat_template(folder, settings),
+        chat_template=_chat_template(folder, settings, "default"),
+        tool_use_template=_chat_template(folder, settings, "tool_use"),
     )
     vocabulary = vocabulary if vocabulary.definition else vocabulary.with_control_tokens()
     # An end that is an ordinary token here still ends a text, as it does once converted.
@@ -233,10 +235,11 @@ def _with_roles(vocabulary: Vocabulary, folder: Path, settings: Mapping[str, Any
     return attrs.evolve(vocabulary, stop_ids=tuple(dict.fromkeys([*vocabulary.stop_ids, *unmarked])))
 
 
-def _chat_template(folder: Path, settings: Mapping[str, Any]) -> str | None:
-    if (folder / "chat_template.jinja").is_file():
-        return read_text(folder / "chat_template.jinja")
-    template = settings.get("chat_template")
-    if isinstance(template, list):
-        template = {entry["name"]: entry["template"] for entry in template}.get("default")
+def _chat_template(folder: Path, settings: Mapping[str, Any], name: str) -> str | None:
+    if (folder / _TEMPLATE_FILES[name]).is_file():
+        return read_text(folder / _TEMPLATE_FILES[name])
+    given = settings.get("chat_template")
+    if isinstance(given, list):
+        given = {entry["name"]: entry["template"] for entry in given}
+    template = (given if isinstance(given, dict) else {"default": given}).get(name)
     return template if isinstance(template, str) else None

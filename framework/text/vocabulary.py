@@ -50,6 +50,7 @@ class Vocabulary:
     states_add_bos: bool = True  # if not, a plugin's pre-tokenizer decides
     add_space_prefix: bool = False
     chat_template: str | None = attrs.field(default=None, repr=False)
+    tool_use_template: str | None = attrs.field(default=None, repr=False)  # in its place, given tools
     definition: str | None = attrs.field(default=None, repr=False)  # the text of a tokenizer.json
 
     @types.default
