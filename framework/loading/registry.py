@@ -19,6 +19,7 @@ from framework.loading import containers
 from framework.native.library import extension_problem
 from framework.plugin import hooks
 from framework.plugin.architecture import Architecture, Reading
+from framework.plugin.replies import ReplyForm
 from framework.text.splitting import PreTokenizer
 from framework.validation import suggestion
 
@@ -67,6 +68,7 @@ _ANSWERS: dict[str, tuple[str, Callable[[Any], bool]]] = {
         _named(lambda each: isinstance(each, PreTokenizer)),
     ),
     "read_model": ("a list of Reading", _list_of(Reading)),
+    "reply_form": ("a ReplyForm", lambda answer: isinstance(answer, ReplyForm)),
     "samplers": ("a mapping from names to functions", _named(callable)),
 }
 

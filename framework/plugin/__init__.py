@@ -31,6 +31,7 @@ from framework.plugin.orders import (
     split_by_sizes,
     split_evenly,
 )
+from framework.plugin.replies import Block, CallForm, Pairs, ReplyForm
 from framework.plugin.rope import (
     original_context,
     rope_settings,
@@ -67,7 +68,9 @@ __all__ = [
     "GGML_TYPE_IDS",
     "Activation",
     "Architecture",
+    "Block",
     "Blueprint",
+    "CallForm",
     "Checkpoint",
     "Container",
     "Era",
@@ -83,9 +86,11 @@ __all__ = [
     "NotFoundError",
     "OldFile",
     "Order",
+    "Pairs",
     "PartlyReadError",
     "PreTokenizer",
     "Reading",
+    "ReplyForm",
     "Scoring",
     "Shape",
     "Shapes",

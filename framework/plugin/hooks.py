@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     from framework.formats.container import Container, Source
     from framework.plugin.architecture import Architecture, Reading
+    from framework.plugin.replies import ReplyForm
     from framework.text.splitting import PreTokenizer
     from framework.text.tokenizer import Tokenizer
     from framework.text.vocabulary import Vocabulary
@@ -63,6 +64,12 @@ def pre_tokenizers() -> "Mapping[str, PreTokenizer]":
 @hookspec
 def chat_templates() -> "Mapping[str, str]":
     """Jinja chat templates, by the names that `template=` takes. They go before the core's own."""
+    raise NotImplementedError
+
+
+@hookspec
+def reply_form(template: str, learnt: "ReplyForm") -> "ReplyForm | None":
+    """How the model of this chat template writes its replies, if what was `learnt` from it is not right."""
     raise NotImplementedError
 
 
