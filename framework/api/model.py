@@ -3,7 +3,7 @@
 import os
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from framework.generation.results import Activity, Completion, TokenLogprob
 from framework.generation.runner import Prompt, Runner
 from framework.loading.info import ModelInfo
 from framework.validation import parse_options
+
+if TYPE_CHECKING:
+    from framework.chat import ChatCompletion, Messages
 
 
 class Model(Chatting):
@@ -72,6 +75,12 @@ class Model(Chatting):
             for job in jobs:
                 job.is_interactive = False
             return [job.completion for job in self.runner.driver.run(jobs) if job.completion]
+
+    def chat_batch(self, conversations: Iterable["Messages"], **options: Any) -> list["ChatCompletion"]:
+        """What `chat` gives for each conversation, computed together. It also takes `progress`."""
+        from framework.chat import chat_batch
+
+        return chat_batch(self, conversations, **options)
 
     def session(self) -> Session:
         """An empty session. Any number of them share this model's weights."""

@@ -3,21 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import attrs
-
-from framework.chat.calls import MARKS, CallReader, ToolCall
-from framework.chat.controls import controls_of
+from framework.chat.batch import chat_batch
+from framework.chat.calls import ToolCall, ToolCallDelta
 from framework.chat.middle import middle_prompt
-from framework.chat.prompt import ChatOptions, ChatPrompt, build_prompt
+from framework.chat.options import ChatOptions
+from framework.chat.prompt import ChatPrompt, build_prompt
 from framework.chat.reply import ChatChunk, ChatCompletion, ChatStream
+from framework.chat.request import Request
 from framework.chat.sandbox import TemplateError
-from framework.errors import OptionError
 from framework.generation.generator import Generator
-from framework.generation.options import GenerationOptions
 from framework.generation.results import Completion
 from framework.loading.registry import default_registry
 from framework.text.tokenizer import Tokenizer
-from framework.validation import parse_options, require_known
+from framework.validation import parse_options
 
 __all__ = [
     "ChatChunk",
@@ -27,7 +25,9 @@ __all__ = [
     "ChatStream",
     "TemplateError",
     "ToolCall",
+    "ToolCallDelta",
     "chat",
+    "chat_batch",
     "infill",
     "render",
     "stream_chat",
@@ -53,29 +53,7 @@ def chat(target: Generator, messages: Messages, **options: Any) -> ChatCompletio
 
 def stream_chat(target: Generator, messages: Messages, **options: Any) -> ChatStream:
     """`chat`, a chunk at a time."""
-    require_known(options, attrs.fields_dict(ChatOptions) | attrs.fields_dict(GenerationOptions))
-    own = {name: options.pop(name) for name in attrs.fields_dict(ChatOptions) if name in options}
-    prompt = render(target, messages, **own)
-    asked = parse_options(GenerationOptions, options)
-    if prompt.schema and asked.constraints:
-        raise OptionError(
-            f"{asked.constraints[0]} cannot be combined with a tool_choice that requires a call"
-        )
-    controls = controls_of(target.tokenizer).ids
-    is_free = not prompt.schema and not asked.constraints
-    if prompt.schema:
-        options["json_schema"] = prompt.schema
-    elif is_free:  # a constraint ends the reply itself, and may well allow a stop string
-        options["stop"] = (*asked.stop, *(end for end in prompt.ends if end not in controls))
-    ends = () if asked.ignore_eos else prompt.ends
-    return ChatStream(
-        target.stream(prompt.ids, **options),
-        end_ids={controls[end] for end in ends if end in controls},
-        calls=CallReader(prompt.tools) if prompt.tools else None,
-        marks={controls[mark]: mark for mark in MARKS if mark in controls},
-        # After "ASSISTANT:" or "[/INST]", the first space belongs to the template.
-        drop_space=is_free and not prompt.text[-1:].isspace(),
-    )
+    return Request(target, options).prepare(messages)()
 
 
 def infill(target: Generator, prefix: str, suffix: str, **options: Any) -> Completion:

@@ -6,6 +6,7 @@ so every control token that comes out is the template's. The characters are then
 
 import json
 import re
+import secrets
 import string
 import weakref
 from collections.abc import Callable, Mapping
@@ -30,6 +31,8 @@ class Controls:
         tokens = tokenizer.vocabulary.of_type(TokenType.CONTROL, TokenType.UNKNOWN)
         texts = {index: token.decode(errors="replace") for index, token in tokens.items() if token}
         self.ids = {text: index for index, text in texts.items()}
+        added = tokenizer.vocabulary.of_type(TokenType.USER_DEFINED).values()
+        self.added = {*self.ids, *(token.decode(errors="replace") for token in added)}
         self.find = Matcher(tokens).find
         edges = {edge for text in self.ids for edge in (text[0], text[-1])}
         self.brackets = {edge for edge in edges if not edge.isalnum() and not edge.isspace()}
@@ -111,8 +114,24 @@ class _Mask:
         return text
 
 
+class OwnMarks:
+    """Carries markup of ours through a message, as words that nobody can guess."""
+
+    def __init__(self) -> None:
+        self._prefix = f"Q{secrets.token_hex(8)}q"
+        self._numbers: dict[str, int] = {}
+        self.cut = f"{self._prefix}Q"  # the prompt ends here
+
+    def __call__(self, mark: str) -> str:
+        return mark and f"{self._prefix}{self._numbers.setdefault(mark, len(self._numbers))}Q"
+
+    def restored(self, text: str) -> str:
+        known = list(self._numbers)
+        return re.sub(rf"{self._prefix}(\d+)Q", lambda word: known[int(word[1])], text)
+
+
 def render_guarded(
-    program: Program, typed: Mapping[str, Any], trusted: Mapping[str, Any], controls: Controls
+    program: Program, typed: Mapping[str, Any], trusted: Mapping[str, Any], controls: Controls, own: OwnMarks
 ) -> tuple[str, list[Span]]:
     """The text, and all of it that is not one of the template's own control tokens."""
     mask = _Mask(controls, program.source, typed)
@@ -124,9 +143,9 @@ def render_guarded(
         try:
             guarded = program.render({**trusted, **fully})
         except TemplateError as error:
-            raise TemplateError(f"{error} (with the markup in the messages taken as text)") from None
+            raise type(error)(f"{error} (with the markup in the messages taken as text)") from None
         if controls.sequence(guarded) != controls.sequence(text):
             text = guarded
-    text = mask.unescaped(text)
+    text = own.restored(mask.unescaped(text))
     edges = [0, *(edge for start, end, _ in controls.find(text) for edge in (start, end)), len(text)]
     return mask.restored(text), list(zip(edges[::2], edges[1::2], strict=True))

@@ -1,5 +1,6 @@
 """What one rendering of a template may cost. Jinja's sandbox limits what it reaches, but not that."""
 
+import collections
 import contextlib
 import contextvars
 import re
@@ -25,7 +26,9 @@ class Budget:
     def __init__(self, given: Any) -> None:
         # A container is kept beside its weight, so that its id is not used again.
         self._weights: dict[int, tuple[int, Any]] = {}
+        self._holders: dict[int, list[int]] = collections.defaultdict(list)  # of each container, by id
         size = self.weight(given)
+        self._given = frozenset(self._weights)
         self._largest = _LARGEST_VALUE + 16 * size
         self._left = 32 * _LARGEST_VALUE + 256 * size
         self._deadline = time.thread_time() + _SECONDS * (1 + size / (1 << 18))
@@ -41,8 +44,31 @@ class Budget:
             return _ITEM
         if id(value) not in self._weights:
             items: Any = [*value, *value.values()] if isinstance(value, dict) else value
-            self._weights[id(value)] = (sum(_ITEM + self.weight(each) for each in items), value)
+            self._weights[id(value)] = (self._hold(value, items), value)
         return self._weights[id(value)][0]
+
+    def _hold(self, holder: Any, items: Any) -> int:
+        total = 0
+        for each in items:
+            total += _ITEM + self.weight(each)
+            if id(each) in self._weights:
+                self._holders[id(each)].append(id(holder))
+        return total
+
+    def change(self, changed: list[Any], added: Sequence[Any]) -> None:
+        """Pays for adding to a list, which makes all that holds the list heavier too."""
+        if id(changed) in self._given:
+            raise SecurityError("it changes a list that it was given")
+        self.weight(changed)
+        growth = self._hold(changed, added)
+        self.spend(None, _ITEM * len(added))
+        waiting = [id(changed)] if added else []
+        while waiting:
+            weight, container = self._weights[key := waiting.pop()]
+            self.require(weight + growth)
+            self._weights[key] = (weight + growth, container)
+            waiting += self._holders[key]
+            self.spend(None, len(self._holders[key]))
 
     def spend(self, value: Any, cost: int | None = None) -> Any:
         """Pays for a value that the template has made, and returns it."""

@@ -1,38 +1,29 @@
 """From messages to the token ids that the model continues."""
 
-import contextlib
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 
-from framework import validation as check
+from framework.chat import marks, reasoning
 from framework.chat import tools as toolbox
-from framework.chat.controls import controls_of, render_guarded
-from framework.chat.messages import Message, plain_data, read_messages
-from framework.chat.sandbox import Program, TemplateError, compile_template
+from framework.chat.dialect import Dialect, dialect_of
+from framework.chat.draft import Draft
+from framework.chat.forms.conventions import HERMES
+from framework.chat.forms.writing import filled
+from framework.chat.messages import REASONING, Message, plain_data, read_messages
+from framework.chat.options import ChatOptions
+from framework.chat.reading.reader import ReplyReader
+from framework.chat.reading.syntax import CallSyntax
+from framework.chat.sandbox import TemplateError
 from framework.chat.templates import choose_template
+from framework.errors import OptionError
+from framework.generation.context import shared_length
 from framework.loading.registry import Registry
-from framework.text.tokenizer import Span, Tokenizer
+from framework.text.tokenizer import Tokenizer
 
-# How a template's own calls begin, and their key for the arguments, by a sign in its source.
-_CALL_FORMS = {
-    "<tool_call>": ("<tool_call>\n", "arguments"),
-    "[TOOL_CALLS]": ("[TOOL_CALLS][", "arguments"),
-    "<|tool_call|>": ("<|tool_call|>[", "arguments"),
-    '"parameters": ': ("", "parameters"),
-}
-
-
-@attrs.frozen(kw_only=True)
-class ChatOptions:
-    template: str | None = attrs.field(default=None, validator=check.instance(str, "a name or Jinja text"))
-    template_variables: Mapping[str, Any] | None = attrs.field(
-        default=None, validator=check.instance(Mapping, "a dict")
-    )
-    add_generation_prompt: bool = attrs.field(default=True, validator=check.flag)
-    tools: Any = None
-    tool_choice: Any = None
+_OTHER_TEXT = "\u2042"  # how no message begins
 
 
 @attrs.frozen
@@ -42,64 +33,147 @@ class ChatPrompt:
     ends: tuple[str, ...]  # the template's marks for the end of a reply
     tools: toolbox.Tools = attrs.field(repr=False)  # those that the reply may call
     schema: dict[str, Any] | None = attrs.field(repr=False)  # of the reply, when it has to be a call
+    dialect: Dialect = attrs.field(repr=False, eq=False)
+    begun: tuple[tuple[str, bool], ...] = attrs.field(repr=False)  # see `Draft.begun`
+    _find_resume_points: Callable[[], tuple[int, ...]] = attrs.field(repr=False, eq=False)
+
+    @functools.cached_property
+    def resume_points(self) -> tuple[int, ...]:
+        """The numbers of tokens after which a later prompt is likely to part from this one, ascending.
+
+        They are where the first and the last of the user's messages begin, and the assistant's turn.
+        """
+        return self._find_resume_points()
+
+    def reader(self) -> ReplyReader:
+        """For one reply to this prompt."""
+        return ReplyReader(self.dialect.syntax(self.tools), self.tools, self.begun)
 
 
-def build_prompt(tokenizer: Tokenizer, registry: Registry, messages: Any, options: ChatOptions) -> ChatPrompt:
-    conversation = read_messages(messages)
-    tools = {} if options.tools is None else toolbox.read_tools(options.tools)
-    required = toolbox.required_tools(tools, options.tool_choice)
-    if options.tool_choice == "none":
-        tools = {}
-    template = choose_template(options.template, tokenizer.vocabulary.chat_template, registry)
-    program = compile_template(template.source)
-    text, spans = _render(program, tokenizer, _suited(conversation, program), tools, options)
-    schema = None
-    if required:
-        # The reply is begun for the model, so that all that is left is JSON.
-        signs = program.source if "tools" in program.names else "<tool_call>"
-        opening, key = next((form for sign, form in _CALL_FORMS.items() if sign in signs), ("", "arguments"))
-        text, schema = text + opening, toolbox.call_schema(required, key)
-    ids = tokenizer.encode(text, special=True, plain_spans=spans)
-    return ChatPrompt(text, ids, template.ends, tools, schema)
-
-
-def _suited(messages: list[Message], program: Program) -> list[Message]:
-    """Without what the template would drop or refuse because it has never heard of it."""
-    if "developer" not in program.source:
-        messages = [{**each, "role": "system"} if each["role"] == "developer" else each for each in messages]
-    knows_tools = "tools" in program.names
-    if not knows_tools or "tool_calls" not in program.source:
-        messages = toolbox.with_calls_as_text(messages)
-    return messages if knows_tools else toolbox.with_results_as_text(messages)
-
-
-def _render(
-    program: Program,
+def build_prompt(
     tokenizer: Tokenizer,
-    messages: list[Message],
-    tools: toolbox.Tools,
+    registry: Registry,
+    messages: Any,
     options: ChatOptions,
-) -> tuple[str, list[Span]]:
-    roles = {"bos": tokenizer.bos_id, "eos": tokenizer.eos_id, "unk": tokenizer.vocabulary.unknown_id}
-    trusted: dict[str, Any] = {
-        f"{role}_token": "" if token is None else tokenizer.piece(token, True).decode(errors="replace")
-        for role, token in roles.items()
-    }
-    trusted |= {"add_generation_prompt": bool(options.add_generation_prompt), "documents": None}
+    is_constrained: bool = False,
+) -> ChatPrompt:
+    conversation = read_messages(messages)
+    offered = {} if options.tools is None else toolbox.read_tools(options.tools)
+    tools, must_call = toolbox.chosen_tools(offered, options.tool_choice)
+    if options.tool_choice == "none":
+        offered = {}
+    vocabulary = tokenizer.vocabulary
+    own = (offered and vocabulary.tool_use_template) or vocabulary.chat_template
+    template = choose_template(options.template, own, registry)
     variables = plain_data(options.template_variables or {}, "template_variables")
+    dialect = dialect_of(template, tokenizer, registry, variables)
+    if switched := reasoning.reasoning_variables(dialect, options, variables, bool(offered)):
+        variables |= switched
+        dialect = dialect_of(template, tokenizer, registry, variables)  # marks may depend on the effort
+    new_draft = functools.partial(Draft, dialect, offered, variables)
 
-    def render(conversation: list[Message]) -> tuple[str, list[Span]]:
-        typed = {**variables, "messages": conversation, "tools": list(tools.values()) or None}
-        return render_guarded(program, typed, trusted, controls_of(tokenizer))
+    draft = new_draft()
+    if _is_continued(conversation[-1], options):
+        _continue(draft, dialect, conversation)
+    else:
+        draft.render(conversation, bool(options.add_generation_prompt))
+    if options.add_generation_prompt and all(is_markup for _, is_markup in draft.begun):
+        _settle_reasoning(draft, dialect, reasoning.is_wanted(options), bool(switched))
+    if must_call:
+        draft.close_reasoning()
+    elif is_constrained:
+        draft.open_text()
+    schema = _begin_call(draft, dialect, tools) if must_call else None
+    ids = tokenizer.encode(draft.text, special=True, plain_spans=draft.spans)
 
-    if not tools or "tools" in program.names:
-        return render(messages)
-    described = toolbox.description(tools)
-    first, *rest = messages
-    if first["role"] == "system":
-        return render([{**first, "content": f"{first['content']}\n\n{described}"}, *rest])
-    with contextlib.suppress(TemplateError):  # some templates refuse a system message, and some drop it
-        text, spans = render([{"role": "system", "content": described}, *messages])
-        if "<tools>" in text:
-            return text, spans
-    return render([{**first, "content": f"{described}\n\n{first['content']}"}, *rest])
+    def tokens_before(other: Draft) -> int:
+        return shared_length(tokenizer.encode(other.text, special=True, plain_spans=other.spans), ids)
+
+    def find_resume_points() -> tuple[int, ...]:
+        before_turn = new_draft()
+        before_turn.text, before_turn.spans = draft.text, draft.spans
+        before_turn.cut(draft.turn_start)
+        points = {tokens_before(before_turn)}
+        users = [at for at, each in enumerate(conversation) if each["role"] == "user"]
+        for at in {*users[:1], *users[-1:]}:
+            other = [*conversation[:at], {**conversation[at], "content": _OTHER_TEXT}]
+            try:
+                points.add(tokens_before(new_draft().render(other, is_opened=True)))
+            except TemplateError:
+                continue
+        return tuple(sorted(points - {0}))
+
+    return ChatPrompt(
+        draft.text, ids, dialect.ends, tools, schema, dialect, tuple(draft.begun), find_resume_points
+    )
+
+
+def _is_continued(last: Message, options: ChatOptions) -> bool:
+    can_continue, asked = (
+        last["role"] == "assistant" and "tool_calls" not in last,
+        options.continue_final_message,
+    )
+    if asked and not can_continue:
+        raise OptionError("continue_final_message needs a last message from the assistant, without calls")
+    return can_continue and bool(options.add_generation_prompt if asked is None else asked)
+
+
+def _continue(draft: Draft, dialect: Dialect, messages: list[Message]) -> None:
+    """Ends the prompt inside the last message."""
+    *earlier, last = messages
+    block = dialect.reasoning
+    thought, text, is_closed = last.get(REASONING), last["content"], bool(last["content"])
+    if thought is None and (inside := marks.without_start(text, block.opening)) != text:
+        thought, closing, text = inside.partition(block.closing.strip())
+        if is_closed := bool(closing):
+            thought, text = thought.rstrip(), text.lstrip("\n")
+    if thought is None and text:
+        draft.render(messages, is_opened=False, is_continued=True)
+        if draft.text.endswith(text):  # unless the template has trimmed it
+            draft.cut(len(draft.text) - len(text))
+            draft.note_reply_start()
+            draft.close_reasoning()
+            draft.add(text, is_markup=False)
+        else:
+            draft.turn_start, draft.begun = max(len(draft.text) - len(text), 0), [(text, False)]
+        draft.is_answering = True
+        return
+    # Templates drop reasoning, or close it, so the turn is written here.
+    draft.render(earlier or [{"role": "user", "content": ""}], is_opened=True)
+    if thought is not None:
+        draft.open_reasoning()
+        draft.add(thought, is_markup=False)
+    if is_closed:
+        draft.close_reasoning()
+    if text:
+        draft.open_text()
+        draft.add(text, is_markup=False)
+
+
+def _settle_reasoning(draft: Draft, dialect: Dialect, wanted: bool | None, is_switched: bool) -> None:
+    """Where the template has not done what was asked, the reply is begun so that it is."""
+    if wanted is None or not dialect.form.reasoning:
+        return
+    is_skipped = draft.skips_reasoning
+    if wanted and (is_skipped or not is_switched):
+        draft.open_reasoning()
+    elif not wanted and not is_skipped and (draft.is_reasoning or not is_switched):
+        draft.open_reasoning()
+        draft.close_reasoning()
+
+
+def _begin_call(draft: Draft, dialect: Dialect, tools: toolbox.Tools) -> dict[str, Any]:
+    """Begins the reply for the model, so that all that is left is JSON, and returns the schema of that."""
+    form, patterns = dialect.call_form, dialect.syntax(tools).patterns
+    syntax = CallSyntax(form, patterns)
+    if form.arguments is None and not syntax.is_object and len(tools) == 1:
+        [name] = tools
+        slots = {"name": name, "index": 0, "id": "call00001"}
+        draft.add(filled(form.opening + form.before_name, **slots), is_markup=True)
+        draft.add(name, is_markup=False)
+        draft.add(filled(form.after_name, **slots), is_markup=True)
+        return toolbox.arguments_schema(tools[name])
+    if not (syntax.is_object and syntax.name_key):
+        form, syntax = HERMES, CallSyntax(HERMES, patterns)
+    draft.add(form.opening + form.before_name.partition("{")[0], is_markup=True)
+    return toolbox.call_schema(tools, syntax.name_key or "name", syntax.arguments_key or "arguments")

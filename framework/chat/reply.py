@@ -1,12 +1,14 @@
-"""A reply: a generation that ends where its template says, with its tool calls taken out of the text."""
+"""A reply: a generation that ends where its template says, split into reasoning, text and calls."""
 
 import collections
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterator
 from typing import Any, Literal
 
 import attrs
 
-from framework.chat.calls import CallReader, ToolCall
+from framework.chat.calls import ToolCall, ToolCallDelta
+from framework.chat.messages import REASONING
+from framework.chat.reading.reader import ReplyReader
 from framework.generation.results import Chunk, Completion, FinishReason, TokenLogprob
 from framework.generation.stream import Stream
 
@@ -18,20 +20,25 @@ class ChatChunk(Chunk):
     finish_reason: ChatFinishReason | None = None  # type: ignore[assignment]
     logprobs: list[TokenLogprob] | None = None  # named again to keep its place
     tool_calls: tuple[ToolCall, ...] = ()  # whole, in the last chunk
+    reasoning: str = ""
+    tool_call_deltas: tuple[ToolCallDelta, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
 class ChatCompletion(Completion):
     finish_reason: ChatFinishReason  # type: ignore[assignment]
     tool_calls: tuple[ToolCall, ...] = ()
+    reasoning: str | None = None
 
     @property
     def message(self) -> dict[str, Any]:
         """The reply in OpenAI's form, to add to the conversation."""
-        if not self.tool_calls:
-            return {"role": "assistant", "content": self.text}
-        calls = [call.to_dict() for call in self.tool_calls]
-        return {"role": "assistant", "content": self.text or None, "tool_calls": calls}
+        message: dict[str, Any] = {"role": "assistant", "content": self.text}
+        if self.reasoning:
+            message[REASONING] = self.reasoning
+        if self.tool_calls:
+            message.update(content=self.text or None, tool_calls=[call.to_dict() for call in self.tool_calls])
+        return message
 
 
 class ChatStream(Iterator[ChatChunk], AsyncIterator[ChatChunk]):
@@ -41,17 +48,15 @@ class ChatStream(Iterator[ChatChunk], AsyncIterator[ChatChunk]):
         self,
         stream: Stream,
         end_ids: Collection[int],
-        calls: CallReader | None = None,
-        marks: Mapping[int, str] | None = None,
+        reader: ReplyReader | None = None,
         drop_space: bool = False,
     ) -> None:
-        """`marks` spells the control tokens that `calls` has to see."""
         self._stream = stream
         self._end_ids = end_ids
-        self._calls = calls
-        self._marks = marks or {}
+        self._reader = reader
         self._drop_space = drop_space
         self._texts: list[str] = []
+        self._reasonings: list[str] = []
         self._n_tokens = 0
         self._last: ChatChunk | None = None
 
@@ -70,6 +75,11 @@ class ChatStream(Iterator[ChatChunk], AsyncIterator[ChatChunk]):
         """The text that has been read so far. Any thread may ask for it."""
         return "".join(self._texts)
 
+    @property
+    def reasoning(self) -> str:
+        """As `text`, for the reasoning."""
+        return "".join(self._reasonings)
+
     def result(self) -> ChatCompletion:
         """Generates whatever is left, and returns the whole."""
         collections.deque(self, maxlen=0)
@@ -79,7 +89,7 @@ class ChatStream(Iterator[ChatChunk], AsyncIterator[ChatChunk]):
         kept = slice(self._n_tokens)  # without an end that the generation itself did not know
         fields.update(tokens=done.tokens[kept], logprobs=done.logprobs and done.logprobs[kept])
         fields.update(text=self.text, finish_reason=last.finish_reason)
-        return ChatCompletion(**fields, tool_calls=last.tool_calls)
+        return ChatCompletion(**fields, tool_calls=last.tool_calls, reasoning=self.reasoning or None)
 
     async def aresult(self) -> ChatCompletion:
         """`result` for a coroutine."""
@@ -107,18 +117,19 @@ class ChatStream(Iterator[ChatChunk], AsyncIterator[ChatChunk]):
         read = ChatChunk(chunk.text, chunk.tokens, chunk.finish_reason, chunk.logprobs)
         if self._drop_space and read.text:
             read.text, self._drop_space = read.text.removeprefix(" "), False
-        if self._calls:
-            self._take_calls(self._calls, read)
+        if self._reader:
+            self._split(self._reader, read)
         self._texts.append(read.text)
         self._n_tokens += len(read.tokens)
         if read.finish_reason:
             self._last = read
         return read
 
-    def _take_calls(self, reader: CallReader, chunk: ChatChunk) -> None:
-        chunk.text = reader.push(chunk.text + "".join(self._marks.get(token, "") for token in chunk.tokens))
-        if chunk.finish_reason:
-            held, calls = reader.finish()
-            chunk.text, chunk.tool_calls = chunk.text + held, tuple(calls)
-            if calls and chunk.finish_reason == "stop":
+    def _split(self, reader: ReplyReader, chunk: ChatChunk) -> None:
+        is_last = chunk.finish_reason is not None
+        chunk.text, chunk.reasoning, chunk.tool_call_deltas = reader.push(chunk.text, chunk.tokens, is_last)
+        self._reasonings.append(chunk.reasoning)
+        if is_last:
+            chunk.tool_calls = tuple(reader.calls)
+            if chunk.tool_calls and chunk.finish_reason == "stop":
                 chunk.finish_reason = "tool_calls"

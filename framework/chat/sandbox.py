@@ -23,10 +23,15 @@ _LONGEST_SOURCE = 1 << 18
 # No chat template has a use for these, and their cost is hard to foresee.
 _REMOVED_FILTERS = ("pprint", "striptags", "urlize", "wordwrap")
 _REMOVED_METHODS = ("encode", "expandtabs", "to_bytes", "translate", "fromkeys")
+_LIST_CHANGES = ("append", "extend", "insert", "pop")  # of lists that the template has made
 
 
 class TemplateError(OptionError):
     """A chat template is broken, costs too much, or refuses the conversation."""
+
+
+class TemplateStoppedError(TemplateError):
+    """It went past a limit, so there is no use in trying it on other messages."""
 
 
 class _GenerationTag(Extension):
@@ -44,6 +49,13 @@ class _Namespace(Namespace):
         return "<Namespace>"  # it changes, so its contents cannot be weighed once
 
 
+def _listed(value: Any) -> Any:
+    """Filters such as `map` give iterators."""
+    if not isinstance(value, Iterator):
+        raise TypeError(f"tojson cannot write {type(value).__name__}")
+    return budget.get().spend(list(value))
+
+
 def _tojson(
     value: Any,
     ensure_ascii: bool = False,
@@ -52,7 +64,7 @@ def _tojson(
     sort_keys: bool = False,
 ) -> str:
     encoder = json.JSONEncoder(
-        ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+        ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys, default=_listed
     )
     return "".join(map(budget.get().spend, encoder.iterencode(value)))
 
@@ -101,6 +113,8 @@ class _Environment(ImmutableSandboxedEnvironment):
         )
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        if type(obj) is list and attr in _LIST_CHANGES:
+            return True
         return attr not in _REMOVED_METHODS and super().is_safe_attribute(obj, attr, value)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
@@ -111,12 +125,17 @@ class _Environment(ImmutableSandboxedEnvironment):
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps str.format
         own = {name: value for name, value in named.items() if name not in ("_loop_vars", "_block_vars")}
         budget.get().spend(None)
-        if isinstance(text := getattr(method, "__self__", None), str):
+        if isinstance(subject := getattr(method, "__self__", None), str):
             if method.__name__ == "join" and ordered:
                 ordered = (budget.get().spend(list(ordered[0])),)
-                budget.get().check_call("join", ordered[0], [text], {})
+                budget.get().check_call("join", ordered[0], [subject], {})
             else:
-                budget.get().check_call(method.__name__, text, ordered, own)
+                budget.get().check_call(method.__name__, subject, ordered, own)
+        elif isinstance(subject, list) and method.__name__ in _LIST_CHANGES:
+            if method.__name__ == "extend" and ordered:
+                ordered = (budget.get().spend(list(ordered[0])),)
+            added = {"pop": (), "extend": ordered and ordered[0]}.get(method.__name__, ordered[-1:])
+            budget.get().change(subject, added)
         elif isinstance(function, jinja2.runtime.Macro):
             budget.get().require(sum(map(budget.get().weight, (*ordered, *own.values()))))
         return budget.get().spend(super().call(context, function, *ordered, **named))
@@ -155,7 +174,7 @@ def _reported() -> Iterator[None]:
     except jinja2.TemplateSyntaxError as error:
         raise TemplateError(f"the chat template is wrong in line {error.lineno}: {error.message}") from None
     except jinja2.exceptions.SecurityError as error:
-        raise TemplateError(f"the chat template was stopped: {error}") from None
+        raise TemplateStoppedError(f"the chat template was stopped: {error}") from None
     except Exception as error:
         if type(error) is jinja2.TemplateError:
             raise TemplateError(f"the chat template refuses these messages: {error!s:.500}") from None
@@ -174,7 +193,16 @@ class Program:
             self.names = frozenset(each.name for each in tree.find_all(nodes.Name))
             self._template = _environment().from_string(_Meter().visit(tree).set_environment(_environment()))
 
+    def tool_variables(self, tools: list[Any] | None) -> dict[str, Any]:
+        """The tools, under the names by which this template may know them."""
+        if "functions" in self.names and "tools" not in self.names:
+            listed = json.dumps([tool["function"] for tool in tools or ()], ensure_ascii=False, indent=4)
+            return {"tools": tools, "functions": listed}
+        return {"tools": tools}
+
     def render(self, variables: Mapping[str, Any]) -> str:
+        if "datetime" in self.names:
+            variables = {"datetime": datetime.date.today().strftime("%b %d %Y"), **variables}
         with _reported(), limited(variables):
             return str(budget.get().spend(self._template.render(variables)))
 

@@ -1,28 +1,25 @@
-"""The tools on offer: checking them, describing them where a template cannot, and their schema."""
+"""The tools on offer: checking them, choosing among them, and their schema."""
 
-import itertools
-import json
 import reprlib
 from typing import Any
 
-from framework.chat.messages import Message, plain_data
+from framework.chat.functions import definition
+from framework.chat.messages import plain_data
+from framework.chat.schemas import Place
 from framework.errors import OptionError
 
 Tools = dict[str, dict[str, Any]]  # {"type": "function", "function": {...}}, by the function's name
 
 _MOST_TOOLS = 512
-_HOW_TO_CALL = (
-    "To call a function, reply in this form, once for each call:\n"
-    '<tool_call>\n{"name": <the function\'s name>, "arguments": <a JSON object>}\n</tool_call>'
-)
 
 
 def read_tools(tools: Any) -> Tools:
-    """Takes OpenAI's form, or the bare functions."""
+    """Takes OpenAI's form, the bare definitions, or Python functions."""
     if not isinstance(tools, list | tuple) or len(tools) > _MOST_TOOLS:
         raise OptionError(f"tools must be a list of up to {_MOST_TOOLS}, not {reprlib.repr(tools)}")
     found: Tools = {}
-    for index, tool in enumerate(plain_data(tools, "tools")):
+    defined = [definition(each, f"tools[{at}]") if callable(each) else each for at, each in enumerate(tools)]
+    for index, tool in enumerate(plain_data(defined, "tools")):
         function = tool.get("function", tool) if isinstance(tool, dict) else None
         if not isinstance(function, dict) or not isinstance(name := function.get("name"), str) or not name:
             raise OptionError(f'tools[{index}] must be {{"type": "function", "function": {{"name": ...}}}}')
@@ -34,15 +31,35 @@ def read_tools(tools: Any) -> Tools:
     return found
 
 
-def required_tools(tools: Tools, choice: Any) -> Tools:
-    """Those of which `choice` demands one. None, if the model is free."""
+def chosen_tools(tools: Tools, choice: Any) -> tuple[Tools, bool]:
+    """Those that the reply may call, and whether it has to."""
     if choice is None or choice in ("auto", "none"):
-        return {}
+        return {} if choice == "none" else tools, False
     if not tools:
         raise OptionError(f"tool_choice is {reprlib.repr(choice)}, but no tools are given")
     if choice == "required":
-        return tools
-    function = choice.get("function", choice) if isinstance(choice, dict) else {"name": choice}
+        return tools, True
+    if not isinstance(choice, dict) or choice.get("type") != "allowed_tools":
+        return _named(tools, choice), True
+    allowed = choice.get("allowed_tools", choice)
+    mode, listed = (
+        (allowed.get("mode", "auto"), allowed.get("tools")) if isinstance(allowed, dict) else ("", "")
+    )
+    if (
+        mode not in ("auto", "required")
+        or not isinstance(listed, list)
+        or (mode == "required" and not listed)
+    ):
+        raise OptionError('allowed_tools must be {"mode": "auto" or "required", "tools": [...]}')
+    return {name: tool for each in listed for name, tool in _named(tools, each).items()}, mode == "required"
+
+
+def _named(tools: Tools, choice: Any) -> Tools:
+    function = (
+        choice.get("function", choice)
+        if isinstance(choice, dict)
+        else {"name": getattr(choice, "__name__", choice)}
+    )
     name = function.get("name") if isinstance(function, dict) else None
     if not isinstance(name, str) or name not in tools:
         raise OptionError(
@@ -51,16 +68,45 @@ def required_tools(tools: Tools, choice: Any) -> Tools:
     return {name: tools[name]}
 
 
-def call_schema(tools: Tools, arguments_key: str) -> dict[str, Any]:
+def completed(tool: dict[str, Any]) -> dict[str, Any]:
+    """With all that a client may leave out, but a template may read."""
+    function = tool["function"]
+    parameters = {"type": "object", "properties": {}, "required": [], **(function.get("parameters") or {})}
+    described = {
+        "description": function.get("description") or "",
+        "parameters": _completed(parameters, parameters),
+    }
+    return {"type": "function", **tool, "function": {**function, **described}}
+
+
+def _completed(schema: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:
+    def part(given: Any) -> dict[str, Any]:
+        given = given if isinstance(given, dict) else {}
+        kind = given.get("type") or max(Place([given], root).types - {"null"}, default="string")
+        return _completed({**given, "type": kind, "description": given.get("description") or ""}, root)
+
+    schema = dict(schema)
+    if isinstance(properties := schema.get("properties"), dict):
+        schema["properties"] = {key: part(each) for key, each in properties.items()}
+    if schema["type"] == "array":
+        schema["items"] = part(schema.get("items"))
+    return schema
+
+
+def arguments_schema(tool: dict[str, Any]) -> dict[str, Any]:
+    parameters = {"type": "object", **(tool["function"].get("parameters") or {"properties": {}})}
+    if "properties" in parameters and not parameters.keys() & {"allOf", "anyOf", "oneOf", "$ref"}:
+        parameters.setdefault("additionalProperties", False)  # a function takes no others
+    return parameters
+
+
+def call_schema(tools: Tools, name_key: str, arguments_key: str) -> dict[str, Any]:
     """The JSON Schema of a call to any one of them."""
     definitions, calls = {}, []
     for index, (name, tool) in enumerate(tools.items()):
         place = f"#/$defs/tool{index}"
-        parameters = {"type": "object", **(tool["function"].get("parameters") or {"properties": {}})}
-        if "properties" in parameters and not parameters.keys() & {"allOf", "anyOf", "oneOf", "$ref"}:
-            parameters.setdefault("additionalProperties", False)  # a function takes no others
-        definitions[f"tool{index}"] = _moved(parameters, place)
-        properties = {"name": {"const": name}, arguments_key: {"$ref": place}}
+        definitions[f"tool{index}"] = _moved(arguments_schema(tool), place)
+        properties = {name_key: {"const": name}, arguments_key: {"$ref": place}}
         calls.append(
             {
                 "type": "object",
@@ -82,33 +128,3 @@ def _moved(schema: Any, place: str) -> Any:
     if isinstance(target := moved.get("$ref"), str) and target[:2] in ("#", "#/"):
         moved["$ref"] = place + target[1:]
     return moved
-
-
-def description(tools: Tools) -> str:
-    listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools.values())
-    return f"You can call these functions:\n<tools>\n{listed}\n</tools>\n\n{_HOW_TO_CALL}"
-
-
-def with_calls_as_text(messages: list[Message]) -> list[Message]:
-    def spelt(call: dict[str, Any]) -> str:
-        fields = {key: call["function"][key] for key in ("name", "arguments")}
-        return f"<tool_call>\n{json.dumps(fields, ensure_ascii=False)}\n</tool_call>"
-
-    def rewritten(message: Message) -> Message:
-        parts = [message["content"], *map(spelt, message.get("tool_calls", ()))]
-        kept = {key: value for key, value in message.items() if key != "tool_calls"}
-        return {**kept, "content": "\n".join(filter(None, parts))}
-
-    return [rewritten(each) for each in messages]
-
-
-def with_results_as_text(messages: list[Message]) -> list[Message]:
-    """Results in a row become one turn of the user's, since many templates want the roles to alternate."""
-    rewritten: list[Message] = []
-    for are_results, group in itertools.groupby(messages, lambda message: message["role"] == "tool"):
-        if are_results:
-            results = (f"<tool_response>\n{each['content']}\n</tool_response>" for each in group)
-            rewritten.append({"role": "user", "content": "\n".join(results)})
-        else:
-            rewritten += group
-    return rewritten

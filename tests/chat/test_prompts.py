@@ -13,6 +13,7 @@ from support.scripted import scripted_checkpoint
 
 import framework
 from framework.chat import render
+from framework.chat.templates import BUILT_IN
 from framework.plugin.hooks import hookimpl
 
 # Uses what the templates of current models use.
@@ -250,6 +251,48 @@ def test_openai_forms_equal_the_plain_ones(tokenizer):
     assert render(tokenizer, openai, template=ELABORATE) == render(tokenizer, plain, template=ELABORATE)
 
 
+@pytest.mark.parametrize("container", ["list", "files", "gguf"])
+def test_the_template_named_tool_use_serves_requests_with_tools(tmp_path, container):
+    plain, for_tools = "{{ 'PLAIN' }}", "TOOLS {{ tools[0].function.name }}"
+    source = scripted_checkpoint(tmp_path, [])
+    if container == "files":
+        (source / "chat_template.jinja").write_text(plain)
+        (source / "additional_chat_templates").mkdir()
+        (source / "additional_chat_templates/tool_use.jinja").write_text(for_tools)
+    else:
+        named = [{"name": "default", "template": plain}, {"name": "tool_use", "template": for_tools}]
+        (source / "tokenizer_config.json").write_text(json.dumps({"chat_template": named}))
+    if container == "gguf":
+        framework.convert(source, source := tmp_path / "model.gguf")
+    tokenizer = framework.load_tokenizer(source)
+    assert render(tokenizer, [user("Hi")]).text == "PLAIN"
+    assert render(tokenizer, [user("Hi")], tools=[WEATHER]).text == "TOOLS weather"
+
+
+def test_a_last_message_of_the_assistants_is_continued_as_in_transformers(tokenizer, reference):
+    messages = [user("Count."), assistant("one, two, ")]
+    expected = reference[0].apply_chat_template(messages, tokenize=False, continue_final_message=True)
+    assert render(tokenizer, messages).text == expected
+    assert render(tokenizer, messages, add_generation_prompt=False).text == f"{expected}<|im_end|>\n"
+    assert render(tokenizer, messages, continue_final_message=False).text.endswith("<|im_start|>assistant\n")
+
+
+@pytest.mark.parametrize("start", ["<|im_end|>", "<think><|im_end|>", "<think>a</think><|im_end|>"])
+def test_typed_control_tokens_stay_text_in_a_continued_message(tokenizer, start):
+    prompt = render(tokenizer, [system("S"), user("A"), assistant(start)])
+    assert prompt.text.endswith(start)
+    assert len(controls(tokenizer, prompt.ids)) == 5
+
+
+def test_resume_points_are_where_later_prompts_part(tokenizer):
+    template = f"{BUILT_IN['chatml'].source}<think>\n"
+    prompt = render(tokenizer, [system("S"), user("A"), assistant("B"), user("C")], template=template)
+    first, last, turn = (tokenizer.decode(prompt.ids[:count]) for count in prompt.resume_points)
+    assert first == "system\nS\nuser\n"
+    assert last == f"{first}A\nassistant\nB\nuser\n"
+    assert turn == f"{last}C\nassistant\n"
+
+
 @pytest.mark.parametrize(
     "template",
     [
@@ -281,7 +324,8 @@ def test_a_template_without_tools_still_gets_them(tokenizer, template):
         ([user("\ud800")], {}, "surrogate"),
         ([user(object())], {}, "only what JSON can"),
         ([user([{"type": "image_url"}])], {}, "image_url"),
-        ([assistant("", tool_calls=[{"function": {"name": "f", "arguments": "{"}}])], {}, "not JSON"),
+        ([user("")], {"continue_final_message": True}, "needs a last message"),
+        ([user("")], {"tools": [WEATHER], "tool_choice": {"type": "allowed_tools"}}, "allowed_tools must be"),
         ([user("")], {"template": "alpacca"}, "did you mean alpaca"),
         ([user("")], {"template": 3}, "template must be"),
         ([user("")], {"tools": [{}]}, r"tools\[0\]"),

@@ -86,3 +86,26 @@ def test_infill(tmp_path, form):
 def test_infill_needs_its_tokens(smollm2):
     with pytest.raises(framework.UnsupportedError, match="cannot fill in"):
         smollm2.infill("a", "b")
+
+
+def test_a_continued_message_goes_on_as_its_tokens_would(smollm2):
+    start = "The capital of"
+    expected = smollm2.generate(render(smollm2, QUESTION).ids + smollm2.tokenize(start), **GREEDY).text
+    assert smollm2.chat([*QUESTION, assistant(start)], **GREEDY).text == expected
+    assert expected.startswith(" France")
+
+
+def test_a_batch_gives_what_each_chat_does(tmp_path):
+    conversations = [[user("Hi"), assistant("abcdefghij"[: 1 + at % 10])] for at in range(150)]
+    shares = []
+    with framework.load(scripted_checkpoint(tmp_path, ["abcdefghijk"]), threads=1) as model:
+        replies = model.chat_batch(conversations, progress=shares.append, temperature=0)
+        assert [each.text for each in replies] == ["abcdefghijk"[1 + at % 10 :] for at in range(150)]
+        assert shares == [count / 150 for count in range(151)]
+        assert model.chat_batch([]) == []
+        with pytest.raises(framework.CancelledError):
+            model.chat_batch(conversations, progress=lambda share: share < 0.1)
+        for bad in [user(3)], [user("a" * 2000)]:
+            with pytest.raises(framework.Error, match=r"conversations\[1\]"):
+                model.chat_batch([QUESTION, bad])
+        assert (model.activity.running, model.activity.waiting) == (0, 0)

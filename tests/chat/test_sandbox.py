@@ -39,6 +39,10 @@ def repeatedly(start, step):
         "{{ ('a' * 99999) | replace('a', 'a' * 99999) }}",
         "{{ range(99999) | join('a' * 99999) }}",
         "{{ ('a' * 99999).join('a' * 99999) }}",
+        "{% set x = [] %}{{ x.append(x) }}{{ x }}",
+        "{% set x = [1] %}{% for _ in x %}{{ x.append(1) }}{% endfor %}",
+        "{% set x = [1] %}{% for _ in range(99) %}{{ x.extend(x) }}{% endfor %}",
+        "{% set x = [] %}{% set y = [[x] * 200] * 200 %}{{ x.append('a' * 99999) }}{{ y }}",
         repeatedly("'a'", "ns.x + ns.x"),
         repeatedly("'a'", "ns.x ~ ns.x"),
         repeatedly("'a'", "[ns.x, ns.x]"),
@@ -72,9 +76,16 @@ def test_a_fault_is_named(tokenizer, template, cause):
         render(tokenizer, [user("Hi")], template=template)
 
 
+def test_a_template_may_change_its_own_lists(tokenizer):
+    template = (
+        "{% set x = [] %}{% set _ = x.append(1), x.extend('ab'), x.insert(0, 2) %}{{ x.pop(1) }}{{ x }}"
+    )
+    assert render(tokenizer, [user("Hi")], template=template).text == "1[2, 'a', 'b']"
+
+
 def test_the_limits_grow_with_the_conversation(tokenizer):
     messages = [user("a <b> " * 200), assistant("c" * 200)] * 1000
-    assert render(tokenizer, messages).text.count("<|im_end|>") == 2001
+    assert render(tokenizer, messages).text.count("<|im_end|>") == 2000  # the last message is continued
 
 
 def test_a_broken_template_blocks_only_itself(tmp_path):

@@ -1,4 +1,7 @@
-"""Messages and tools for the chat tests."""
+"""Messages and tools for the chat tests, and ways to put words in a model's mouth."""
+
+import framework
+from support.scripted import write_controls
 
 WEATHER = {
     "type": "function",
@@ -24,3 +27,51 @@ def user(content):
 
 def assistant(content, **more):
     return {"role": "assistant", "content": content, **more}
+
+
+def call(name, arguments, id="abcdefghi"):
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def tool(name, **properties):
+    parameters = {"type": "object", "properties": properties, "required": []}
+    return {"type": "function", "function": {"name": name, "description": "A tool", "parameters": parameters}}
+
+
+def byte_tokenizer(folder, controls=()):
+    folder.mkdir(exist_ok=True)
+    write_controls(folder, controls)
+    return framework.load_tokenizer(folder)
+
+
+def read(prompt, tokenizer, reply, chance=None, longest=1):
+    """The reasoning, text and calls in a reply that comes in random chunks, or else in as few as it can."""
+    reader, decoder = prompt.reader(), tokenizer.decoder()
+    texts, reasonings, deltas, unsent = [], [], [], ""
+
+    def push(*given, **more):
+        text, reasoning, pieces = reader.push(*given, **more)
+        texts.append(text), reasonings.append(reasoning), deltas.extend(pieces)
+
+    for token in tokenizer.encode(reply, add_bos=False, special=True) if isinstance(reply, str) else reply:
+        unsent += decoder.push(token)
+        if not tokenizer.piece(token) or (chance and chance.randrange(longest) == 0):
+            push(unsent, [token])
+            unsent = ""
+    push(unsent, is_last=True)
+    for whole in reader.calls:
+        [first] = [each for each in deltas if each.id == whole.id]
+        streamed = "".join(each.arguments for each in deltas if each.index == first.index)
+        assert (first.name, streamed) == (whole.name, whole.to_dict()["function"]["arguments"])
+    return "".join(reasonings), "".join(texts), [(each.name, each.arguments) for each in reader.calls]
+
+
+def dictating(model, reply):
+    """A sampler that makes the model write `reply`, and end."""
+    ids = iter([*model.tokenize(reply, add_bos=False, special=True), model.tokenizer.eos_id])
+
+    def sampler(logits, _):
+        logits[:] = float("-inf")
+        logits[next(ids)] = 0
+
+    return sampler

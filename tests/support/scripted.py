@@ -13,13 +13,18 @@ END = "<|endoftext|>"
 _WIDTH = 320
 
 
-def scripted_checkpoint(folder, chains, controls=(), template=None, context_length=1024):
-    """Each of `chains` lists tokens that follow one another. After any other token, the text ends."""
+def write_controls(folder, controls):
+    """A tokenizer of bytes and these control tokens."""
     write_byte_tokenizer(folder)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.add_special_tokens(list(controls))
     tokenizer.save(str(folder / "tokenizer.json"))
+    return tokenizer
 
+
+def scripted_checkpoint(folder, chains, controls=(), template=None, context_length=1024):
+    """Each of `chains` lists tokens that follow one another. After any other token, the text ends."""
+    tokenizer = write_controls(folder, controls)
     following = np.zeros(_WIDTH, int)
     for chain in chains:
         for [token], [successor] in itertools.pairwise(tokenizer.encode(each).ids for each in chain):

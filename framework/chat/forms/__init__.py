@@ -1,0 +1,1 @@
+"""Finds out how a model writes its replies, and what its template takes."""

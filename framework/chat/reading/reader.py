@@ -1,0 +1,191 @@
+"""The reader of replies."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from framework.chat.calls import ToolCall, ToolCallDelta
+from framework.chat.reading.calls import CallReader
+from framework.chat.reading.patterns import without_codes
+from framework.chat.reading.scanner import END, Reading, Scanner
+from framework.chat.reading.syntax import CallSyntax, Syntax
+from framework.chat.reading.values import MalformedError
+from framework.chat.tools import Tools
+
+
+class _Prose:
+    """Collects text or reasoning, without the white space that only sets it off from markup."""
+
+    def __init__(self, holds_space: bool) -> None:
+        self._holds_space = holds_space
+        self._space: list[str] = []
+        self._space_before_markup: str | None = None  # None unless markup came last
+        self._has_begun = False
+        self._given = ""
+        self.unsent = ""
+
+    def add(self, text: str) -> None:
+        text = without_codes(text)
+        if self._given:
+            given, self._given = self._given, self._given[len(text) :]
+            text = text[len(given) :]
+        is_after_markup = self._space_before_markup is not None
+        body = text.rstrip() if self._holds_space or (is_after_markup and text.isspace()) else text
+        if body:
+            lead, self._space = "".join(self._space), []
+            self.unsent += self._resumed(lead + body) if is_after_markup else lead + body
+            self._has_begun = True
+        if len(body) < len(text):
+            self._space.append(text[len(body) :])
+
+    def _resumed(self, text: str) -> str:
+        before, self._space_before_markup = self._space_before_markup, None
+        body = text.lstrip()
+        space = text[: len(text) - len(body)]
+        if self._has_begun:
+            return (before or space or "\n") + body
+        return space.rpartition("\n")[2] + body if "\n" in space else body  # an indent stays
+
+    def hold(self, space: str) -> None:
+        self._space.append(space)
+
+    def interrupt(self) -> None:
+        self._space_before_markup = self._space_before_markup or "".join(self._space)
+        self._space, self._given = [], ""
+
+    def forget(self, undecided: str) -> None:
+        """All so far was the prompt's, and so is `undecided`, should that turn out to be prose."""
+        self.unsent, self._space, self._given = "", [], undecided
+
+    def close(self) -> None:
+        if self._space_before_markup is None:
+            self.unsent += "".join(self._space)
+
+    def take(self) -> str:
+        text, self.unsent = self.unsent, ""
+        return text
+
+
+class ReplyReader:
+    """Takes a reply a chunk at a time. What is not a sound call to one of the tools stays text."""
+
+    def __init__(self, syntax: Syntax, tools: Tools, begun: Sequence[tuple[str, bool]] = ()) -> None:
+        """`begun` is the start of the reply that the prompt holds: texts, and whether each is markup."""
+        self._syntax = syntax
+        self._codes = syntax.patterns.codes
+        self._scanner = Scanner()
+        self._calls = CallReader(self._scanner, syntax.patterns, tools)
+        self._text = _Prose(holds_space=bool(tools or syntax.form.texts))
+        self._reasoning = _Prose(holds_space=True)
+        self._last_call: CallSyntax | None = None
+        self._reading = self._read()
+        if begun:
+            self._feed("".join(syntax.patterns.coded(text) if is_own else text for text, is_own in begun))
+            for prose in self._text, self._reasoning:
+                prose.forget(without_codes(self._scanner.undecided))
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return self._calls.calls
+
+    def push(
+        self, text: str, tokens: Iterable[int] = (), is_last: bool = False
+    ) -> tuple[str, str, tuple[ToolCallDelta, ...]]:
+        """The text, the reasoning and the pieces of calls that have become certain."""
+        for token in tokens:
+            text += self._codes.get(token, "")
+        self._feed(text + END if is_last else text)
+        deltas = tuple(self._calls.deltas)
+        self._calls.deltas.clear()
+        return self._text.take(), self._reasoning.take(), deltas
+
+    def _feed(self, text: str) -> None:
+        self._scanner.feed(text)
+        next(self._reading, None)
+
+    def _read(self) -> Reading[None]:
+        while (yield from self._scanner.peek()) != END:
+            if not (yield from self._read_start()):
+                yield from self._read_text()
+        self._text.close()
+
+    def _read_start(self) -> Reading[bool]:
+        """Reads what counts only where a part of the reply begins. False if text follows."""
+        scanner, syntax = self._scanner, self._syntax
+        self._text.hold((yield from scanner.run()))
+        if (yield from scanner.take(syntax.reasoning_opening)):
+            yield from self._read_reasoning()
+            return True
+        if (is_call := (yield from self._read_calls(syntax.calls))) is not None:
+            return is_call
+        if (yield from scanner.take(syntax.reasoning_closing)):
+            self._text.interrupt()
+            return True
+        if (yield from scanner.take(syntax.text_opening)):
+            self._text.interrupt()
+        return False
+
+    def _read_reasoning(self) -> Reading[None]:
+        scanner, syntax = self._scanner, self._syntax
+        self._text.interrupt()
+        self._reasoning.interrupt()
+        yield from scanner.run()
+        yield from scanner.take(syntax.reasoning_opening)  # some models repeat the prompt's
+        yield from scanner.until(syntax.reasoning_stop, self._reasoning.add)
+        yield from scanner.take(syntax.reasoning_closing)
+        self._text.interrupt()
+
+    def _read_text(self) -> Reading[None]:
+        """Reads up to and through the next markup."""
+        scanner, syntax = self._scanner, self._syntax
+        stop, closing = syntax.in_text(self._last_call)
+        while (yield from scanner.until(stop, self._text.add)):
+            if is_call := (yield from self._read_calls(syntax.calls_in_text)):
+                return
+            if is_call is not None:
+                continue
+            if syntax.reasons_in_text and (yield from scanner.match(syntax.reasoning_opening)):
+                return
+            if (yield from scanner.take(closing)):
+                self._text.interrupt()
+                return
+            self._text.add((yield from scanner.peek()))
+            scanner.skip()
+
+    def _read_calls(self, choices: Sequence[CallSyntax]) -> Reading[bool | None]:
+        """Whether what was read ended in a sound call. None if no call begins here."""
+        for syntax in choices:
+            head = yield from self._scanner.match(syntax.head)
+            if head and self._calls.may_begin(head):
+                return (yield from self._read_run(syntax, head))
+        return None
+
+    def _read_run(self, syntax: CallSyntax, head: re.Match[str] | None) -> Reading[bool]:
+        scanner = self._scanner
+        while head and self._calls.may_begin(head):
+            scanner.record()
+            try:
+                yield from self._calls.read(syntax, head)
+            except MalformedError:
+                # It is not read again, so a call that is quoted in its arguments is none.
+                self._text.add(scanner.recording())
+                return False
+            scanner.recording()
+            self._text.interrupt()
+            self._last_call = syntax
+            yield from self._skip(syntax.closing)
+            head = yield from scanner.match(syntax.next_head)
+        if syntax.is_object and syntax.end[:1] != ["]"]:
+            yield from self._skip(["]"])
+            yield from self._skip(syntax.closing)
+        yield from self._skip(syntax.end)
+        return True
+
+    def _skip(self, pieces: Sequence[str]) -> Reading[None]:
+        """As much of a mark as the model writes, and the space after it."""
+        space = yield from self._scanner.run()
+        for piece in pieces:
+            if not (yield from self._scanner.take(self._syntax.patterns.any_of(piece))):
+                break
+            self._text.interrupt()
+            space = yield from self._scanner.run()
+        self._text.hold(space)

@@ -1,0 +1,56 @@
+"""Starts the generation that answers a conversation."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from framework.chat.options import ChatOptions
+from framework.chat.prompt import ChatPrompt, build_prompt
+from framework.chat.reply import ChatStream
+from framework.errors import OptionError
+from framework.generation.generator import Generator
+from framework.generation.hints import resume_points
+from framework.generation.options import GenerationOptions
+from framework.validation import parse_options, require_known
+
+
+class Request:
+    """Checked options, which serve any number of conversations."""
+
+    def __init__(self, target: Generator, options: Mapping[str, Any]) -> None:
+        own = attrs.fields_dict(ChatOptions)
+        require_known(options, own | attrs.fields_dict(GenerationOptions))
+        self._target = target
+        self._chat = ChatOptions(**{name: value for name, value in options.items() if name in own})
+        self._options = {name: value for name, value in options.items() if name not in own}
+        self._asked = parse_options(GenerationOptions, self._options)
+
+    def prepare(self, messages: Any) -> Callable[[], ChatStream]:
+        """Renders the prompt now, and returns what starts the reply."""
+        target, constraints = self._target, self._asked.constraints
+        prompt = build_prompt(
+            target.tokenizer, target.runner.registry, messages, self._chat, bool(constraints)
+        )
+        if prompt.schema and constraints:
+            raise OptionError(f"{constraints[0]} cannot be combined with a tool_choice that requires a call")
+        return lambda: self._start(prompt)
+
+    def _start(self, prompt: ChatPrompt) -> ChatStream:
+        options, asked, controls = dict(self._options), self._asked, prompt.dialect.controls.ids
+        is_free = not prompt.schema and not asked.constraints
+        if prompt.schema:
+            options["json_schema"] = prompt.schema
+        elif is_free:  # a constraint ends the reply itself, and may well allow a stop string
+            options["stop"] = (*asked.stop, *(end for end in prompt.ends if end not in controls))
+        ends = () if asked.ignore_eos else prompt.ends
+        reader = prompt.reader()
+        with resume_points(prompt.resume_points):
+            stream = self._target.stream(prompt.ids, **options)
+        return ChatStream(
+            stream,
+            end_ids={controls[end] for end in ends if end in controls},
+            reader=reader,
+            # After "ASSISTANT:" or "[/INST]", the first space belongs to the template.
+            drop_space=is_free and not prompt.begun and not prompt.text[-1:].isspace(),
+        )
