@@ -34,8 +34,8 @@ class Budget:
             self._set(self._spare())
 
     def require_fit(self, length: int) -> None:
-        if not self.fits(length):
-            self.refresh()
+        if not self.fits(length) and self._asked is None:
+            self._set(self._spare())
         if not self.fits(length):
             cause = "the memory that is free leaves" if self._asked is None else "cache_bytes allows"
             raise ContextOverflowError(

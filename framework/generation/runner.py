@@ -57,7 +57,8 @@ class Runner:
         self.own_files = OwnFiles(found, options, options.lora or ())
         self._found: Identified | None = found
         self._make_tokenizer = make_tokenizer
-        self._options = attrs.evolve(options, lora=None)  # or the adapters would stay open
+        # Adapters stay open only where the model may have to be loaded again.
+        self._options = options if options.rpc else attrs.evolve(options, lora=None)
         self._adapters = b""
         if options.lora:
             from framework.generation.fingerprint import adapters_fingerprint

@@ -1,5 +1,5 @@
 import pytest
-from support.models import random_checkpoint
+from support.models import TINY_LLAMA, random_checkpoint
 from support.rwkv import random_rwkv
 
 import framework
@@ -9,14 +9,16 @@ TINY_GPT2 = {"model_type": "gpt2", "vocab_size": 300, "n_embd": 64, "n_layer": 2
 
 @pytest.fixture(scope="session")
 def folders(tiny_folder, tmp_path_factory):
-    """A random model for each way of knowing positions."""
+    """A random model for each way of knowing positions, and one that forgets the earlier ones."""
     learned, recurrent = tmp_path_factory.mktemp("learned"), tmp_path_factory.mktemp("recurrent")
     random_checkpoint(learned, TINY_GPT2)
     random_rwkv(recurrent)
-    return {"rotary": tiny_folder, "learned": learned, "recurrent": recurrent}
+    windowed = tmp_path_factory.mktemp("windowed")
+    random_checkpoint(windowed, {**TINY_LLAMA, "model_type": "mistral", "sliding_window": 24})
+    return {"rotary": tiny_folder, "learned": learned, "recurrent": recurrent, "windowed": windowed}
 
 
-@pytest.fixture(params=["rotary", "learned", "recurrent"])
+@pytest.fixture(params=["rotary", "learned", "recurrent", "windowed"])
 def folder(request, folders):
     return folders[request.param]
 

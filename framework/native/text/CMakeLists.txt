@@ -2,4 +2,5 @@
 nanobind_add_module(_pieces NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN framework
   automaton.cpp bindings.cpp matcher.cpp merger.cpp parser.cpp token_trie.cpp)
 framework_compile_options(_pieces)
+target_include_directories(_pieces PRIVATE ..)
 install(TARGETS _pieces LIBRARY DESTINATION framework/text)

@@ -9,6 +9,7 @@
 #include "matcher.h"
 #include "merger.h"
 #include "parser.h"
+#include "python/gil.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -32,7 +33,6 @@ std::vector<std::string_view> views(const nb::tuple& items) {
 }  // namespace
 
 NB_MODULE(_pieces, module) {
-  using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
   nb::class_<Merger>(module, "Merger")
       .def(
@@ -40,11 +40,11 @@ NB_MODULE(_pieces, module) {
           [](Merger* self, nb::tuple tokens, const std::vector<int32_t>& reserved, std::vector<float> scores,
              nb::tuple merges, std::array<int32_t, 256> byte_ids, bool whole_words) {
             auto token_views = views(tokens), merge_views = views(merges);
-            nb::gil_scoped_release released;
+            const framework::WithoutGil released;
             new (self) Merger(token_views, reserved, std::move(scores), merge_views, {byte_ids, whole_words});
           },
           "tokens"_a, "reserved"_a, "scores"_a, "merges"_a, "byte_ids"_a, "whole_words"_a)
-      .def("encode", &Merger::encode, "words"_a, WithoutGil());
+      .def("encode", &Merger::encode, "words"_a, framework::ReleaseGil());
 
   nb::class_<Matcher>(module, "Matcher")
       .def(
@@ -55,12 +55,12 @@ NB_MODULE(_pieces, module) {
             new (self) Matcher(std::move(matcher));
           },
           "tokens"_a)
-      .def("find", &Matcher::find, "text"_a, WithoutGil())
-      .def("encode", &Matcher::encode, "text"_a, WithoutGil());
+      .def("find", &Matcher::find, "text"_a, framework::ReleaseGil())
+      .def("encode", &Matcher::encode, "text"_a, framework::ReleaseGil());
 
   nb::class_<TokenTrie>(module, "TokenTrie").def("__init__", [](TokenTrie* self, nb::tuple pieces) {
     auto piece_views = views(pieces);
-    nb::gil_scoped_release released;
+    const framework::WithoutGil released;
     new (self) TokenTrie(piece_views);
   });
 
@@ -72,7 +72,7 @@ NB_MODULE(_pieces, module) {
            nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
       .def("fill_mask",
            [](Parser& self, nb::ndarray<uint32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu> bits) {
-             nb::gil_scoped_release released;
+             const framework::WithoutGil released;
              const auto& mask = self.allowed();
              std::copy_n(mask.begin(), std::min(mask.size(), bits.size()), bits.data());
            })
