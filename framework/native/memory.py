@@ -25,6 +25,11 @@ def available_bytes(resident: int = 0, mapped: int = 0, root: Path = Path("/")) 
     return max(0, min([physical, *(room + mapped for room in _within_limits(root))]))
 
 
+def process_bytes(kind: str, root: Path = Path("/")) -> int:
+    """What this process has of a kind that /proc knows, such as VmData. 0 where the system does not say."""
+    return _figures(root / "proc/self/status").get(kind, 0)
+
+
 def _figures(path: Path) -> dict[str, int]:
     found = re.findall(r"^(\w+):?\s+(\d+)( kB)?$", read(path), re.MULTILINE)
     return {name: int(figure) << (10 if unit else 0) for name, figure, unit in found}
@@ -48,4 +53,4 @@ def _in_groups(root: Path) -> Iterator[int]:
 def _within_limits(root: Path) -> Iterator[int]:
     for kind, usage in (resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData"):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            yield limit - _figures(root / "proc/self/status").get(usage, 0)
+            yield limit - process_bytes(usage, root)

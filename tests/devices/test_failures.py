@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.adapters import random_adapter
 from support.generation import GREEDY
 from support.models import TINY_LLAMA, random_checkpoint, random_ids
 from support.rwkv import rwkv_folder  # noqa: F401
@@ -206,3 +207,19 @@ def test_what_is_missing_is_never_replaced_by_the_cpu(tiny_folder, tmp_path, mon
     monkeypatch.setenv("FRAMEWORK_BACKENDS", str(tmp_path))
     with pytest.raises(framework.EngineError, match=message):
         framework.load(tiny_folder, **options)
+
+
+def test_a_model_comes_back_with_its_adapter_and_sessions(worker, tmp_path):
+    random_adapter(tmp_path / "lora", random_checkpoint(tmp_path / "base", TINY_LLAMA))
+    with framework.load(tmp_path / "base", rpc=worker.address, lora=tmp_path / "lora") as model:
+        session = model.session()
+        expected = session.logits(random_ids(20))
+        model.check()
+        worker.kill()
+        worker.wait()
+        for call in model.check, model.check, session.logits:
+            with pytest.raises(framework.EngineError, match=worker.address):
+                call()
+        with running_worker(int(worker.address.rpartition(":")[2])):
+            model.check()
+            assert np.array_equal(session.logits(), expected)

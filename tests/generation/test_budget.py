@@ -38,7 +38,11 @@ def test_requests_for_ten_times_the_budget_give_their_lone_texts(folder, model, 
     monkeypatch.setattr(scheduler, "_LOOKAHEAD", lookahead)  # with none, jobs must be preempted
     rng, limit = random.Random(0), room_for(model, 4, 200)
     requests = [
-        (random_ids(rng.choice([0, 70])) + random_ids(rng.randint(1, 60), seed), seed, rng.choice([None, "lookup"]))
+        (
+            random_ids(rng.choice([0, 70])) + random_ids(rng.randint(1, 60), seed),
+            seed,
+            rng.choice([None, "lookup"]),
+        )
         for seed in range(64)
     ]
 
@@ -46,7 +50,10 @@ def test_requests_for_ten_times_the_budget_give_their_lone_texts(folder, model, 
         prompt, seed, draft = request
         return model.generate(prompt, seed=seed, draft=draft, max_tokens=70, ignore_eos=True).tokens
 
-    with framework.load(folder, context_length=1024, cache_bytes=limit) as tight, ThreadPoolExecutor(64) as pool:
+    with (
+        framework.load(folder, context_length=1024, cache_bytes=limit) as tight,
+        ThreadPoolExecutor(64) as pool,
+    ):
         seen = watch_memory(tight)
         found = list(pool.map(answer, itertools.repeat(tight), requests))
     assert found == [answer(model, each) for each in requests]
@@ -208,7 +215,11 @@ def test_the_default_follows_the_machine(tiny_folder, monkeypatch):
         ("", {}, 8000 << 10),
         ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": "5000", "a/memory.current": "3000"}, 2000),
         ("0::/", {"memory.max": "5000", "memory.current": "4900", "memory.stat": "inactive_file 700\n"}, 800),
-        ("4:memory:/a", {"memory/a/memory.limit_in_bytes": "900", "memory/a/memory.usage_in_bytes": "1"}, 899),
+        (
+            "4:memory:/a",
+            {"memory/a/memory.limit_in_bytes": "900", "memory/a/memory.usage_in_bytes": "1"},
+            899,
+        ),
     ],
 )
 def test_what_a_container_can_spare(tmp_path, groups, files, expected):

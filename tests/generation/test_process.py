@@ -77,7 +77,9 @@ for room in range(0, 24 << 20, 1 << 20):
 """
 
 
-@pytest.mark.parametrize("script", ["DAEMONS", "PENDING", "INTERRUPTS", pytest.param("LIMITED", marks=pytest.mark.limits_memory)])
+@pytest.mark.parametrize(
+    "script", ["DAEMONS", "PENDING", "INTERRUPTS", pytest.param("LIMITED", marks=pytest.mark.limits_memory)]
+)
 def test_the_process_ends_quietly(tiny_folder, script):
     arguments = [sys.executable, "-c", PRELUDE + globals()[script], tiny_folder]
     done = subprocess.run(arguments, capture_output=True, text=True, timeout=120, cwd=tiny_folder)

@@ -9,6 +9,8 @@ from support.models import PYTHIA
 
 import framework
 
+pytestmark = pytest.mark.limits_memory
+
 WARM = "framework.load"
 ENCODE = ".encode('1 a, 日本語 ' * 2000)"
 JOBS = {

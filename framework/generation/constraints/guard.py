@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from framework.generation.constraints.compiling import Result, Source, compile_source
+from framework.native.memory import process_bytes
 
 _CPU_SECONDS = 3
 _MEMORY = 1 << 30
@@ -65,7 +66,8 @@ def _in_child(sources: list[Source]) -> list[Result]:
 def serve() -> None:
     """The child: reads sources as JSON, and writes a line for each."""
     seconds = _CPU_SECONDS + round(time.process_time())
-    limits = {resource.RLIMIT_CPU: seconds, resource.RLIMIT_DATA: _MEMORY, resource.RLIMIT_CORE: 0}
+    data = _MEMORY + process_bytes("VmData")
+    limits = {resource.RLIMIT_CPU: seconds, resource.RLIMIT_DATA: data, resource.RLIMIT_CORE: 0}
     for limit, value in limits.items():
         with contextlib.suppress(ValueError):  # it is lower already
             resource.setrlimit(limit, (value, value))

@@ -33,7 +33,6 @@ std::vector<std::string_view> views(const nb::tuple& items) {
 }  // namespace
 
 NB_MODULE(_pieces, module) {
-
   nb::class_<Merger>(module, "Merger")
       .def(
           "__init__",
