@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from framework.api.load import load
     from framework.api.model import Model
     from framework.api.session import Session
+    from framework.generation.constraints.parts import Json
     from framework.generation.cutting import smart_cut
     from framework.generation.groups import call_group
     from framework.generation.options import GenerationOptions
@@ -51,6 +52,7 @@ _LAZY = {
     "Completion": "generation.results",
     "Device": "runtime.devices.device",
     "GenerationOptions": "generation.options",
+    "Json": "generation.constraints.parts",
     "Model": "api.model",
     "ModelInfo": "loading.info",
     "Option": "validation",
@@ -84,6 +86,7 @@ __all__ = [
     "Error",
     "FormatError",
     "GenerationOptions",
+    "Json",
     "Model",
     "ModelInfo",
     "NotFoundError",

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from framework import Stream
+from framework import Json, Stream
 from framework.chat import ChatStream, stream_infill
 from framework.server.rendering import to_json
 from framework.server.responses import too_long
@@ -43,7 +43,8 @@ class GenerationRequest:
     @may_compile_slowly.default
     def _has_intricate_constraint(self) -> bool:
         options = self.options
-        text = to_json([options.get("json_schema"), options.get("regex")])
+        schema = options.get("json_schema")
+        text = to_json([schema.schema if isinstance(schema, Json) else schema, options.get("regex")])
         is_intricate = len(text) > _LONGEST_PLAIN or _MULTIPLYING.search(text) or options.get("grammar")
         return bool(is_intricate) or options.get("tool_choice") not in (None, "auto", "none")
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import attrs
 from fastapi import APIRouter, Request, Response
 
+from framework import Json as Schema
 from framework.server.fields import Fields
 from framework.server.generating import Conversation, Gap, GenerationRequest, Options
 from framework.server.generation_fields import sampling_options
@@ -85,13 +86,14 @@ def _request(
     return GenerationRequest(inputs, options, n, None if seed == -1 else seed)
 
 
-def _schema(form: Fields) -> Json | None:
+def _schema(form: Fields) -> Json | Schema | None:
     kind = form.get("type", str, "text")
     if kind == "json_schema":
         wrapper = form.inner("json_schema")
         if wrapper.given.get("schema") is None:
             raise wrapper.wrong("schema", "a JSON Schema")
-        return wrapper.get("schema", dict)
+        schema = wrapper.get("schema", dict)
+        return Schema(schema, strict=True) if wrapper.get("strict", bool) else schema
     if kind not in ("text", "json_object"):
         raise form.wrong("type", "text, json_object or json_schema")
     return None if kind == "text" else form.get("schema", dict) or {"type": "object"}

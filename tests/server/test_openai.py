@@ -148,6 +148,20 @@ def test_logit_bias_forces_and_bans(server, tiny):
     assert done.choices[0].text == "xxx"
 
 
+def test_only_a_strict_format_refuses_what_cannot_be_enforced(real):
+    def ask(**wrapper):
+        schema = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
+        form = {"type": "json_schema", "json_schema": {"name": "numbers", "schema": schema, **wrapper}}
+        return real.openai().chat.completions.create(
+            messages=CAPITAL, response_format=form, max_tokens=2, **GREEDY
+        )
+
+    assert ask().choices[0].message.content == ask(strict=False).choices[0].message.content
+    assert ask().choices[0].message.content.startswith("[")
+    with pytest.raises(openai.BadRequestError, match="uniqueItems"):
+        ask(strict=True)
+
+
 def test_response_formats(real):
     class City(pydantic.BaseModel):
         name: str = pydantic.Field(max_length=12)
