@@ -295,7 +295,7 @@ class GenerationOptions:
         metavar="NAME",
     )
 
-    json_schema: Mapping[str, Any] | str | Part | None = _constraint(
+    json_schema: Mapping[str, Any] | str | Part | None = _constraint(  # noqa: RUF009
         default=None,
         validator=_schema,
         help="Write only what fits this JSON Schema.",

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from typing import Protocol
 
 import numpy as np
 
@@ -10,12 +11,16 @@ from framework.generation.constraints import parts
 from framework.generation.constraints.followers import Follower
 from framework.generation.constraints.graph import Fork, Free, Node, Stretch, lay_out
 from framework.generation.constraints.table import Mask, TokenTable
-from framework.generation.options import GenerationOptions
 
 _KINDS = {"json_schema": parts.Json, "regex": parts.Regex, "grammar": parts.Gbnf}
 
 
-def requested(options: GenerationOptions) -> parts.Part:
+class Options(Protocol):
+    @property
+    def constraints(self) -> list[str]: ...
+
+
+def requested(options: Options) -> parts.Part:
     """The one constraint among the options."""
     name, *others = options.constraints
     if others:
