@@ -13,9 +13,10 @@ import click
 from . import report
 from .chart import chart
 from .engines import BASELINE, OURS, Engine, EngineError, LlamaBench, PythonEngine, install_peer
+from .given import GivenFile
 from .random_model import model_file
 from .results import ENOUGH_SECONDS, MOST_PASSES, Result, run_row
-from .rows import ROWS, Row
+from .rows import ROWS, Row, row_for
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "framework" / "benchmarks"
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
@@ -27,8 +28,10 @@ def select_rows(patterns: tuple[str, ...]) -> list[Row]:
     chosen: dict[str, Row] = {}
     for pattern in patterns or ("*",):
         matches = {row.name: row for row in ROWS if fnmatchcase(row.name, pattern.lower())}
+        if not matches and Path(pattern).is_file():
+            matches = {pattern: row_for(Path(pattern))}
         if not matches:
-            raise click.UsageError(f"No row is called {pattern}. --help lists the rows.")
+            raise click.UsageError(f"{pattern} is neither a row nor a file. --help lists the rows.")
         chosen |= matches
     return list(chosen.values())
 
@@ -109,7 +112,8 @@ def main(
 ) -> None:
     """Time the installed framework beside llama.cpp, on random-weight models of real shapes.
 
-    ROWS are names, or patterns such as 'q4_0*'; by default all run. Tables go to stdout, as Markdown.
+    ROWS are names, or patterns such as 'q4_0*', or GGUF files of your own; by default all named rows run.
+    Tables go to stdout, as Markdown.
     """
     chosen, engines = select_rows(rows), select_engines(only, peer_python, llama_bench)
     for path in filter(None, (json_path, chart_path)):
@@ -119,9 +123,9 @@ def main(
     results = []
     for row in chosen:
         click.echo(f"{row.name}: ", nl=False, err=True)
-        results.append(
-            run_row(row, model_file(models, row.shape, row.quantization), engines, threads, passes)
-        )
+        shape = row.shape
+        path = shape.path if isinstance(shape, GivenFile) else model_file(models, shape, row.quantization)
+        results.append(run_row(row, path, engines, threads, passes))
         show_progress(results[-1])
         if json_path:  # After every row, so that an interrupted run keeps what it has measured.
             document = {"machine": machine, "rows": [report.as_json(result) for result in results]}

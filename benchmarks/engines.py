@@ -49,7 +49,7 @@ class PythonEngine:
     repack: bool = True
 
     def measure(self, path: Path, row: Row, threads: int) -> Figures:
-        if not self.repack and "_K" not in row.quantization:
+        if not self.repack and row.quantization and "_K" not in row.quantization:
             return {}  # Only K-quants have a kernel that can beat the repacked one.
         job = Job(
             engine=self.name,

@@ -10,6 +10,7 @@ from pathlib import Path
 import attrs
 
 from .engines import BASELINE, OURS, Engine, EngineError, Figures
+from .given import GivenFile
 from .layouts import weight_bytes_per_token
 from .rows import Row
 
@@ -48,6 +49,8 @@ class Result:
         if rate is None:
             return None
         shape, work = self.row.shape, self.row.work
+        if isinstance(shape, GivenFile):
+            return rate * shape.weight_bytes_per_token
         weights = weight_bytes_per_token(shape, self.row.quantization) / work["sequences"]
         return rate * (weights + shape.cache_bytes_per_token * (work["depth"] + work["generate"] / 2))
 

@@ -1,8 +1,11 @@
 """What is measured, and the ratio to llama.cpp that each figure aims for."""
 
+from pathlib import Path
+
 import attrs
 
 from . import shapes
+from .given import GivenFile
 from .shapes import TINYLLAMA, Shape
 from .worker import Work
 
@@ -16,7 +19,7 @@ START: Work = {**LOAD, "kind": "start", "prompt": 16}
 @attrs.frozen
 class Row:
     name: str
-    shape: Shape
+    shape: Shape | GivenFile
     quantization: str
     targets: dict[str, float]
     """For each figure, how many times as fast as llama.cpp it should be."""
@@ -27,11 +30,15 @@ class Row:
 
     @property
     def label(self) -> str:
-        return f"{self.shape.label} {self.quantization}" + (f", {self.note}" if self.note else "")
+        return f"{self.shape.label} {self.quantization}".strip() + (f", {self.note}" if self.note else "")
 
 
 def speed(prompt: float, generation: float) -> dict[str, float]:
     return {"prompt": prompt, "generation": generation}
+
+
+def row_for(path: Path) -> Row:
+    return Row(path.stem, GivenFile(path), "", speed(2, 2))
 
 
 TYPE_TARGETS = {
