@@ -78,6 +78,25 @@ def expand_blocks(name: str, width: int, rows: Bytes) -> Floats:
     return values
 
 
+def expand_bytes(rows: Bytes, levels: Floats, scales: Floats, group: int) -> Bytes:
+    """F16 rows from bytes that stand for `levels`. A row has a scale for every `group` columns."""
+    from framework.native.bindings import native
+
+    halves = np.empty((len(rows), 2 * rows.shape[1]), np.uint8)
+    if not native.expand_bytes(rows, levels, scales, rows.shape[1], group, halves, _threads()):
+        raise FormatError("its FP8 values are NaN, or too large once scaled: the file is damaged")
+    return halves
+
+
+def gather_blocks(kind: TensorType, nibbles: Bytes, scales: Bytes) -> Bytes:
+    """MXFP4 or NVFP4 rows, from a checkpoint's separate values and scales."""
+    from framework.native.bindings import native
+
+    rows = np.empty((len(nibbles), nibbles.shape[1] + scales.shape[1]), np.uint8)
+    native.gather_blocks(kind.id, nibbles, scales, rows, _threads())
+    return rows
+
+
 def require_finite(values: Floats) -> None:
     if not np.isfinite(values).all():
         raise FormatError("it holds NaN or infinite values: the file is damaged; download it again")

@@ -11,14 +11,17 @@ from framework.errors import FormatError, NotFoundError, UnsupportedError
 from framework.formats.container import Container, Source
 from framework.formats.file import Cursor, File
 from framework.formats.metadata import Metadata
+from framework.formats.small_floats import E4M3, from_eight_bits
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
+from framework.formats.weight_scales import ACTIVATION_SCALES
 
 MAGIC = b"GGUF"
 SPLIT_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})\.gguf")
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
+_FP8 = 43  # a tensor type that our ggml lacks
 
 # Far above any real file, and low enough that a damaged count is refused at once.
 _MOST_ENTRIES = 1 << 16
@@ -105,8 +108,10 @@ class _Part:
         for name, shape, kind, offset in sorted(records, key=lambda record: record[3]):
             if name in tensors or offset < end or offset % alignment:
                 raise FormatError(f"the tensor {name} is repeated or misplaced: the file is damaged")
-            tensors[name] = Tensor.in_file(cursor.file, start + offset, TensorType.from_id(kind), shape, name)
-            end = offset + tensors[name].nbytes
+            stored_as = TensorType.I8 if kind == _FP8 else TensorType.from_id(kind)
+            stored = Tensor.in_file(cursor.file, start + offset, stored_as, shape, name)
+            tensors[name] = from_eight_bits(stored, E4M3) if kind == _FP8 else stored
+            end = offset + stored.nbytes
         return tensors
 
 
@@ -144,7 +149,7 @@ class Gguf(Container):
         expected = Metadata(self.values).integer("split.tensors.count", len(tensors), least=0)
         if len(tensors) != expected:
             raise FormatError(f"the parts hold {len(tensors)} tensors, but the model has {expected}")
-        return tensors
+        return {name: tensor for name, tensor in tensors.items() if not name.endswith(ACTIVATION_SCALES)}
 
     def _later_paths(self) -> list[Path]:
         count = Metadata(self.values).integer("split.count", 1, least=0, most=_MOST_ENTRIES) or 1

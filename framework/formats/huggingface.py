@@ -6,10 +6,11 @@ import os
 import re
 from pathlib import Path
 
-from framework.errors import FormatError, NotFoundError, UnsupportedError
+from framework.errors import FormatError, NotFoundError
 from framework.formats.container import Container, Source
 from framework.formats.file import ChangedError, File, is_same_version
 from framework.formats.metadata import Metadata
+from framework.formats.quantised_checkpoints import Decoded, block_sizes, decoded
 from framework.formats.safetensors import Entry, read_entries, read_json
 
 CONFIG = "config.json"
@@ -101,19 +102,16 @@ class HuggingFaceFolder(Container):
         return self.config.text("model_type")
 
     @functools.cached_property
-    def entries(self) -> dict[str, Entry]:
-        if quantisation := self.config.get("quantization_config"):
-            method = quantisation.get("quant_method") if isinstance(quantisation, dict) else None
-            raise UnsupportedError(
-                f"checkpoints quantised with {method or 'quantization_config'} are not implemented; "
-                "use the original weights with quantize=, or a GGUF"
-            )
+    def entries(self) -> dict[str, Entry | Decoded]:
+        blocks = block_sizes(self.config)
         paths, homes = self._weight_files()
         copies: dict[str, list[tuple[str, Entry]]] = {}
         for path in paths:
             for name, entry in read_entries(self.source.open(path)).items():
                 copies.setdefault(name, []).append((path.name, entry))
-        return {name: _valid_copy(name, each, homes.get(name)) for name, each in copies.items()}
+        return decoded(
+            {name: _valid_copy(name, each, homes.get(name)) for name, each in copies.items()}, blocks
+        )
 
     def _weight_files(self) -> tuple[list[Path], dict[str, str]]:
         """The files, and which of them an index names for each tensor."""

@@ -7,7 +7,7 @@ from typing import Any
 from framework.errors import FormatError, UnsupportedError
 from framework.formats.file import Cursor, File
 from framework.formats.foreign import explain
-from framework.formats.tensor import Tensor
+from framework.formats.tensor import Shape, Tensor
 from framework.formats.types import TensorType
 
 _LONGEST_JSON = 100_000_000  # the format's own limit
@@ -40,7 +40,7 @@ class Entry:
             case {"dtype": str(dtype), "shape": [*shape], "data_offsets": [int(first), int(end)]} if (
                 0 <= first <= end and all(isinstance(size, int) for size in shape)
             ):
-                self._dtype, self._shape = dtype, tuple(shape[::-1]) or (1,)
+                self.dtype, self.shape = dtype, tuple(shape[::-1]) or (1,)
                 self._offset, self._size = start + first, end - first
             case _:
                 raise FormatError(
@@ -48,11 +48,16 @@ class Entry:
                 )
 
     def tensor(self) -> Tensor:
-        if self._dtype not in ("F16", "BF16", "F32", "F64"):
-            raise UnsupportedError(
-                f"{self._name} has the type {self._dtype}; F16, BF16, F32 and F64 are read"
-            )
-        tensor = Tensor.in_file(self._file, self._offset, TensorType[self._dtype], self._shape, self._name)
+        if self.dtype not in ("F16", "BF16", "F32", "F64"):
+            raise UnsupportedError(f"{self._name} has the type {self.dtype}; F16, BF16, F32 and F64 are read")
+        return self._as(TensorType[self.dtype], self.shape)
+
+    def as_bytes(self, shape: Shape | None = None) -> Tensor:
+        """For a type of one byte that ggml lacks."""
+        return self._as(TensorType.I8, shape or self.shape)
+
+    def _as(self, kind: TensorType, shape: Shape) -> Tensor:
+        tensor = Tensor.in_file(self._file, self._offset, kind, shape, self._name)
         if tensor.nbytes != self._size:
             raise FormatError(f"{self._name} takes {self._size} bytes, but its shape needs {tensor.nbytes}")
         return tensor

@@ -40,6 +40,17 @@ class Stored:
 
 
 @attrs.frozen
+class _Transposed:
+    """Reads a quantised tensor's columns as F32, and remembers it for whoever transposes them back."""
+
+    original: "Tensor"
+    view: "Tensor"
+
+    def __call__(self, start: int, stop: int) -> Bytes:
+        return self.view.read(start, stop)
+
+
+@attrs.frozen
 class Tensor:
     type: TensorType
     shape: Shape = attrs.field(converter=squeezed)  # fastest dimension first, as in ggml: [inputs, outputs]
@@ -175,8 +186,13 @@ class Tensor:
 
     def transposed(self) -> "Tensor":
         """Of a stack of matrices, each one."""
-        if len(self.shape) > 3 or self.type.block_values > 1:
+        if len(self.shape) > 3:
             raise FormatError(f"cannot transpose a {self.type} tensor of shape {list(self.shape)}")
+        if isinstance(self.read, _Transposed) and self.read.view.shape == self.shape:
+            return self.read.original
+        if self.type.block_values > 1:
+            view = self.converted(TensorType.F32).transposed()
+            return attrs.evolve(view, read=_Transposed(self, view))
         if len(self.shape) == 3:
             width, height, count = self.shape
             matrices = [self.rows(index * height, height).transposed() for index in range(count)]

@@ -13,6 +13,7 @@ from framework import atomic
 from framework.errors import blaming
 from framework.formats import gguf_writer
 from framework.formats.codecs import STORAGE_ONLY
+from framework.formats.metadata import Metadata
 from framework.formats.quantisation import quantised
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
@@ -24,6 +25,7 @@ from framework.text.gguf import write_keys, written_name
 
 logger = logging.getLogger(__name__)
 
+_FP8_FILE = 42  # its matrices are F16 once read
 # Keys about the source's own layout, and those that a vocabulary writes afresh.
 _STALE_KEYS = re.compile(
     r"split\..*|general\.alignment|tokenizer\.chat_template"
@@ -67,7 +69,7 @@ def _in_final_types(
         for name, tensor in tensors.items()
     }
     if recipe:
-        final = quantised(final, recipe, matrices, found.blueprint.n_layer)
+        final = quantised(final, recipe, matrices, found.blueprint.n_layer, found.checkpoint.settings)
     changed = [
         final[name]
         for name, before in found.checkpoint.tensors.items()
@@ -101,7 +103,7 @@ def _values(found: Identified, tensors: Mapping[str, Tensor], recipe: str | None
     }
     values["general.name"] = written_name(found.info().name, vocabulary)
     values["general.quantization_version"] = GGML_QUANT_VERSION
-    if tensors != checkpoint.tensors or "general.file_type" not in values:
+    if tensors != checkpoint.tensors or Metadata(values).get("general.file_type") in (None, _FP8_FILE):
         values["general.file_type"] = _file_type(recipe or _commonest_type(tensors))
     values[f"{checkpoint.settings.prefix}vocab_size"] = n_vocab
     return values | (

@@ -8,7 +8,9 @@ import attrs
 
 from framework.errors import UnsupportedError, VersionMismatchError
 from framework.formats.metadata import Metadata
+from framework.formats.quantisation import is_matrix
 from framework.formats.tensor import Shape, Tensor, squeezed
+from framework.formats.weight_scales import scale_name, scaled_weights
 from framework.plugin.naming import Naming
 from framework.text.vocabulary import Vocabulary
 
@@ -86,7 +88,7 @@ class Blueprint:
         return {
             name
             for name, each in tensors.items()
-            if len(each.shape) == 2 and not re.search(self.precise, name)
+            if is_matrix(name, each) and not re.search(self.precise, name)
         }
 
     def check(self, tensors: Mapping[str, Tensor]) -> None:
@@ -96,7 +98,8 @@ class Blueprint:
         for name, shape in {**self.optional, **self.required}.items():
             if name in tensors and tensors[name].shape != squeezed(shape):
                 raise VersionMismatchError(f"{name} is {list(tensors[name].shape)}, expected {list(shape)}")
-        if unknown := sorted(tensors.keys() - self.required.keys() - self.optional.keys()):
+        scales = set(map(scale_name, scaled_weights(tensors)))
+        if unknown := sorted(tensors.keys() - self.required.keys() - self.optional.keys() - scales):
             others = f" (and {len(unknown) - 1} more)" if unknown[1:] else ""
             raise UnsupportedError(
                 f"the tensor {unknown[0]}{others} belongs to a feature that is not implemented"

@@ -102,9 +102,11 @@ def with_separate_qkv(checkpoint: Checkpoint) -> Checkpoint:
 
     tensors: dict[str, Tensor] = {}
     for name, tensor in checkpoint.tensors.items():
-        start, is_fused, _ = name.partition("attn_qkv.")
-        if is_fused and (block := blocks.get(start)) and block.n_head_kv:
-            tensors |= separating(block).apply({name: tensor}, checkpoint.settings)
-        else:
+        start, is_fused, kind = name.partition("attn_qkv.")
+        if not (is_fused and (block := blocks.get(start)) and block.n_head_kv):
             tensors[name] = tensor
+        elif kind == "scale":
+            tensors |= {f"{start}{layer}.scale": tensor for layer in ATTENTION_LAYERS[:3]}
+        else:
+            tensors |= separating(block).apply({name: tensor}, checkpoint.settings)
     return attrs.evolve(checkpoint, tensors=tensors)

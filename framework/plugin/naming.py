@@ -14,6 +14,7 @@ from framework.formats.codecs import Floats
 from framework.formats.metadata import Metadata
 from framework.formats.tensor import Order, Tensor
 from framework.formats.types import TensorType
+from framework.formats.weight_scales import scale_name
 from framework.plugin.orders import RowOrder, Split
 
 T = TypeVar("T")
@@ -82,7 +83,7 @@ class Naming:
         short = functools.reduce(str.removeprefix, self.prefixes, name)
         for count in 1, 2:
             pattern, indices = _INDEX.sub("{}", short, count=count), _INDEX.findall(short)[:count]
-            for theirs, ours in {"": "", **self.suffixes}.items():
+            for theirs, ours in {"": "", ".scale": ".scale", **self.suffixes}.items():
                 if pattern.endswith(theirs) and (found := self.names.get(pattern.removesuffix(theirs))):
                     is_stacked = len(indices) == 2 and found.count("{}") == 1
                     renamed = found.format(*indices, None, None)
@@ -96,12 +97,14 @@ class Naming:
                 name, place = self._look_up(original) or (original, "")
                 _add(stacks.setdefault(name, {}), place, tensor, name)
         renamed: dict[str, Tensor] = {}
+        origins: dict[str, str] = {}
         for name, stack in stacks.items():
             with blaming(name):
                 parts = self._split(name, self._treat(name, _stacked(stack), settings), settings)
                 for new, part in parts.items():
                     _add(renamed, new, part if new == name else self._treat(new, part, settings), new)
-        return renamed
+                origins |= dict.fromkeys(parts, name)
+        return _sharing_scales(renamed, origins)
 
     def reorder(self, name: str, tensor: Tensor, settings: Metadata) -> Tensor:
         """The weight or bias that GGUF calls `name`, or an adapter's B matrix for it, in GGUF's order."""
@@ -173,6 +176,14 @@ def _add(tensors: dict[str, Tensor], key: str, tensor: Tensor, name: str) -> Non
     tensors[key] = tensor
 
 
+def _sharing_scales(tensors: dict[str, Tensor], origins: Mapping[str, str]) -> dict[str, Tensor]:
+    """Each part of a weight gets the scale of the whole."""
+    shared = {scale_name(new): scale_name(old) for new, old in origins.items() if old.endswith(".weight")}
+    wholes = set(shared.values())
+    scales = {new: tensors[old] for new, old in shared.items() if old in tensors}
+    return {name: each for name, each in tensors.items() if name not in wholes} | scales
+
+
 def _stacked(stack: Mapping[str, Tensor]) -> Tensor:
     if stack.keys() == {""}:
         return stack[""]
@@ -183,7 +194,8 @@ def _stacked(stack: Mapping[str, Tensor]) -> Tensor:
         # Early quantisers chose a type for each expert. Q8_0 is finer than any that they mixed.
         common = TensorType.Q8_0 if all(kind.block_values > 1 for kind in kinds) else TensorType.F32
         parts = [part.converted(common) for part in parts]
-    return Tensor.stacked(parts)
+    stacked = Tensor.stacked(parts)
+    return stacked.reshaped((len(parts),)) if parts[0].size == 1 else stacked
 
 
 def _has_outputs(name: str) -> bool:

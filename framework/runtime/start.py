@@ -11,6 +11,7 @@ from framework.formats.file import Bytes
 from framework.formats.quantisation import quantised
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
+from framework.formats.weight_scales import folded, scale_name, scaled_weights
 from framework.loading.identify import Identified
 from framework.native.bindings import native
 from framework.native.cpu import available_cores
@@ -40,13 +41,7 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         numa.isolate(max(nodes, key=len))
     threads = options.threads or available_cores()
     weights, adapters = _adapted(found, options.lora)
-    tensors = {
-        name: tensor.converted(TensorType.F32) if tensor.type in STORAGE_ONLY else tensor
-        for name, tensor in weights.items()
-    }
-    if options.quantize:
-        tensors = quantised(tensors, options.quantize, blueprint.matrices(tensors), blueprint.n_layer)
-    tensors |= adapters
+    tensors = _prepared(found, weights, options.quantize) | adapters
     settings = {
         key: value if isinstance(value, Sequence) else [value] for key, value in blueprint.settings.items()
     }
@@ -55,6 +50,12 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         declared = [(name, each.type.id, each.shape, placed.get(name, CPU)) for name, each in tensors.items()]
         cache_type = TensorType[(options.cache_type or blueprint.cache_type).upper()].id
         return Recipe(architecture.extension, settings, declared, kernels, cache_type, threads)
+
+    if scaled := scaled_weights(weights):
+        # A scale that the model's blocks do not apply goes into its weights. Tied embeddings have two uses.
+        applied = {name for name, *_ in ThisProcess().engine(recipe({})).demands()} - {"token_embd.scale"}
+        weights = folded(weights, [name for name in scaled if scale_name(name) not in applied])
+        tensors = _prepared(found, weights, options.quantize) | adapters
 
     with open_host(options) as host:
         placed: dict[str, str] = {}
@@ -76,7 +77,21 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         return Engine(model, borrowed, threads, kernels, room_left(host) if placed else {})
 
 
-def _adapted(found: Identified, lora: object) -> tuple[Mapping[str, Tensor], Mapping[str, Tensor]]:
+def _prepared(found: Identified, weights: Mapping[str, Tensor], recipe: str | None) -> dict[str, Tensor]:
+    """In the types that they are to run in."""
+    tensors = {
+        name: tensor.converted(TensorType.F32) if tensor.type in STORAGE_ONLY else tensor
+        for name, tensor in weights.items()
+    }
+    if recipe is None:
+        return tensors
+    blueprint = found.blueprint
+    return quantised(
+        tensors, recipe, blueprint.matrices(tensors), blueprint.n_layer, found.checkpoint.settings
+    )
+
+
+def _adapted(found: Identified, lora: object) -> tuple[Mapping[str, Tensor], dict[str, Tensor]]:
     """The model's tensors, and the adapters' that run beside them."""
     if lora is None:
         return found.checkpoint.tensors, {}

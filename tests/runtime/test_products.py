@@ -24,6 +24,8 @@ SCALES = {
     TensorType.Q6_K: [208],
     TensorType.IQ4_NL: [0],
     TensorType.IQ4_XS: [0],
+    TensorType.MXFP4: [],
+    TensorType.NVFP4: [],
 }
 FLOATS = [TensorType.F32, TensorType.F16, TensorType.BF16]
 WEIGHT_TYPES = [kind for kind in TensorType if kind not in STORAGE_ONLY]
@@ -113,6 +115,8 @@ def test_extreme_values_do_not_overflow(kernels, kind):
     blocks = np.repeat(np.array([0x00, 0x7F, 0x80, 0xFF], np.uint8)[:, None], kind.block_bytes, axis=1)
     for offset in SCALES[kind]:
         blocks[:, offset : offset + 2] = np.array([0.5], np.float16).view(np.uint8)
+    if not SCALES[kind]:
+        blocks[:, : 1 if kind == TensorType.MXFP4 else 4] = 126
     rows = np.tile(blocks, 3)
     inputs = np.repeat([[1.0], [-1.0]] * 3, 3 * kind.block_values, axis=1)
     for count in 1, len(inputs):

@@ -12,6 +12,7 @@ from framework.formats.file import Bytes
 from framework.formats.quantisation import narrowed
 from framework.formats.tensor import Shape, Tensor
 from framework.formats.types import TensorType
+from framework.formats.weight_scales import folded
 from framework.loading.adapters.changes import EMBEDDINGS, OUTPUT, Changes, LowRank, is_table
 
 _BLAS_BUFFER = 34 << 20  # numpy exits if it cannot have one
@@ -73,9 +74,9 @@ class Adaptation:
 
     def replace(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """`tensors`, with those that were trained whole."""
-        result = dict(tensors)
+        result = folded(tensors, self.trained)
         for name, trained in self.trained.items():
-            base = tensors.get(name, tensors[EMBEDDINGS])  # only a tied output can be missing
+            base = result.get(name, tensors[EMBEDDINGS])  # only a tied output can be missing
             match trained:
                 case [(tensor, 1)]:
                     result[name] = tensor
@@ -99,7 +100,7 @@ class Adaptation:
 
     def merge(self, tensors: Mapping[str, Tensor], exact: bool) -> dict[str, Tensor]:
         """`tensors`, with every change in them. With `exact` the sums stay F32, to be rounded later."""
-        result = self.replace(tensors)
+        result = folded(self.replace(tensors), self.low_rank)
         if self.low_rank.keys() & {EMBEDDINGS, OUTPUT}:
             result.setdefault(OUTPUT, result[EMBEDDINGS])  # tied matrices now differ
         for name, changes in self.low_rank.items():

@@ -7,6 +7,7 @@ import attrs
 from framework.errors import FormatError
 from framework.formats.metadata import Metadata
 from framework.formats.tensor import Shape, Tensor
+from framework.formats.weight_scales import folded, scale_name
 from framework.loading.identify import Identified
 from framework.plugin.naming import Naming
 
@@ -60,7 +61,9 @@ class Base:
         return Metadata({**default, **stated.values}, stated.prefix)
 
     def find(self, name: str) -> Tensor | None:
-        return self.found.checkpoint.tensors.get(EMBEDDINGS if name == OUTPUT and self.is_tied else name)
+        name, tensors = EMBEDDINGS if name == OUTPUT and self.is_tied else name, self.found.checkpoint.tensors
+        with_scale = {each: tensors[each] for each in (name, scale_name(name)) if each in tensors}
+        return folded(with_scale, [name]).get(name)
 
     def require(self, name: str, shape: Shape) -> Tensor:
         """The tensor that an adapter changes, which must have that shape."""

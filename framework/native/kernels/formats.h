@@ -187,13 +187,32 @@ struct IQ4_XS : BlockLayout<256, 136>, Quants<kSignedBytes, 0> {
   }
 };
 
-// Four-bit floats, here doubled and moved up by 12, times a power of two.
+// Four-bit floats, doubled to make them whole and raised by 12 to make them unsigned.
+INLINE void float_quants(Slice& out) {
+  constexpr int8_t kLevels[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
+  UNROLL for (Words& quants : out.quants) quants = look_up(kLevels, quants);
+}
+
+// The lone byte is the exponent of the scale.
 struct MXFP4 : BlockLayout<32, 17>, Quants<24, 12> {
   static INLINE void decode(Columns<MXFP4> block, int, Slice& out) {
-    constexpr int8_t kLevels[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
     split_nibbles(block, 0, out);
-    UNROLL for (Words& quants : out.quants) quants = look_up(kLevels, quants);
+    float_quants(out);
     out.scales[0] = Floats(block.byte() << 23) * 0.5f;
+  }
+};
+
+// Words: four E4M3 scales, then two of quants for each scale.
+struct NVFP4 : BlockLayout<64, 36>, Quants<24, 12, 2> {
+  static INLINE void decode(Columns<NVFP4> block, int s, Slice& out) {
+    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] =
+        bits(block.word(1 + 4 * s + j / 4 * 2 + j % 2), j / 2 % 2 * 4, 4);
+    float_quants(out);
+    UNROLL for (int part = 0; part < 2; ++part) {
+      // Its bits, read as F16, are 256 times too small. ggml takes its NaN for 0.
+      const Ints scale = field(block.word(0), 16 * s + 8 * part, 7);
+      out.scales[part] = low_half(Words(scale == 0x7f ? Ints{} : scale << 7)) * 128.f;
+    }
   }
 };
 

@@ -24,6 +24,7 @@ const Product* product(ggml_type type) {
     case GGML_TYPE_IQ4_NL: return &kQuantisedProduct<IQ4_NL>;
     case GGML_TYPE_IQ4_XS: return &kQuantisedProduct<IQ4_XS>;
     case GGML_TYPE_MXFP4: return &kQuantisedProduct<MXFP4>;
+    case GGML_TYPE_NVFP4: return &kQuantisedProduct<NVFP4>;
     case GGML_TYPE_F32: return &kFloatProduct<F32>;
     case GGML_TYPE_F16: return &kFloatProduct<F16>;
     // clang-format on

@@ -1,4 +1,7 @@
-// Rows to and from ggml's types, by ggml's own routines, on several threads.
+// Rows to and from ggml's types, on several threads.
+#include <algorithm>
+#include <atomic>
+
 #include "python/arrays.h"
 #include "runtime/weights.h"
 
@@ -35,11 +38,69 @@ void quantise_rows(int type, int64_t width, const Array<const float>& values, co
   });
 }
 
+// Bytes that stand for `levels` become F16. Each row has a scale for every `group` columns. False if a result
+// is not finite.
+bool expand_bytes(const Array<const uint8_t>& data, const Array<const float>& levels,
+                  const Array<const float>& scales, int64_t width, int64_t group, const Array<uint8_t>& out,
+                  int threads) {
+  const int64_t n_rows = count_rows(GGML_TYPE_F16, width, out.size(), data.size());
+  if (levels.size() != 256 || group <= 0 || int64_t(scales.size()) != n_rows * ceil_div(width, group))
+    throw Error("these scales do not fit their rows");
+  const int64_t n_groups = ceil_div(width, group);
+  std::atomic<bool> are_finite = true;
+  Workers(threads).run_chunked(0, n_rows, width, [&, level = levels.data()](int64_t row) {
+    constexpr int64_t kRun = 128;
+    for (int64_t first = 0, count; first < width; first += count) {
+      count = std::min({kRun, width - first, group - first % group});
+      const float scale = scales.data()[row * n_groups + first / group];
+      const uint8_t* codes = data.data() + row * width + first;
+      auto* halves = reinterpret_cast<ggml_fp16_t*>(out.data()) + row * width + first;
+      float values[kRun];
+      for (int64_t i = 0; i < count; ++i) values[i] = level[codes[i]] * scale;
+      ggml_cpu_fp32_to_fp16(values, halves, count);
+      int overflows = 0;
+      for (int64_t i = 0; i < count; ++i) overflows |= (halves[i] & 0x7c00) == 0x7c00;
+      if (overflows) are_finite = false;
+    }
+  });
+  return are_finite;
+}
+
+// From four-bit floats in order, with a byte of scale for each run of them, to ggml's blocks. Those hold
+// their scales first, and the two halves of a run in the low and high nibbles.
+template <int kRuns, int kRunBytes>
+void gather_block(const uint8_t* nibbles, const uint8_t* scales, uint8_t* block) {
+  block = std::copy_n(scales, kRuns, block);
+  for (int run = 0; run < kRuns; ++run, nibbles += kRunBytes, block += kRunBytes) {
+    for (int i = 0; i < kRunBytes / 2; ++i) {
+      const uint8_t low = nibbles[i], high = nibbles[i + kRunBytes / 2];
+      block[2 * i] = (low & 0x0f) | high << 4;
+      block[2 * i + 1] = low >> 4 | (high & 0xf0);
+    }
+  }
+}
+
+void gather_blocks(int type, const Array<const uint8_t>& nibbles, const Array<const uint8_t>& scales,
+                   const Array<uint8_t>& out, int threads) {
+  if (type != GGML_TYPE_MXFP4 && type != GGML_TYPE_NVFP4) throw Error("that is no type of four-bit floats");
+  const int64_t n_values = ggml_blck_size(ggml_type(type)), size = ggml_type_size(ggml_type(type));
+  const int64_t n_blocks = count_rows(type, n_values, out.size(), 2 * nibbles.size()),
+                n_scales = size - n_values / 2;
+  if (int64_t(scales.size()) != n_blocks * n_scales) throw Error("these scales do not fit their rows");
+  const auto gather = type == GGML_TYPE_MXFP4 ? gather_block<1, 16> : gather_block<4, 8>;
+  Workers(threads).run_chunked(0, n_blocks, n_values, [&](int64_t block) {
+    gather(nibbles.data() + block * n_values / 2, scales.data() + block * n_scales,
+           out.data() + block * size);
+  });
+}
+
 }  // namespace
 
 void bind_quantisation(nb::module_& module) {
   module.def("dequantise", dequantise_rows, ReleaseGil());
   module.def("quantise", quantise_rows, ReleaseGil());
+  module.def("expand_bytes", expand_bytes, ReleaseGil());
+  module.def("gather_blocks", gather_blocks, ReleaseGil());
 }
 
 }  // namespace framework
