@@ -45,7 +45,7 @@ def is_same_version(before: os.stat_result, now: os.stat_result) -> bool:
 class File:
     """An open file. It stays open while any tensor can still read from it.
 
-    A read gives what the file held when it was opened, or raises. Nothing is mapped, since touching a page
+    A read gives what the file held when it was opened, or raises. It maps nothing, since touching a page
     that has been cut off the file would kill the process.
     """
 

@@ -30,6 +30,11 @@ def process_bytes(kind: str, root: Path = Path("/")) -> int:
     return _figures(root / "proc/self/status").get(kind, 0)
 
 
+def free_swap(root: Path = Path("/")) -> int | None:
+    """None where the system does not say."""
+    return _figures(root / "proc/meminfo").get("SwapFree")
+
+
 def _figures(path: Path) -> dict[str, int]:
     found = re.findall(r"^(\w+):?\s+(\d+)( kB)?$", read(path), re.MULTILINE)
     return {name: int(figure) << (10 if unit else 0) for name, figure, unit in found}

@@ -4,10 +4,11 @@ import collections
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 from framework.errors import OptionError, UnsupportedError, blaming
 from framework.formats.codecs import STORAGE_ONLY, require_finite
-from framework.formats.file import Bytes
+from framework.formats.file import File
 from framework.formats.quantisation import quantised
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
@@ -16,6 +17,7 @@ from framework.loading.identify import Identified
 from framework.native.bindings import native
 from framework.native.cpu import available_cores
 from framework.progress import meter
+from framework.runtime.borrowing import Borrower, borrow
 from framework.runtime.devices import numa
 from framework.runtime.devices.device import CPU, gibibytes
 from framework.runtime.devices.hosts import Recipe, ThisProcess, may_have_devices
@@ -74,7 +76,9 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         borrowed = _fill(model, tensors, options, interleave=options.numa == "distribute" and len(nodes) > 1)
         if options.mlock:
             model.lock_in_memory()
-        return Engine(model, borrowed, threads, kernels, room_left(host) if placed else {})
+        if borrowed:
+            model = cast("native.Engine", Borrower(model, borrowed.values()))
+        return Engine(model, [], threads, kernels, room_left(host) if placed else {})
 
 
 def _prepared(found: Identified, weights: Mapping[str, Tensor], recipe: str | None) -> dict[str, Tensor]:
@@ -111,12 +115,16 @@ def _report(model: native.Engine, tensors: Mapping[str, Tensor]) -> None:
 
 def _fill(
     model: native.Engine, tensors: Mapping[str, Tensor], options: LoadOptions, interleave: bool
-) -> list[Bytes]:
-    """Returns the mapped pages that the engine uses in place, which must outlive it."""
+) -> dict[str, File]:
+    """Returns the tensors that the engine reads in place, with their files."""
+    demands = model.demands()
     wanted = [
-        (name, tensors[name].converted(TensorType.from_id(kind)), row_step)
-        for name, kind, row_step, *_ in model.demands()
+        (name, tensors[name].converted(TensorType.from_id(kind)), step) for name, kind, step, *_ in demands
     ]
+    borrowed = {}
+    if options.mmap and not options.mlock and isinstance(model, native.Engine):
+        on_cpu = {name for name, *_, device in demands if device == CPU}
+        borrowed = borrow(model, {name: tensor for name, tensor, _ in wanted if name in on_cpu})
     model.allocate(interleave)
 
     advance = meter(options.progress, sum(tensor.nbytes for _, tensor, _ in wanted), "loading")
@@ -127,9 +135,10 @@ def _fill(
             with blaming(name):
                 if options.check_tensors:
                     require_finite(tensor.floats(start, stop))
-                _copy_rows(model, name, tensor, start, stop)
+                if name not in borrowed:
+                    _copy_rows(model, name, tensor, start, stop)
             advance((stop - start) * tensor.row_bytes)
-    return []
+    return borrowed
 
 
 def _copy_rows(model: native.Engine, name: str, tensor: Tensor, start: int, stop: int) -> None:

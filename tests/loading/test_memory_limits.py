@@ -18,6 +18,7 @@ JOBS = {
     "sniff": (WARM, "framework.sniff(gguf)", [0, 0.5, 1, 2, 3, 4, 64]),
     "gguf's tokenizer": (WARM, f"framework.load_tokenizer(gguf){ENCODE}", [4, 12, 16, 20, 24, 128]),
     "tokenizer.json": (WARM, f"framework.load_tokenizer(folder){ENCODE}", [8, 28, 36, 44, 52, 64, 160]),
+    "load": (WARM, "framework.load(gguf, threads=2, mmap=False)", [4, 8, 12, 16, 24, 48, 96, 112, 512]),
     "convert": (WARM, "framework.convert(folder, 'out', 'q4_0', overwrite=True)", [8, 24, 48, 256]),
 }
 

@@ -58,13 +58,13 @@ void bind_loading(nb::class_<Engine>& engine) {
   engine.def("demands", [](Engine& self) {
     std::vector<std::tuple<std::string, int, int64_t, bool, std::string>> rows;
     for (const Demand& d : self.demands())
-      rows.emplace_back(d.name, d.type, d.row_step, d.can_borrow, name_of(d.device));
+      rows.emplace_back(d.name, d.type, d.row_step, d.is_unpacked, name_of(d.device));
     return rows;
   });
-  engine.def(
-      "borrow",
-      [](Engine& self, const std::string& name, Bytes data) { self.weights().borrow(name, bytes_of(data)); },
-      "name"_a, "data"_a.noconvert());
+  engine.def("borrow", [](Engine& self, const std::string& name, int file, int64_t offset) {
+    return self.weights().borrow(name, file, offset);
+  });
+  engine.def("guard_borrowed", [](Engine& self) { return self.weights().guard_borrowed(); });
   engine.def(
       "allocate", [](Engine& self, bool interleave) { self.weights().allocate(interleave); }, ReleaseGil());
   engine.def(

@@ -156,14 +156,25 @@ std::vector<Demand> WeightStore::plan(const kernels::Kernels* kernels) {
   return demands;
 }
 
-void WeightStore::borrow(const std::string& name, std::span<const std::byte> data) {
+bool WeightStore::borrow(const std::string& name, int file, int64_t offset) {
   Weight& weight = find(name);
-  if (weight.device || weight.product || weight.ggml_repack || weight.data || data.size() != weight.bytes() ||
-      reinterpret_cast<uintptr_t>(data.data()) % 32 != 0) {
-    throw Error(name + " cannot be used in place");
-  }
-  weight.data = const_cast<std::byte*>(data.data());
-  weight.buffer = place(weight.tensor, weight.data);
+  const int64_t field_bytes = ggml_type_size(weight.tensor->type) % 4 == 0 ? 4 : 2;
+  if (weight.device || weight.data || offset % field_bytes != 0) return false;
+  const size_t size = ggml_nbytes(weight.tensor);
+  Mapping pages(file, offset, size);
+  if (!pages.data()) return false;
+  weight.data = borrowed_.emplace_back(std::move(pages)).data();
+  weight.product = nullptr, weight.ggml_repack = nullptr;
+  // ggml wants a buffer aligned, but not the tensors in it.
+  const size_t before = offset % kAlignment;
+  weight.buffer.reset(ggml_backend_cpu_buffer_from_ptr(weight.data - before, before + size));
+  ggml_backend_tensor_alloc(weight.buffer.get(), weight.tensor, weight.data);
+  return true;
+}
+
+bool WeightStore::guard_borrowed() const {
+  if (!borrowed_.empty()) Mapping::guard();
+  return std::ranges::none_of(borrowed_, &Mapping::is_lost);
 }
 
 void WeightStore::allocate_on_devices() {

@@ -7,6 +7,7 @@
 
 #include "kernels/kernels.h"
 #include "runtime/device.h"
+#include "runtime/mapping.h"
 #include "runtime/workers.h"
 
 namespace framework {
@@ -47,7 +48,7 @@ struct Demand {
   std::string name;
   ggml_type type;
   int64_t row_step;  // a write starts at a multiple of this
-  bool can_borrow;   // it is used as the file has it
+  bool is_unpacked;  // it is used as the file has it
   Device device;
 };
 
@@ -61,10 +62,13 @@ class FRAMEWORK_API WeightStore {
   // Those that any weight was declared for.
   const std::vector<Device>& devices() const { return devices_; }
 
-  // In this order: plan, borrow what the caller keeps mapped, allocate, write the rest: a weight
+  // In this order: plan, borrow what has no room in memory, allocate, write the rest: a weight
   // at a time, from its first row to its last.
   std::vector<Demand> plan(const kernels::Kernels* kernels);
-  void borrow(const std::string& name, std::span<const std::byte> data);
+  // The weight is read, unpacked, from `offset` in the file's pages. False if it cannot be.
+  bool borrow(const std::string& name, int file, int64_t offset);
+  // To call before and after a pass over borrowed weights. False if any have been cut off their file.
+  bool guard_borrowed() const;
   void allocate(bool interleave);
   void write(const std::string& name, int64_t first_row, std::span<const std::byte> data, Workers& workers);
   // The same, from rows that lie at `offset` in a file. False if it cannot supply them.
@@ -83,6 +87,7 @@ class FRAMEWORK_API WeightStore {
 
   ggml_context_ptr context_;
   Memory arena_;
+  std::vector<Mapping> borrowed_;
   std::vector<Device> devices_;
   std::vector<std::pair<ggml_context_ptr, ggml_backend_buffer_ptr>> on_devices_;
   Memory staged_;  // the weight on its way to a device

@@ -88,10 +88,6 @@ class RemoteEngine(_User):
     def _call(self, method: str, *arguments: Any) -> Any:
         return self.ask((self._id, method, arguments))
 
-    def demands(self) -> list[tuple[str, int, int, bool, str]]:
-        """The child cannot borrow this process's pages."""
-        return [(name, kind, step, False, device) for name, kind, step, _, device in self._call("demands")]
-
     def release(self, sequence: int) -> None:
         self.tell((self._id, "release", (sequence,)))
 
