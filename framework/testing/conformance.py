@@ -81,11 +81,17 @@ class Conformance:
             pytest.fail(f"the logits are off by {error:.2g} (relative L2)")
 
     def _expect_reference(
-        self, model: framework.Model, reference: Any, ids: list[int], limit: float, share: float = 1
+        self,
+        model: framework.Model,
+        reference: Any,
+        ids: list[int],
+        limit: float,
+        share: float = 1,
+        source: str = "",
     ) -> None:
         found = model.logits(ids, all_positions=True)
         if not _error(model, found, reference_logits(reference, ids), share) <= limit:
-            pytest.fail(str(first_divergence(model, reference, ids, limit)))
+            pytest.fail(f"{source}{first_divergence(model, reference, ids, limit)}")
 
     def _expect_same_text(self, found: framework.Completion, expected: framework.Completion) -> None:
         assert found.tokens == expected.tokens
@@ -101,9 +107,11 @@ class Conformance:
     def test_matches_as_a_gguf_file(self, subject: Subject, ids: list[int], tmp_path: Path) -> None:
         """Our reader undoes any mistake of our converter, so other programs stand in for each if they can."""
         ours = framework.convert(subject.folder, tmp_path / "ours.gguf")
-        for path in filter(None, [self.write_gguf(subject.folder, tmp_path / "theirs.gguf"), ours]):
-            with self.load(path) as model:
-                self._expect_reference(model, subject.reference, ids, self.tolerance)
+        with self.load(ours) as model:
+            self._expect_reference(model, subject.reference, ids, self.tolerance)
+        if path := self.write_gguf(subject.folder, tmp_path / "other-converter.gguf"):
+            with self.load(path) as other:
+                self._expect_reference(other, subject.reference, ids, self.tolerance, source=f"{path.name}: ")
         context_length = min(model.context_length, 4096)
         theirs = peer.llama_cpp_logits(ours, ids, context_length) if self.like_llama_cpp else None
         if theirs is not None:

@@ -48,6 +48,13 @@ def test_yarn(tmp_path, name):
         assert distance(path, reference) < 1e-4, path
 
 
+def test_olmo3s_first_files_state_the_whole_magnitude(tmp_path):
+    ropes = {"full_attention": YARN, "sliding_attention": {"rope_theta": YARN["rope_theta"]}}
+    reference = checkpoint(tmp_path, ropes, model_type="olmo3", num_hidden_layers=4)
+    whole = {"rope.scaling.attn_factor": reference.model.rotary_emb.full_attention_attention_scaling}
+    assert distance(framework.convert(tmp_path, tmp_path / "first.gguf", overrides=whole), reference) < 1e-4
+
+
 def test_the_configs_own_original_context_goes_first(tmp_path):
     reference = checkpoint(tmp_path, {**YARN, "original_max_position_embeddings": 256})
     edit_config(tmp_path, rope_parameters=YARN, original_max_position_embeddings=256)

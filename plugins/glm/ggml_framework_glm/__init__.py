@@ -2,14 +2,8 @@
 
 from framework import plugin
 
-LAYERS = (
-    "attn_norm",
-    *plugin.ATTENTION_LAYERS,
-    "post_attention_norm",
-    "ffn_norm",
-    "ffn_down",
-    "post_ffw_norm",
-)
+NORMS = ("attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm")
+LAYERS = (*NORMS, *plugin.ATTENTION_LAYERS, "ffn_down")
 NAMES = {
     "post_self_attn_layernorm": "post_attention_norm",
     "mlp.gate_up_proj": "ffn_up",

@@ -6,12 +6,7 @@ from framework import plugin
 
 ROPE = {"rope_type": "yarn", "rope_theta": 1e6, "factor": 16, "original_max_position_embeddings": 16384}
 ROPE |= {"mscale": 1, "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1}
-DEFAULTS = {
-    "max_position_embeddings": 262144,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "rms_norm_eps": 1e-5,
-}
+SIZES = {"max_position_embeddings": 262144, "num_key_value_heads": 8, "head_dim": 128}
 
 
 def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
@@ -43,7 +38,7 @@ MISTRAL3 = plugin.Architecture(
         plugin.HuggingFace(
             model_types=("ministral3",),
             multimodal=("mistral3",),
-            defaults={**DEFAULTS, "rope_parameters": ROPE},
+            defaults={**SIZES, "rms_norm_eps": 1e-5, "rope_parameters": ROPE},
             settings=settings_from_config,
             naming=plugin.DECODER_NAMES | plugin.ADJACENT_PAIRS,
         ),

@@ -1,5 +1,6 @@
 """OLMo 2, and OLMo 3, which adds windows and has the same name in GGUF."""
 
+import math
 from typing import Any
 
 from framework import plugin
@@ -17,6 +18,15 @@ def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
     return plugin.decoder_blueprint(checkpoint, model.shapes(LAYERS) | model.shapes(norms), settings, model)
 
 
+def from_gguf(checkpoint: plugin.Checkpoint) -> plugin.Checkpoint:
+    """OLMo 3's first converter wrote YaRN's whole magnitude where a factor on it belongs."""
+    scaling = checkpoint.settings.under("rope.scaling")
+    usual = 1 + 0.1 * math.log(max(scaling.number("factor", 1), 1))
+    if scaling.get("type") == "yarn" and math.isclose(scaling.number("attn_factor", 1), usual, rel_tol=1e-5):
+        checkpoint = checkpoint.stating({"rope.scaling.attn_factor": 1.0})
+    return plugin.with_separate_qkv(checkpoint)
+
+
 def olmo3_settings(config: plugin.Metadata) -> dict[str, Any]:
     plugin.refuse_unless(config, {"hidden_act": "silu"})
     return {
@@ -32,7 +42,7 @@ OLMO2 = plugin.Architecture(
     extension=f"{__name__}._olmo",
     describe=describe,
     gguf_names=("olmo2",),
-    from_gguf=plugin.with_separate_qkv,
+    from_gguf=from_gguf,
     huggingface=tuple(
         plugin.HuggingFace(
             model_types=(name,), defaults={"rms_norm_eps": 1e-5, **defaults}, settings=settings, naming=NAMING
