@@ -9,9 +9,11 @@ from framework.errors import UnsupportedError, VersionMismatchError
 from framework.formats.metadata import Metadata
 from framework.formats.tensor import Shape
 from framework.plugin.architecture import Checkpoint
+from framework.plugin.decoder import FEED_FORWARD_LAYERS
 from framework.plugin.naming import Naming
 from framework.plugin.orders import split_evenly
 from framework.plugin.shapes import Shapes
+from framework.plugin.transformer import Transformer
 
 _PROJECTIONS = ("gate", "up", "down")
 
@@ -102,6 +104,11 @@ class Experts:
             layers["ffn_down_shexp"] = (n_shared, width)
             optional["ffn_gate_inp_shexp.weight"] = (width,)
         return Shapes.of_layers(layers) | Shapes(optional=optional)
+
+    def or_dense(self, model: Transformer, layer: int) -> Shapes:
+        """For `dense_or_experts`: `shapes`, or an ordinary feed-forward in a block that has one."""
+        is_dense = f"blk.{layer}.ffn_down.weight" in self.checkpoint.tensors
+        return model.block(layer).shapes(FEED_FORWARD_LAYERS) if is_dense else self.shapes(layer)
 
 
 def huggingface_experts(config: Metadata) -> dict[str, Any]:

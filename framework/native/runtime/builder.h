@@ -22,6 +22,7 @@ struct Resources {
   Cache cache;
   int n_threads;
   int64_t token_limit = INT32_MAX, position_limit = INT32_MAX;  // the rows of the tables that they index
+  bool amplifies_rounding = false;                              // set by the blocks that do; see rounding.h
 
   Batch batch = {};
   Workers* workers = nullptr;

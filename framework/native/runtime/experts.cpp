@@ -1,10 +1,23 @@
 // Layers that are a stack of matrices: experts, and a matrix for each head. Adapters are stacks too.
 #include "runtime/elementwise.h"
 #include "runtime/product.h"
+#include "runtime/rounding.h"
 #include "runtime/routing.h"
 
 namespace framework {
 namespace {
+
+// [height, n_choices, n_tokens]
+Tensor stock_product(const Weight& stack, Tensor x, Tensor ids) {
+  const Tensor matrices = x.builder().wrap(stack);
+  x = x.apply(ggml_reshape_3d, stack.width(), x.width() / stack.width(), x->ne[1]);
+  if (ids) return matrices.apply(ggml_mul_mat_id, x, ids);
+  return matrices.apply(ggml_mul_mat, x.apply(ggml_permute, 0, 2, 1, 3))
+      .apply(ggml_permute, 0, 2, 1, 3)
+      .apply(ggml_cont);
+}
+
+Tensor twice(Tensor rows) { return rows.apply(ggml_concat, rows, 1); }
 
 // Results are [height * n_choices, n_tokens]. An input is one for all of a token's choices, or as many as
 // those.
@@ -61,12 +74,12 @@ class Stack {
     Builder& builder = x.builder();
     const auto& [matrix, bias, scale] = projection;
     const int64_t n_tokens = x->ne[1];
-    x = contiguous(x).apply(ggml_reshape_3d, matrix->width(), x.width() / matrix->width(), n_tokens);
-    Tensor y = ids_ ? builder.wrap(*matrix).apply(ggml_mul_mat_id, x, ids_)
-                    : builder.wrap(*matrix)
-                          .apply(ggml_mul_mat, x.apply(ggml_permute, 0, 2, 1, 3))
-                          .apply(ggml_permute, 0, 2, 1, 3)
-                          .apply(ggml_cont);
+    x = contiguous(x);
+    Tensor y = needs_remainders(builder, *matrix)
+                   ? adding_remainders(stock_product(*matrix, with_remainders(x), ids_ ? twice(ids_) : ids_),
+                                       matrix->height() * n_choices_)
+                         .apply(ggml_reshape_3d, matrix->height(), n_choices_, n_tokens)
+                   : stock_product(*matrix, x, ids_);
     if (scale) {
       Tensor factors = builder.wrap(*scale).apply(ggml_reshape_2d, 1, n_matrices_);
       if (ids_)
@@ -171,6 +184,11 @@ Tensor shared_feed_forward(const Weights& block, Tensor x, Activation activation
 Tensor mixture_of_experts(const Weights& block, const Experts& experts, Tensor x) {
   const Tensor y = routed_feed_forward(block, experts, x, linear(block / "ffn_gate_inp", x));
   return (block / "ffn_up_shexp").has() ? y + shared_feed_forward(block, x, experts.activation) : y;
+}
+
+Tensor dense_or_experts(Graph graph, const Weights& block, Tensor x, Activation activation) {
+  return (block / "ffn_gate_inp").has() ? mixture_of_experts(block, experts(graph, activation), x)
+                                        : gated_feed_forward(block, x, activation);
 }
 
 Tensor linear_by_heads(const Weights& layer, Tensor x) {

@@ -5,6 +5,7 @@
 // An embedding has lora_rows [rank, n_vocab] in place of lora_a.
 #include "runtime/elementwise.h"
 #include "runtime/product.h"
+#include "runtime/rounding.h"
 
 namespace framework {
 namespace {
@@ -31,7 +32,9 @@ Tensor multiply(Projection projection, Tensor x, Activation activation = Activat
     return product({projection}, x, activation, Combine::kSideBySide);
   // ggml's repacked kernels read four rows as one run of memory, which a slice is not.
   x = contiguous(x);
-  Tensor y = x.builder().wrap(*projection.matrix).apply(ggml_mul_mat, x);
+  const bool twice = needs_remainders(x.builder(), *projection.matrix);
+  Tensor y = x.builder().wrap(*projection.matrix).apply(ggml_mul_mat, twice ? with_remainders(x) : x);
+  if (twice) y = adding_remainders(y, y.width());
   if (projection.scale) y = y.apply(ggml_mul, projection.scale->tensor);
   return ggml_activation(projection.bias ? y.apply(ggml_add, projection.bias->tensor) : y, activation);
 }

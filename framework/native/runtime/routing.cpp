@@ -121,6 +121,7 @@ Routes route(const Weights& block, const Experts& asked, Tensor logits) {
                 std::to_string(n_experts) + " experts in these groups, and by these scores");
   }
   Builder& builder = logits.builder();
+  builder.resources.amplifies_rounding = true;
   const Tensor scores = scored(logits, experts.scoring);
   Tensor ranked = scores;
   if (const Weights bias = block / "exp_probs_b"; bias.has("bias")) {

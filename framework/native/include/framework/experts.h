@@ -33,6 +33,9 @@ FRAMEWORK_API Tensor routed_feed_forward(const Weights& block, const Experts& ex
 // That, with ffn_gate_inp as the router, plus the shared expert if the block has one.
 FRAMEWORK_API Tensor mixture_of_experts(const Weights& block, const Experts& experts, Tensor x);
 
+// The blueprint's experts in a block that has a router, and gated_feed_forward() in any other.
+FRAMEWORK_API Tensor dense_or_experts(Graph graph, const Weights& block, Tensor x, Activation activation);
+
 // The block's ffn_up_shexp, ffn_down_shexp and maybe ffn_gate_shexp, times sigmoid(ffn_gate_inp_shexp) if it
 // has that.
 FRAMEWORK_API Tensor shared_feed_forward(const Weights& block, Tensor x, Activation activation);

@@ -1,0 +1,31 @@
+// ggml's CPU rounds the input of an F16 matrix to F16. A router or a recurrence can turn that small error
+// into a large one, so in such a model what the rounding leaves out goes through the same product, as further
+// rows.
+#pragma once
+
+#include "runtime/builder.h"
+
+namespace framework {
+
+inline bool needs_remainders(const Builder& builder, const Weight& matrix) {
+  return builder.resources.amplifies_rounding && matrix.tensor->type == GGML_TYPE_F16 &&
+         (!matrix.device || is_remote(matrix.device));
+}
+
+// The rows of x in F16's precision, and after them what is left of each.
+inline Tensor with_remainders(Tensor x) {
+  const Tensor rounded = x.apply(ggml_cast, GGML_TYPE_F16).apply(ggml_cast, GGML_TYPE_F32);
+  return rounded.apply(ggml_concat, x.apply(ggml_sub, rounded), 1);
+}
+
+// From the results for those rows, which are `width` values each, to the results for x.
+inline Tensor adding_remainders(Tensor y, int64_t width) {
+  const int64_t n_rows = ggml_nelements(y) / width / 2;
+  const size_t row = width * sizeof(float);
+  const auto half = [&](int which) {
+    return y.apply(ggml_view_2d, width, n_rows, row, which * n_rows * row);
+  };
+  return half(0).apply(ggml_add, half(1));
+}
+
+}  // namespace framework
