@@ -28,6 +28,8 @@ def convert(folder: str, out: str) -> None:
     conversion, gguf = importlib.import_module("conversion"), importlib.import_module("gguf")
     config = conversion.ModelBase.load_hparams(Path(folder), False)
     kind = conversion.get_model_class(conversion.get_model_architecture(config, conversion.ModelType.TEXT))
+    # It would look for layers that predict further tokens, which transformers does not save.
+    kind.no_mtp = not any(config.get(key) for key in ("mtp_num_hidden_layers", "num_nextn_predict_layers"))
     converter = kind(Path(folder), gguf.LlamaFileType.ALL_F32, Path(out))
     # It knows only the tokenizers of published models. Some converters hand their work to another.
     for each in converter, getattr(converter, "impl", converter):

@@ -1,4 +1,4 @@
-// LLaMA and Mistral: RMS norms, rotary positions on adjacent pairs, and a gated feed-forward.
+// LLaMA, Mistral and Mixtral: RMS norms, rotary positions on adjacent pairs, and a gated feed-forward.
 #include <framework/plugin.h>
 
 using namespace framework;
@@ -17,7 +17,7 @@ static Tensor forward(Graph graph) {
     const Tensor h = rms_norm(block / "attn_norm", x, epsilon);
     const auto [q, k, v] = linear({block / "attn_q", block / "attn_k", block / "attn_v"}, h);
     x = x + linear(block / "attn_output", attend(attention, q, k, v));
-    x = x + gated_feed_forward(block, rms_norm(block / "ffn_norm", x, epsilon), Activation::kSilu);
+    x = x + dense_or_experts(graph, block, rms_norm(block / "ffn_norm", x, epsilon), Activation::kSilu);
   }
   return logits(model, rms_norm(model / "output_norm", x, epsilon));
 }

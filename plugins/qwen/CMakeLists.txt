@@ -1,1 +1,2 @@
 framework_add_plugin(framework_qwen._qwen model.cpp)
+framework_add_plugin(framework_qwen._hybrid hybrid.cpp)

@@ -1,5 +1,5 @@
-// Qwen 2 and 3: rotary positions on halves, a window for each layer, and in 3 a norm on each query and key
-// head.
+// Qwen 2 and 3, dense or with experts: rotary positions on halves, a window for each layer, and in 3 a norm
+// on each query and key head.
 #include <framework/plugin.h>
 
 using namespace framework;
@@ -20,7 +20,7 @@ static Tensor forward(Graph graph) {
     }
     attention.window = graph.numbers("windows").at(i);
     x = x + linear(block / "attn_output", attend(attention, q, k, v));
-    x = x + gated_feed_forward(block, rms_norm(block / "ffn_norm", x, epsilon), Activation::kSilu);
+    x = x + dense_or_experts(graph, block, rms_norm(block / "ffn_norm", x, epsilon), Activation::kSilu);
   }
   return logits(model, rms_norm(model / "output_norm", x, epsilon));
 }

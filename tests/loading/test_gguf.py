@@ -130,7 +130,7 @@ def test_the_spellings_of_linear_scaling_agree(tmp_path, plain):
     ("changes", "message"),
     [
         ({"architecture": "mamba"}, "no plugin implements the architecture 'mamba'.*installed.*llama"),
-        ({"settings": {"expert_count": 8}}, "experts"),
+        ({"settings": {"expert_count": 8}}, "expert_used_count"),
         ({"settings": {"rope.scaling.type": "longrope"}}, "longrope"),
         ({"settings": {"attention.head_count": 0}}, "head_count is 0"),
         ({"settings": {"attention.head_count_kv": 3}}, "3 key/value heads"),

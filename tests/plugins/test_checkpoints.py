@@ -108,7 +108,7 @@ def test_the_older_spelling_of_rope_scaling(tmp_path):
         (TINY_LLAMA, {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         (TINY_LLAMA, {"hidden_act": "gelu"}, "hidden_act"),
         (TINY_LLAMA, {"quantization_config": {"quant_method": "gptq"}}, "gptq"),
-        (TINY_LLAMA, {"model_type": "mixtral"}, "mixtral"),
+        (TINY_LLAMA, {"model_type": "jamba"}, "jamba"),
         (TINY_LLAMA, {"num_hidden_layers": 1}, r"blk\.1\."),
         (GPT2, {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         (NEOX, {"hidden_act": "mish"}, "mish"),

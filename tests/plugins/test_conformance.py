@@ -1,6 +1,6 @@
 """The bundled plugins pass the suite that anyone else's do."""
 
-from support.models import YARN, longrope
+from support.models import QWEN_EXPERTS, QWEN_HYBRID, YARN, longrope
 from support.rwkv import random_rwkv
 
 from framework.testing import Conformance, small_config
@@ -20,6 +20,35 @@ class TestQwen2(Conformance):
 
 class TestQwen3(Conformance):
     config = small_config("qwen3", head_dim=64)
+
+
+class TestMixtral(Conformance):
+    config = small_config("mixtral", num_local_experts=5, intermediate_size=96)
+
+
+class TestQwen2Moe(Conformance):
+    config = small_config("qwen2_moe", **QWEN_EXPERTS)
+
+
+class TestQwen3Moe(Conformance):
+    config = small_config(
+        "qwen3_moe",
+        **QWEN_EXPERTS | {"shared_expert_intermediate_size": None},
+        head_dim=64,
+        norm_topk_prob=True,
+    )
+
+
+class TestQwen3Next(Conformance):
+    config = small_config("qwen3_next", **QWEN_HYBRID, **QWEN_EXPERTS)
+
+
+class TestQwen35(Conformance):
+    config = small_config("qwen3_5_text", **QWEN_HYBRID, tie_word_embeddings=True)
+
+
+class TestQwen35Moe(Conformance):
+    config = small_config("qwen3_5_moe_text", **QWEN_HYBRID, **QWEN_EXPERTS)
 
 
 class TestNeox(Conformance):

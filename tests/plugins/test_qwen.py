@@ -53,7 +53,7 @@ def test_windows_in_a_config_without_layer_types(tmp_path, used):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "qwen3_moe"}, "qwen3_moe"),
+        ({"model_type": "qwen3_asr"}, "qwen3_asr"),
         ({"layer_types": ["linear_attention"] * 3}, "layer_types"),
         ({"layer_types": ["sliding_attention"]}, "each layer"),
         ({"dual_chunk_attention_config": {"chunk_size": 8}}, "dual_chunk"),

@@ -14,6 +14,20 @@ GPT2 = "openai-community/gpt2"
 PYTHIA = "EleutherAI/pythia-70m"
 
 TINY_LLAMA = small_config("llama")
+QWEN_EXPERTS = {
+    "num_experts": 7,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 96,
+    "shared_expert_intermediate_size": 32,
+}
+QWEN_HYBRID = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "head_dim": 64,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+}
 YARN = {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 32, "rope_theta": 1000.0}
 
 
