@@ -23,6 +23,7 @@ from framework.plugin.decoder import (
 )
 from framework.plugin.experts import Experts, Scoring, expert_naming, huggingface_experts
 from framework.plugin.hooks import hookimpl
+from framework.plugin.mamba import Mamba2, huggingface_mamba, mamba_naming
 from framework.plugin.naming import Naming, elementwise, without_ones
 from framework.plugin.orders import (
     group_fused_heads,
@@ -81,6 +82,7 @@ __all__ = [
     "HuggingFace",
     "Legacy",
     "LegacyReader",
+    "Mamba2",
     "Metadata",
     "Naming",
     "NotFoundError",
@@ -115,12 +117,14 @@ __all__ = [
     "head_size",
     "hookimpl",
     "huggingface_experts",
+    "huggingface_mamba",
     "huggingface_rope",
     "huggingface_rope_parameters",
     "huggingface_window_rope",
     "huggingface_windows",
     "layer_count",
     "layer_types",
+    "mamba_naming",
     "old_checkpoint",
     "original_context",
     "pair_rotary_halves",

@@ -118,6 +118,8 @@ class HuggingFace:
     tied: bool = False  # the default of tie_word_embeddings
     defaults: Mapping[str, Any] = attrs.Factory(dict)  # for the keys that config.json leaves out
     multimodal: tuple[str, ...] = ()  # the model types that hold one of `model_types` as their `text_config`
+    # Given config.json, where one model type stands for several of GGUF's architectures.
+    applies: Callable[[Metadata], bool] = lambda _: True
     finish: Callable[[Checkpoint], Checkpoint] = lambda checkpoint: checkpoint  # what `naming` cannot do
 
 

@@ -73,6 +73,7 @@ def decoder_blueprint(
     layers: Layers | Callable[[int], Layers] = DECODER_LAYERS,
     settings: Settings | None = None,
     model: Transformer | None = None,
+    final_norm: str = "output_norm",
 ) -> Blueprint:
     """`model.blueprint`, with `epsilon` and the rope. Unless `settings` has an `activation`, that is SiLU."""
     model, stated, settings = model or Transformer.of(checkpoint), checkpoint.settings, settings or {}
@@ -82,7 +83,9 @@ def decoder_blueprint(
         "epsilon": stated.number("attention.layer_norm_rms_epsilon"),
         **rope_settings(checkpoint, model.key_size, longrope=True),
     }
-    return model.blueprint(layers, {**usual, **settings}, optional=rope_shapes(checkpoint))
+    return model.blueprint(
+        layers, {**usual, **settings}, optional=rope_shapes(checkpoint), final_norm=final_norm
+    )
 
 
 def with_separate_qkv(checkpoint: Checkpoint) -> Checkpoint:

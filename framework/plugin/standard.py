@@ -52,7 +52,7 @@ def standard_readings(
         yield Reading(architecture, f"gguf-v{container.version}", read)
     if isinstance(container, HuggingFaceFolder):
         for translation in architecture.huggingface:
-            if (config := _text_config(translation, container)) is not None:
+            if (config := _text_config(translation, container)) is not None and translation.applies(config):
                 read = functools.partial(_read_folder, architecture, translation, container, config)
                 yield Reading(architecture, "safetensors", read)
 
@@ -116,7 +116,7 @@ def _text_tensors(translation: HuggingFace, folder: HuggingFaceFolder, config: M
     names = [name for name in folder.entries if not translation.naming.is_ignored(name)]
     if folder.stated_architecture not in translation.model_types:
         names = list(filter(_TEXT_MODEL.match, names))
-    if count := config.integer("num_nextn_predict_layers", 0, least=0):
+    if "num_hidden_layers" in config and (count := config.integer("num_nextn_predict_layers", 0, least=0)):
         n_layer = config.integer("num_hidden_layers")
         names = [name for name in names if not _is_in_blocks(name, n_layer, count)]
     return {name: folder.entries[name].tensor() for name in names if not _PREDICTOR.search(name)}

@@ -5,6 +5,7 @@ import random
 
 import pytest
 from support.corpus import MODERN, needs_modern
+from support.hybrids import GRANITE_HYBRID, LFM2, LFM2_MOE, NEMOTRON_MOE
 from support.models import YARN, edit_config, longrope, random_checkpoint
 
 import framework
@@ -38,6 +39,7 @@ CONFIGS = [
         small_config(name)
         for name in ("smollm3", "olmo3", "glm4", "granite", "ministral3", "gemma2", "gemma3_text")
     ),
+    *(LFM2, LFM2_MOE, GRANITE_HYBRID, NEMOTRON_MOE),
 ]
 _TRIES = 2  # for each setting
 
@@ -54,7 +56,7 @@ def expect_no_bug(path, **options):
 def test_a_config(tmp_path, config):
     random_checkpoint(tmp_path, config)
     sound, rng = json.loads((tmp_path / "config.json").read_text()), random.Random(0)
-    rope = sound["rope_parameters"]
+    rope = sound.get("rope_parameters", {})
     changes = [{key: odd} for key in sound for odd in rng.sample([None, *ODD], _TRIES)]
     changes += [{"rope_parameters": {**rope, key: odd}} for key in rope for odd in rng.sample(ODD, _TRIES)]
     for change in changes:

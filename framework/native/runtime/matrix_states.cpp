@@ -186,6 +186,16 @@ Tensor gated_delta_rule(const Weights& block, const DeltaRule& rule, Tensor qkv,
                }});
 }
 
+Mamba2 mamba(Graph graph, float epsilon) {
+  return {.n_head = graph.integer("mamba_heads"),
+          .head_size = graph.integer("mamba_head_size"),
+          .n_groups = graph.integer("mamba_groups"),
+          .state_size = graph.integer("mamba_state_size"),
+          .epsilon = epsilon,
+          .least_step = graph.number("mamba_least_step"),
+          .largest_step = graph.number("mamba_largest_step")};
+}
+
 Tensor selective_scan(const Weights& block, const Mamba2& mamba, Tensor xbc, Tensor steps) {
   const int64_t width = int64_t(mamba.n_head) * mamba.head_size;
   require_sizes(block, {mamba.n_head, mamba.head_size, mamba.n_groups, mamba.state_size}, mamba.state_size,
@@ -211,9 +221,7 @@ Tensor mamba2(const Weights& block, const Mamba2& mamba, Tensor x) {
       causal_convolution(block / "ssm_conv1d", slice(all, inner, convolved), Activation::kSilu);
   Tensor y = selective_scan(block, mamba, xbc, slice(all, inner + convolved, mamba.n_head));
   y = gated(slice(all, 0, inner), y, Activation::kSilu);
-  if ((block / "ssm_norm").has())
-    y = rms_norm(block / "ssm_norm", y, inner / std::max(mamba.n_norm_groups, 1), mamba.epsilon);
-  return linear(block / "ssm_out", y);
+  return linear(block / "ssm_out", rms_norm(block / "ssm_norm", y, inner / mamba.n_groups, mamba.epsilon));
 }
 
 }  // namespace framework

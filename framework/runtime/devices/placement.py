@@ -32,7 +32,7 @@ class Needs:
 def place(needs: Needs, options: DeviceOptions, available: Sequence[Device]) -> dict[str, str]:
     """The name of a device for every tensor."""
     by_pattern = _match_patterns(list(needs.tensors), options.tensor_devices or {}, available)
-    layer_of = {name: _layer_of(name, needs.n_layer) for name in needs.tensors.keys() - by_pattern.keys()}
+    layer_of = {name: _layer_of(name, needs) for name in needs.tensors.keys() - by_pattern.keys()}
     costs = [needs.cache] * needs.n_layer + [0]
     for name, layer in layer_of.items():
         if layer is not None:
@@ -50,10 +50,12 @@ def place(needs: Needs, options: DeviceOptions, available: Sequence[Device]) -> 
     return {name: chosen[name].name if name in chosen else CPU for name in needs.tensors}
 
 
-def _layer_of(name: str, n_layer: int) -> int | None:
-    if (block := re.match(r"blk\.(\d+)\.", name)) and int(block[1]) < n_layer:
+def _layer_of(name: str, needs: Needs) -> int | None:
+    if (block := re.match(r"blk\.(\d+)\.", name)) and int(block[1]) < needs.n_layer:
         return int(block[1])
-    return n_layer if name.startswith("output") else None
+    # Some families' files misname the last norm.
+    is_last_norm = name.startswith("token_embd_norm.") and "output_norm.weight" not in needs.tensors
+    return needs.n_layer if is_last_norm or name.startswith("output") else None
 
 
 def _match_patterns(

@@ -1,47 +1,43 @@
-"""Granite, without experts or Mamba layers."""
-
-from typing import Any
+"""Granite: dense, with experts, and with Mamba 2 layers."""
 
 from framework import plugin
 
-# GGUF's key for each scale, and a config's.
-SCALES = {
-    "embedding_scale": "embedding_multiplier",
-    "attention.scale": "attention_multiplier",
-    "residual_scale": "residual_multiplier",
-    "logit_scale": "logits_scaling",
-}
+from . import huggingface
 
 
 def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
-    stated = checkpoint.settings
+    stated, model = checkpoint.settings, plugin.Transformer.of(checkpoint, experts=True, per_layer=True)
+    has_experts = stated.integer("expert_count", 0, least=0) > 0
+    experts = plugin.Experts.of(checkpoint, normalise=True) if has_experts else None
+    has_mamba = not all(model.block(layer).n_head_kv for layer in range(model.n_layer))
+    mamba = plugin.Mamba2.of(checkpoint) if has_mamba else None
+
+    def layers(layer: int) -> plugin.Shapes:
+        block = model.block(layer)
+        mixer = mamba.shapes if mamba and not block.n_head_kv else block.shapes(plugin.ATTENTION_LAYERS)
+        feed_forward = experts.shapes(layer) if experts else block.shapes(plugin.FEED_FORWARD_LAYERS)
+        return block.shapes(["attn_norm", "ffn_norm"]) | mixer | feed_forward
+
     # 0 stands for no scaling, and for the usual one of attention.
     settings = {
         key: stated.number(key, 0) or 1 for key in ("embedding_scale", "residual_scale", "logit_scale")
     }
     settings["attention_scale"] = stated.number("attention.scale", 0)
-    settings["roped"] = stated.flag("rope.scaling.finetuned", True)  # Granite's files use it as a switch
-    return plugin.decoder_blueprint(checkpoint, plugin.DECODER_LAYERS, settings)
+    settings["roped"] = stated.flag(huggingface.ROPED, True)
+    settings |= (experts.settings if experts else {}) | (mamba.settings if mamba else {})
+    return plugin.decoder_blueprint(checkpoint, layers, settings, model)
 
 
-def settings_from_config(config: plugin.Metadata) -> dict[str, Any]:
-    scales = {ours: config.number(theirs, 1, least=1e-30) for ours, theirs in SCALES.items()}
-    return plugin.decoder_settings(config) | scales
-
-
-GRANITE = plugin.Architecture(
-    name="granite",
-    extension=f"{__name__}._granite",
-    describe=describe,
-    gguf_names=("granite",),
-    from_gguf=plugin.with_separate_qkv,
-    huggingface=(
-        plugin.HuggingFace(
-            model_types=("granite",),
-            settings=settings_from_config,
-            naming=plugin.DECODER_NAMES | plugin.ADJACENT_PAIRS,
-        ),
-    ),
+GRANITE, GRANITE_MOE, GRANITE_HYBRID = (
+    plugin.Architecture(
+        name=name,
+        extension=f"{__name__}._granite",
+        describe=describe,
+        gguf_names=(name,),
+        from_gguf=plugin.with_separate_qkv,
+        huggingface=translations,
+    )
+    for name, translations in huggingface.TRANSLATIONS.items()
 )
 
-architectures, read_model = plugin.standard_hooks(GRANITE)
+architectures, read_model = plugin.standard_hooks(GRANITE, GRANITE_MOE, GRANITE_HYBRID)

@@ -26,13 +26,15 @@ struct Mamba2 {
   int n_groups, state_size;
   float epsilon;
   float least_step = 0, largest_step = 0;  // 0 for no bound
-  int n_norm_groups = n_groups;
 };
+
+// The mixer that framework.plugin.Mamba2 describes.
+FRAMEWORK_API Mamba2 mamba(Graph graph, float epsilon);
 
 // Mamba 2's scan, with the block's ssm_dt.bias, ssm_a and ssm_d, on x, B and C side by side.
 FRAMEWORK_API Tensor selective_scan(const Weights& block, const Mamba2& mamba, Tensor xbc, Tensor steps);
 
-// The whole mixer: ssm_in, ssm_conv1d, the scan, the gate, ssm_norm if there is one, and ssm_out.
+// The whole mixer: ssm_in, ssm_conv1d, the scan, the gate, ssm_norm by groups, and ssm_out.
 FRAMEWORK_API Tensor mamba2(const Weights& block, const Mamba2& mamba, Tensor x);
 
 }  // namespace framework

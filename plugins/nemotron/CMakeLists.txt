@@ -1,0 +1,1 @@
+framework_add_plugin(ggml_framework_nemotron._nemotron model.cpp)
