@@ -155,7 +155,7 @@ _loading_options = section(
     ),
     option("--prefix-cache-bytes", type=Size(), help="Of that, for texts that may come again; 0 keeps none."),
     option("--memory-f32", is_flag=True, help="The same as --cache-type f32."),
-    option("--mmap/--no-mmap", help="Map the file, or read it.  [default: mmap]"),
+    option("--mmap/--no-mmap", help="Read what has no room in memory from the file.  [default: mmap]"),
     option("--mlock", is_flag=True, help="Keep the weights from being swapped out."),
     option("--check-tensors", is_flag=True, help="Refuse weights that hold NaN."),
     option("--kernels", metavar="NAME", help="One of those that --version lists.  [default: the fastest]"),
