@@ -14,6 +14,7 @@ from support.models import SMOLLM2, TINY_LLAMA, random_checkpoint, random_ids
 
 import framework
 from framework.runtime import borrowing
+from framework.testing import small_config
 
 IDS = random_ids(20)
 
@@ -64,6 +65,14 @@ def test_only_what_has_no_room_is_borrowed(folder, path, cramped, kernels, is_ch
     assert mapped_bytes(source) == 0
     with cramped(source, 0.8, mmap=False):
         assert mapped_bytes(source) == 0
+
+
+def test_experts_run_from_the_file(tmp_path, cramped):
+    random_checkpoint(tmp_path, small_config("mixtral") | {"num_local_experts": 4, "intermediate_size": 1024})
+    path = framework.convert(tmp_path, tmp_path / "model.gguf")
+    with framework.load(path) as whole, cramped(path, 0.5) as model:
+        assert mapped_bytes(path) > 0.6 * whole.info.weight_bytes
+        assert relative_error(model.logits(IDS), whole.logits(IDS)) < 0.002
 
 
 def test_what_cannot_be_borrowed_is_refused(folder, cramped):

@@ -19,6 +19,7 @@ from framework.formats.small_floats import E4M3, E5M2, E8M0, levels
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
 from framework.plugin import Metadata, Naming
+from framework.testing import small_config
 
 IDS = random_ids(24, n_vocab=50)
 FOUR_BITS = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
@@ -149,6 +150,27 @@ def test_a_checkpoint_runs_as_its_rounded_weights(tmp_path, scheme):
     converted = framework.convert(tmp_path, tmp_path / "out.gguf")
     assert np.array_equal(logits(converted), logits(tmp_path))
     assert ("fp4" in scheme) == (scheme[-5:] in framework.sniff(converted).tensor_types)
+
+
+@pytest.mark.parametrize("scheme", ["fp8 block", "compressed nvfp4"])
+def test_each_expert_keeps_its_own_scale(tmp_path, scheme):
+    import transformers
+
+    settings, encode = SCHEMES[scheme]
+    plain, packed = tmp_path / "plain", tmp_path / "packed"
+    random_checkpoint(plain, small_config("mixtral") | {"num_local_experts": 4, "intermediate_size": 64})
+    weights = {name: each.clone() for name, each in load_file(plain / "model.safetensors").items()}
+    stored = dict(weights)
+    for index, name in enumerate(name for name in weights if ".experts." in name):
+        parts, weights[name] = encode(stored.pop(name) * (1 + index % 5) / 3)
+        stored |= {name.removesuffix("weight") + key: each.contiguous() for key, each in parts.items()}
+    state(shutil.copytree(plain, packed), settings)
+    save_file(weights, plain / "model.safetensors")
+    save_file(stored, packed / "model.safetensors")
+    expected = reference_logits(transformers.AutoModelForCausalLM.from_pretrained(plain), IDS)[-1]
+    assert relative_error(logits(packed, quantize="f32"), expected) < 0.003
+    for kernels in None, "ggml":
+        assert relative_error(logits(packed, kernels=kernels), expected) < 0.04
 
 
 def test_an_adapter_on_scaled_weights(tmp_path):
