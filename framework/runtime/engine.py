@@ -28,7 +28,6 @@ class Engine:
     def __init__(
         self,
         model: native.Engine,
-        borrowed: list[Bytes],
         threads: int,
         kernels: str,
         device_room: Mapping[str, int],
@@ -43,7 +42,7 @@ class Engine:
         self.footprint = Footprint(model.page_costs())
         self.is_recurrent = self.footprint.state_bytes > 0
         self.forgets = self.is_recurrent or self.footprint.has_window  # so it cannot go back just anywhere
-        self._parts: tuple[native.Engine, list[Bytes]] | None = model, borrowed
+        self._model: native.Engine | None = model
         self._disconnect: Callable[[], object] = getattr(model, "close", bool)
         self._ping: Callable[[], object] = getattr(model, "ping", bool)
         self._why_closed: str | None = None
@@ -57,20 +56,20 @@ class Engine:
             self.require_open()
             if self._busy:
                 raise EngineError("a model cannot be called from a signal handler that interrupted it")
-            parts = self._parts
-            assert parts
+            model = self._model
+            assert model
             try:
                 self._busy = True
                 while self._released:
-                    parts[0].release(self._released[0])  # twice does no harm, and never would leak
+                    model.release(self._released[0])  # twice does no harm, and never would leak
                     self._released.popleft()
-                result = getattr(parts[0], method)(*arguments)
+                result = getattr(model, method)(*arguments)
                 if method == "step" and result:
-                    parts[0].commit()
+                    model.commit()
                 return result
             finally:
                 self._busy = False
-                del parts  # a traceback must not keep a closed model's weights alive
+                del model  # a traceback must not keep a closed model's weights alive
 
     @property
     def is_open(self) -> bool:
@@ -90,7 +89,7 @@ class Engine:
         self._why_closed = self._why_closed or why
         self._disconnect()  # first, since a call that waits for a worker holds the lock
         with self._lock:
-            self._parts = None
+            self._model = None
 
     def after_fork(self, was_in_use: bool) -> None:
         """In a child process, whose other threads are gone and may have left things half done."""
