@@ -220,6 +220,10 @@ class Tensor:
             values = functools.partial(np.take, indices=order, axis=1)
             return Tensor(TensorType.F32, (len(order),), lambda *_: values(self.floats()).view(np.uint8))
         order = make_order(self.n_rows)
+        if (stored := self.stored) and len(order) and (np.diff(order) == 1).all():
+            # A part of a fused layer can still be read straight from its file.
+            offset = stored.offset + int(order[0]) * self.row_bytes
+            return Tensor(self.type, (self.width, len(order)), attrs.evolve(stored, offset=offset))
 
         def read(start: int, stop: int) -> Bytes:
             wanted = order[start:stop]
