@@ -73,6 +73,11 @@ class Naming:
         """An unknown name stays, for the blueprint to refuse."""
         return (self._look_up(name) or (name,))[0]
 
+    def place(self, name: str) -> int | None:
+        """Which of a stack's tensors it is, if it is one."""
+        place = (self._look_up(name) or ("", ""))[1]
+        return int(place[:9]) if place else None
+
     def as_tensorflow(self) -> "Naming":
         """The same layers as TensorFlow names them: model/h0/ln_1/g for h.0.ln_1.weight."""
         names = {theirs.replace(".{}", "{}").replace(".", "/"): ours for theirs, ours in self.names.items()}

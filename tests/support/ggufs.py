@@ -43,3 +43,19 @@ def write_gguf(path, settings=(), tensors=(), architecture="llama", **writing):
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def rewrite_gguf(source, path, change=lambda tensors: None, settings=()):
+    """A copy of an unquantised file without its tokenizer, after `change` has edited its dict of arrays."""
+    reader = gguf.GGUFReader(source)
+    architecture = reader.fields["general.architecture"].contents()
+    prefix = f"{architecture}."
+    stated = {
+        key.removeprefix(prefix): each.contents()
+        for key, each in reader.fields.items()
+        if key.startswith(prefix)
+    }
+    tensors = {each.name: np.array(each.data) for each in reader.tensors}
+    change(tensors)
+    settings = dict.fromkeys(SETTINGS) | stated | dict(settings)
+    return write_gguf(path, settings, dict.fromkeys(random_tensors()) | tensors, architecture)

@@ -1,7 +1,7 @@
 """A model's tensors with adapters: beside their bases to run it, or merged into them to write it."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -29,6 +29,21 @@ def _lazy(shape: Shape, rows: Callable[[int, int], Floats]) -> Tensor:
     return Tensor(TensorType.F32, shape, read)
 
 
+def _by_matrix(start: int, stop: int, height: int) -> Iterator[tuple[int, slice]]:
+    """Each matrix of a stack that has some of those rows, with the ones that it has."""
+    for index in range(start // height, -(-stop // height)):
+        yield index, slice(max(start - index * height, 0), min(stop - index * height, height))
+
+
+def lazy_stack(shape: Shape, matrix: Callable[[int], Floats]) -> Tensor:
+    """`matrix` computes one, given its place."""
+
+    def rows(start: int, stop: int) -> Floats:
+        return np.vstack([matrix(index)[own] for index, own in _by_matrix(start, stop, shape[1])])
+
+    return _lazy(shape, rows)
+
+
 def computed(base: Tensor, rows: Callable[[int, int], Floats]) -> Tensor:
     """New values for `base`, in a type that keeps a small change. Quantised types and BF16 would not."""
     keeps_f32 = base.type == TensorType.F32 or len(base.shape) == 1
@@ -39,15 +54,19 @@ def _left(changes: Sequence[LowRank], start: int, stop: int) -> Floats:
     return np.hstack([each.left.floats(start, stop) * np.float32(each.scale) for each in changes])
 
 
-def _right(changes: Sequence[LowRank], start: int = 0, stop: int | None = None) -> Floats:
-    return np.vstack([each.right.floats() for each in changes])[start:stop]
+def joined_right(changes: Sequence[LowRank], index: int) -> Floats:
+    """For that matrix of a stack."""
+    return np.vstack([each.right.floats(index * each.rank, (index + 1) * each.rank) for each in changes])
 
 
 def add_low_rank(rows: Floats, changes: Sequence[LowRank], start: int) -> Floats:
-    """`rows` are a matrix's, from row `start` on."""
-    left, right = _left(changes, start, start + len(rows)), _right(changes)
+    """`rows` are those of a matrix or a stack, from row `start` on."""
+    height, sums = changes[0].height, np.array(rows, np.float32)
     require_room(rows.nbytes + _BLAS_BUFFER)
-    return rows + left @ right
+    for index, own in _by_matrix(start, start + len(rows), height):
+        first, last = index * height + own.start, index * height + own.stop
+        sums[first - start : last - start] += _left(changes, first, last) @ joined_right(changes, index)
+    return sums
 
 
 def _blend(base: Tensor, trained: Sequence[tuple[Tensor, float]], start: int, stop: int) -> Floats:
@@ -88,9 +107,9 @@ class Adaptation:
         """The tensors that the runtime's blocks look for: a layer's adapters, joined along the rank."""
         tensors: dict[str, Tensor] = {}
         for name, changes in self.low_rank.items():
-            (width, n_rows), rank = changes[0].shape, sum(each.left.width for each in changes)
-            left = _lazy((rank, n_rows), functools.partial(_left, changes))
-            right = _lazy((width, rank), functools.partial(_right, changes))
+            (width, *outputs), rank = changes[0].shape, sum(each.rank for each in changes)
+            left = _lazy((rank, *outputs), functools.partial(_left, changes))
+            right = lazy_stack((width, rank, *outputs[1:]), functools.partial(joined_right, changes))
             layer = name.removesuffix(".weight")
             if is_table(name):
                 tensors |= {f"{layer}.lora_rows": left, f"{layer}.lora_b": right.transposed()}

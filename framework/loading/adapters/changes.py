@@ -22,19 +22,33 @@ def is_table(name: str) -> bool:
 
 @attrs.frozen
 class LowRank:
-    """Adds `scale * left @ right` to a matrix's rows. For a linear layer these are LoRA's B and A."""
+    """Adds `scale * left @ right` to a matrix's rows. For a linear layer these are LoRA's B and A.
+
+    For a stack of matrices, both are stacks.
+    """
 
     left: Tensor  # [rank, the matrix's rows]
     right: Tensor  # [the matrix's width, rank]
     scale: float
 
     def __attrs_post_init__(self) -> None:
-        if self.left.width != self.right.n_rows:
-            raise FormatError(f"its two matrices have the ranks {self.right.n_rows} and {self.left.width}")
+        if self.left.shape[2:] != self.right.shape[2:]:
+            raise FormatError(f"its matrices are {list(self.right.shape)} and {list(self.left.shape)}")
+        if self.rank != (rank := (*self.right.shape, 1)[1]):
+            raise FormatError(f"its two matrices have the ranks {rank} and {self.rank}")
+
+    @property
+    def rank(self) -> int:
+        return self.left.width
+
+    @property
+    def height(self) -> int:
+        """Of one matrix."""
+        return (*self.left.shape, 1)[1]
 
     @property
     def shape(self) -> Shape:
-        return self.right.width, self.left.n_rows
+        return self.right.width, *self.left.shape[1:]
 
 
 @attrs.frozen
@@ -80,10 +94,13 @@ class Base:
         )
 
     def best_naming(self, namings: Sequence[Naming], names: Collection[str]) -> Naming:
-        """The one that turns most of `names` into this model's."""
+        """The one that turns most of `names` into this model's, and then the one that knows most."""
         return max(
             namings,
-            key=lambda naming: sum(self.find(naming.rename(name)) is not None for name in names),
+            key=lambda naming: (
+                sum(self.find(naming.rename(name)) is not None for name in names),
+                sum(map(naming.knows, names)),
+            ),
             default=Naming({}),
         )
 

@@ -16,6 +16,8 @@ from framework.formats.safetensors import read_entries, read_json
 from framework.formats.tensor import Tensor
 from framework.loading.adapters.applying import add_low_rank, computed
 from framework.loading.adapters.changes import EMBEDDINGS, OUTPUT, Base, Changes, LowRank, is_table, paired
+from framework.loading.adapters.experts import STACKS, stack_like, stacked
+from framework.loading.adapters.peft_experts import as_stacks, parameter_of, targeted
 from framework.plugin.naming import Naming
 
 CONFIG = "adapter_config.json"
@@ -30,7 +32,6 @@ _REFUSED = (
     "kasa_config",
     "layer_replication",
     "lora_bias",
-    "target_parameters",
     "trainable_token_indices",
     "use_bdlora",
     "use_qalora",
@@ -66,24 +67,42 @@ def read_peft(path: Path, base: Base) -> Changes:
     for module in magnitudes.keys() - pairs.keys():
         raise FormatError(f"{module} has a DoRA magnitude, but no LoRA matrices: the adapter is damaged")
 
-    naming = base.huggingface_naming([*(f"{module}.weight" for module in pairs), *whole])
+    parameters = {module: targeted(module, config) for module in pairs}
+    adapted = [name for module in pairs for name in (f"{module}.weight", *parameters[module])]
+    naming = base.huggingface_naming([*adapted, *whole])
     settings, scale_of = base.settings, _scales(config)
     low_rank, replaced = {}, _trained_whole(whole, naming, base)
+    by_expert: dict[str, dict[int, LowRank]] = {}
     for module, (a, b) in pairs.items():
-        name = naming.rename(f"{module}.weight")
         with blaming(module):
-            left, right = (a.transposed(), b.transposed()) if is_table(name) else (b, a)
+            parameter = parameter_of(module, parameters[module], naming)
+            name, expert = naming.rename(parameter), naming.place(parameter)
+            if is_table(name):
+                left, right = a.transposed(), b.transposed()
+            elif name.endswith(STACKS) and expert is None:
+                left, right = as_stacks(name, a, b, config, naming, base)
+            else:
+                left, right = b, a
             right = naming.reorder_inputs(name, right, settings)
+            scale = scale_of(parameter if parameter in parameters[module] else module, left.width)
             for part, outputs in naming.adapt(name, left, settings).items():
-                matrix = base.require(part, (right.width, outputs.n_rows))
-                change = LowRank(outputs, right, scale_of(module, left.width))
-                if module not in magnitudes:
+                change = LowRank(outputs, right, scale)
+                if module not in magnitudes and expert is not None:
+                    by_expert.setdefault(part, {})[expert] = change
+                elif module not in magnitudes:
                     low_rank[part] = change
-                elif is_table(name) or magnitudes[module].shape != (left.n_rows,):
+                elif is_table(name) or name.endswith(STACKS) or magnitudes[module].shape != (left.n_rows,):
                     raise UnsupportedError(f"DoRA is implemented for linear layers only; {_MERGE_IT}")
                 else:
                     lengths = naming.adapt(name, magnitudes[module], settings)[part]
-                    replaced[part] = _dora(replaced.get(part, matrix), change, lengths)
+                    replaced[part] = _dora(
+                        replaced.get(part, base.require(part, change.shape)), change, lengths
+                    )
+    for name, changes in by_expert.items():
+        with blaming(name):
+            if name in low_rank:
+                raise FormatError("the adapter changes these experts both together and one by one")
+            low_rank[name] = stacked(changes, stack_like(name, base).shape[2])
     return Changes(low_rank, replaced)
 
 

@@ -14,6 +14,7 @@ from framework.loading.adapters import peft
 from framework.loading.adapters.adapter import Adapter
 from framework.loading.adapters.applying import Adaptation
 from framework.loading.adapters.changes import Base, Changes
+from framework.loading.adapters.experts import in_the_models_form
 from framework.loading.adapters.ggla import read_ggla
 from framework.loading.adapters.gguf import read_gguf
 from framework.loading.identify import Identified
@@ -60,6 +61,7 @@ def opened(adapter: Adapter, found: Identified) -> OpenAdapter:
     adapter, base = located(adapter), Base(found)
     with blaming(adapter.path):
         changes = _read(adapter, base)
+        changes = attrs.evolve(changes, low_rank=in_the_models_form(changes.low_rank, base))
         if not (changes.low_rank or changes.replaced):
             raise FormatError("the adapter has no tensors")
         for group in changes.low_rank, changes.replaced:
