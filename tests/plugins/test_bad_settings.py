@@ -6,7 +6,7 @@ import random
 import pytest
 from support.corpus import MODERN, needs_modern
 from support.hybrids import GRANITE_HYBRID, LFM2, LFM2_MOE, NEMOTRON_MOE
-from support.models import YARN, edit_config, longrope, random_checkpoint
+from support.models import QWEN_EXPERTS, QWEN_HYBRID, YARN, edit_config, longrope, random_checkpoint
 
 import framework
 from framework.plugin import Gguf, Source
@@ -35,6 +35,10 @@ CONFIGS = [
     small_config("phi3", rope_parameters=longrope(16)),
     small_config("llama", rope_parameters={"rope_type": "dynamic", "factor": 2.0}),
     small_config("qwen3", rope_parameters={**YARN, "mscale": 1.0, "mscale_all_dim": 1.0, "beta_fast": 8.0}),
+    small_config("mixtral"),
+    small_config("qwen2_moe", **QWEN_EXPERTS),
+    small_config("qwen3_next", **QWEN_HYBRID, **QWEN_EXPERTS),
+    small_config("qwen3_5_text", **QWEN_HYBRID),
     *(
         small_config(name)
         for name in ("smollm3", "olmo3", "glm4", "granite", "ministral3", "gemma2", "gemma3_text")

@@ -60,10 +60,12 @@ def with_separate_projections(checkpoint: plugin.Checkpoint) -> plugin.Checkpoin
     sizes = {name: layers[name][-1] for name in plugin.ATTENTION_LAYERS[:3]}
     separating = plugin.Naming(splits={"attn_qkv": lambda _, count: plugin.split_by_sizes(count, sizes)})
     attending = {str(layer) for layer, flag in enumerate(recurrent_layers(checkpoint)) if not flag}
-    tensors: dict[str, plugin.Tensor] = {}
+    blocks: dict[str, dict[str, plugin.Tensor]] = {}
     for name, tensor in checkpoint.tensors.items():
-        naming = separating if name.removeprefix("blk.").partition(".")[0] in attending else delta_net.FUSED
-        tensors |= naming.apply({name: tensor}, checkpoint.settings)
+        blocks.setdefault(name.removeprefix("blk.").partition(".")[0], {})[name] = tensor
+    tensors: dict[str, plugin.Tensor] = {}
+    for layer, block in blocks.items():
+        tensors |= (separating if layer in attending else delta_net.FUSED).apply(block, checkpoint.settings)
     return attrs.evolve(checkpoint, tensors=tensors)
 
 
