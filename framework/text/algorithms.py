@@ -10,6 +10,7 @@ import attrs
 from framework.errors import FormatError
 from framework.text import patterns, spelling, splitting
 from framework.text._pieces import Matcher, Merger
+from framework.text.long_texts import encode_in_pieces
 from framework.text.tokenizer import Tokenizer
 from framework.text.vocabulary import TokenType, Vocabulary
 
@@ -89,16 +90,17 @@ class BytePairTokenizer(Tokenizer):
         self._pre = vocabulary.pre_tokenizer or patterns.pre_tokenizer(vocabulary.pre)
 
     def encode_ordinary(self, text: str) -> list[int]:
-        ids: list[int] = []
-        for chunk in splitting.chunks(text, self._pre.word_end):
-            words = self._splitter.pre_tokenize_str(splitting.with_room(chunk))
-            ids += self._merger.encode([word for word, _ in words])
+        ids = encode_in_pieces(text, self._pre.word_end, self._encode_piece)
         if spelt := self._stand_in_bytes:
             return [part for index in ids for part in spelt.get(index, (index,))]
         return ids
 
     def token_bytes(self, token_id: int) -> bytes:
         return spelling.from_byte_level(self.vocabulary.tokens[token_id])
+
+    def _encode_piece(self, _: str, piece: str) -> list[int]:
+        words = self._splitter.pre_tokenize_str(splitting.with_room(piece))
+        return self._merger.encode([word for word, _ in words])
 
     def merges_make_every_word(self) -> bool:
         """Whether taking whole words would change nothing. For a tokenizer that does not take them."""

@@ -10,6 +10,7 @@ from typing import Any
 from framework.errors import FormatError, require_room
 from framework.text import patterns, spelling, splitting
 from framework.text.algorithms import sentencepiece_bytes
+from framework.text.long_texts import encode_in_pieces
 from framework.text.tokenizer import Span, Tokenizer, outside
 from framework.text.vocabulary import TokenType, Vocabulary
 
@@ -48,15 +49,17 @@ class PipelineTokenizer(Tokenizer):
         return super()._encode(text, special, plain_spans)
 
     def _run_in_chunks(self, text: str, special: bool) -> list[int]:
-        if len(text) < 1 << 16 or self._boundary is None:
-            return self._run(text, special)
-        ids: list[int] = []
-        anchor = ""
-        for chunk in splitting.chunks(text, self._boundary):
-            # The letter before a chunk takes the space that SentencePiece would put in front of it.
-            ids += self._run(anchor + chunk, special)[len(self._run(anchor, special)) :]
-            anchor = chunk[-1] if self.vocabulary.add_space_prefix else ""
-        return ids
+        def encode(lead: str, piece: str) -> list[int]:
+            if not self.vocabulary.add_space_prefix:
+                return self._run(piece, special)
+            # The lead takes the space that SentencePiece would put in front of the piece.
+            return self._run(lead + piece, special)[len(self._run(lead, special)) :]
+
+        return (
+            self._run(text, special)
+            if len(text) < 1 << 16
+            else encode_in_pieces(text, self._boundary, encode)
+        )
 
     def _run(self, text: str, special: bool) -> list[int]:
         with self._lock, _reported():

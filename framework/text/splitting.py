@@ -1,15 +1,12 @@
 """Cuts text into the words that byte-level BPE encodes one by one."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
 
 from framework.errors import UnsupportedError, require_room
-
-_CHUNK = 1 << 13
-_LONGEST_CHUNK = 1 << 20
 
 
 def _listed(patterns: Iterable[str]) -> tuple[str, ...]:
@@ -61,16 +58,3 @@ def with_room(text: str) -> str:
     """For a text on its way to `tokenizers`, which aborts if it cannot allocate."""
     require_room(400 * len(text.encode()))
     return text
-
-
-def chunks(text: str, boundary: re.Pattern[str] | None) -> Iterator[str]:
-    """Cuts a text at boundaries: `tokenizers` keeps the GIL, and takes hundreds of bytes a character.
-
-    A million characters with no boundary are cut regardless, which may change the tokens at that place.
-    """
-    start = 0
-    while start < len(text):
-        found = boundary and boundary.search(text, start + _CHUNK, start + _LONGEST_CHUNK)
-        end = found.end() if found else start + _LONGEST_CHUNK
-        yield text[start:end]
-        start = end
