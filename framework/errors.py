@@ -59,11 +59,11 @@ class OutOfMemoryError(EngineError):
 
 
 @contextlib.contextmanager
-def blaming(subject: object) -> Iterator[None]:
+def blaming(subject: object, kind: type[Error] = Error) -> Iterator[None]:
     """Puts a file's or a tensor's name before an error's message, unless it is there already."""
     try:
         yield
-    except Error as error:
+    except kind as error:
         if str(subject) not in str(error):
             error.args = (f"{subject}: {error}",)
         raise

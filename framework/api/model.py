@@ -9,17 +9,18 @@ import numpy as np
 
 from framework.api.chatting import Chatting
 from framework.api.session import Session
-from framework.errors import OptionError
+from framework.errors import ContextOverflowError, OptionError
 from framework.formats.codecs import Floats
 from framework.generation import scoring
+from framework.generation.batch import Batch
 from framework.generation.generation import Generation
 from framework.generation.groups import call_group
 from framework.generation.jobs import Job
-from framework.generation.options import GenerationOptions
 from framework.generation.overflow import require_fit
 from framework.generation.results import Activity, Completion, TokenLogprob
 from framework.generation.runner import Prompt, Runner
 from framework.loading.info import ModelInfo
+from framework.progress import Progress
 from framework.validation import parse_options
 
 if TYPE_CHECKING:
@@ -66,15 +67,24 @@ class Model(Chatting):
         size = len(self.tokenizer)
         return self.tokenizer.decode([each for each in self.runner.checked_ids(ids) if each < size], special)
 
-    def generate_batch(self, prompts: Iterable[Prompt], **options: Any) -> list[Completion]:
-        """What `generate` gives for each prompt, computed together."""
+    def generate_batch(
+        self, prompts: Iterable[Prompt], *, progress: Progress | None = None, **options: Any
+    ) -> list[Completion]:
+        """What `generate` gives for each prompt, computed together.
+
+        `progress` is called with the share of them that is done, and may return False to cancel.
+        """
         special = options.pop("special", False)
-        parsed = parse_options(GenerationOptions, options)
+        parsed, batch = self.generation_options(**options), Batch(self.runner, "prompts", progress)
+        jobs = []
         with call_group():
-            jobs = [Generation(self.runner, ids, parsed) for ids in self._each_prompt_ids(prompts, special)]
-            for job in jobs:
+            for index, ids in enumerate(self._each_prompt_ids(batch, prompts, special)):
+                with batch.naming(index, ContextOverflowError):  # any other error is the options' fault
+                    jobs.append(job := Generation(self.runner, ids, parsed))
+                    self.runner.driver.budget.require_fit(len(job.tokens))
                 job.is_interactive = False
-            return [job.completion for job in self.runner.driver.run(jobs) if job.completion]
+            batch.run(jobs, len(jobs))
+        return [job.completion for job in jobs if job.completion]
 
     def chat_batch(self, conversations: Iterable["Messages"], **options: Any) -> list["ChatCompletion"]:
         """What `chat` gives for each conversation, computed together. It also takes `progress`."""
@@ -93,30 +103,32 @@ class Model(Chatting):
         return session
 
     def embed(self, texts: str | Iterable[Prompt], **options: Any) -> Floats:
-        """Float32 [n_texts, width], or [width] for one string. The options are `pooling` and `normalize`."""
-        vectors, jobs = self._embedding_jobs(texts, options)
-        with call_group():
-            self.runner.driver.run(jobs)
-        return vectors
+        """Float32 [n_texts, width], or [width] for one string. The options are `EmbeddingOptions`."""
+        vectors, batch, jobs = self._embedding_jobs(texts, options)
+        batch.run(jobs, len(vectors))
+        return vectors.reshape(-1) if isinstance(texts, str) else vectors
 
     async def aembed(self, texts: str | Iterable[Prompt], **options: Any) -> Floats:
         """`embed` for a coroutine. Cancelling its task stops the work."""
         import asyncio
 
-        vectors, jobs = await asyncio.to_thread(self._embedding_jobs, texts, options)
-        with call_group():
-            await self.runner.background.run(jobs)
-        return vectors
+        vectors, batch, jobs = await asyncio.to_thread(self._embedding_jobs, texts, options)
+        await batch.arun(jobs, len(vectors))
+        return vectors.reshape(-1) if isinstance(texts, str) else vectors
 
     def _embedding_jobs(
         self, texts: str | Iterable[Prompt], options: dict[str, Any]
-    ) -> tuple[Floats, Iterator[Job]]:
+    ) -> tuple[Floats, Batch, Iterator[Job]]:
         parsed = parse_options(scoring.EmbeddingOptions, options)
-        prompts = self._each_prompt_ids([texts] if isinstance(texts, str) else texts)
-        require_fit(max(map(len, prompts), default=0), self.context_length)
+        batch = Batch(self.runner, None if isinstance(texts, str) else "texts", parsed.progress)
+        prompts = self._each_prompt_ids(batch, [texts] if isinstance(texts, str) else texts)
+        for index, tokens in enumerate(prompts):
+            with batch.naming(index):
+                require_fit(len(tokens), self.context_length)
+                self.runner.driver.budget.require_fit(len(tokens))
         vectors = np.empty((len(prompts), self.runner.engine.width), np.float32)
         jobs = (scoring.Embedding(tokens, parsed, out) for tokens, out in zip(prompts, vectors, strict=True))
-        return vectors.reshape(-1) if isinstance(texts, str) else vectors, jobs
+        return vectors, batch, jobs
 
     def score(self, prompt: Prompt, **options: Any) -> Sequence[TokenLogprob]:
         """The log-probability of each token but the first. The options are `alternatives` and `special`."""
@@ -155,8 +167,14 @@ class Model(Chatting):
         """
         return scoring.perplexity(self.runner, text, parse_options(scoring.PerplexityOptions, options))
 
-    def _each_prompt_ids(self, prompts: Iterable[Prompt], special: bool = False) -> list[list[int]]:
+    def _each_prompt_ids(
+        self, batch: Batch, prompts: Iterable[Prompt], special: bool = False
+    ) -> list[list[int]]:
         self.runner.engine.require_open()
         if isinstance(prompts, str | bytes) or not isinstance(prompts, Iterable):
             raise OptionError(f"expected a list of prompts, not {reprlib.repr(prompts)}")
-        return [self.prompt_ids(prompt, special) for prompt in prompts]
+        each = []
+        for index, prompt in enumerate(prompts):
+            with batch.naming(index):
+                each.append(self.prompt_ids(prompt, special))
+        return each

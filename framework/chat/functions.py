@@ -30,13 +30,8 @@ def definition(function: Callable[..., Any], place: str) -> dict[str, Any]:
 
 def _parameters(function: Callable[..., Any], inner: Callable[..., Any]) -> dict[str, Any]:
     import pydantic
-    from pydantic.json_schema import GenerateJsonSchema
 
-    class Untitled(GenerateJsonSchema):
-        ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-        def field_title_should_be_set(self, schema: Any) -> bool:
-            return False
+    from framework.generation.constraints.typed import Untitled, adapted
 
     bound = function.keywords if isinstance(function, functools.partial) else {}
     offered = []
@@ -52,7 +47,8 @@ def _parameters(function: Callable[..., Any], inner: Callable[..., Any]) -> dict
     annotations = {each.name: each.annotation for each in offered if each.annotation is not each.empty}
     stand_in.__annotations__ = annotations
     names = getattr(inspect.unwrap(inner), "__globals__", None)
-    stand_in.__annotations__ = typing.get_type_hints(stand_in, names, include_extras=True)
+    hints = typing.get_type_hints(stand_in, names, include_extras=True)
+    stand_in.__annotations__ = {name: adapted(hint) for name, hint in hints.items()}
     stand_in.__signature__ = inspect.Signature(offered)  # type: ignore[attr-defined]
     adapter: Any = pydantic.TypeAdapter(typing.cast(Any, stand_in))
     schema = adapter.json_schema(schema_generator=Untitled)

@@ -12,7 +12,7 @@ from framework.errors import OptionError
 from framework.generation.generator import Generator
 from framework.generation.hints import resume_points
 from framework.generation.options import GenerationOptions
-from framework.validation import parse_options, require_known
+from framework.validation import require_known
 
 
 class Request:
@@ -24,7 +24,7 @@ class Request:
         self._target = target
         self._chat = ChatOptions(**{name: value for name, value in options.items() if name in own})
         self._options = {name: value for name, value in options.items() if name not in own}
-        self._asked = parse_options(GenerationOptions, self._options)
+        self._asked = target.generation_options(**self._options)
 
     def prepare(self, messages: Any) -> Callable[[], ChatStream]:
         """Renders the prompt now, and returns what starts the reply."""

@@ -90,7 +90,7 @@ class Chat:
 
     def _reply(self) -> str | None:
         size = self._model.context_length
-        room = min(self._settings.get("max_tokens", _REPLY_ROOM), _REPLY_ROOM, size // 4)
+        room = min(self._settings.get("max_tokens") or _REPLY_ROOM, _REPLY_ROOM, size // 4)
         if count := self._conversation.fit(self.measure, size - room, size):
             turns = "turn" if count == 1 else f"{count} turns"
             note(f"[the context is full: dropped the oldest {turns}]", "yellow")

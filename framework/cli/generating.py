@@ -38,7 +38,7 @@ def _biases(_: click.Context, __: click.Parameter, given: Collection[str]) -> di
 
 # What only a command line has to say about an option.
 _NOTES = {
-    "max_tokens": "-1 is the same.",
+    "max_tokens": "-1: no limit.",
     "seed": "-1 is the same.",
     "keep": "-1: the prompt.",
     "logit_bias": "As 15043+1 or 2-inf.",
@@ -58,6 +58,8 @@ def _flags(each: Option) -> Iterator[Decorator]:
     text = " ".join(filter(None, parts))
     if each.default is not None and each.kind is not bool and not each.is_list:
         text += f"  [default: {each.default:{'' if each.kind is str else 'g'}}]"
+    if each.name == "temperature":  # the first sampler with a default
+        text += "  A model's own defaults replace this one and those below."
     yield option(*each.flags, each.name, help=text, **form)
     if each.name in _FROM_FILES:
         yield option(f"{each.flags[-1]}-file", type=Path, help="The same, from a file.")
@@ -91,6 +93,10 @@ def prepared(location: str, given: dict[str, Any]) -> "Iterator[tuple[Model, dic
         if draft := given["draft"]:
             shared = {name: given[name] for name in _SHARED_WITH_DRAFT}
             settings["draft"] = draft if draft == "lookup" else stack.enter_context(load_model(draft, shared))
+        settings |= {"max_tokens": None} if given["max_tokens"] == -1 else {}
+        # Commands tell from this why a text ended.
+        if (limit := model.generation_options(**settings).max_tokens) is not None:
+            settings["max_tokens"] = limit
         yield model, settings
 
 

@@ -38,6 +38,9 @@ def _scaled(value: float, base: int, units: tuple[str, ...]) -> str:
 
 def _summary(info: "ModelInfo") -> list[tuple[str, str]]:
     types = ", ".join(f"{count} {name}" for name, count in info.tensor_types.items())
+    defaults = ", ".join(
+        f"{name} = {reprlib.repr(value)}" for name, value in info.generation_defaults.items()
+    )
     return [
         ("name", info.name),
         ("architecture", f"{info.architecture} (plugin {info.plugin})"),
@@ -51,6 +54,7 @@ def _summary(info: "ModelInfo") -> list[tuple[str, str]]:
         ("layers", f"{info.n_layer}, of width {info.width}"),
         ("vocabulary", f"{info.n_vocab} tokens"),
         ("context", f"{info.context_length} tokens"),
+        *([("defaults", defaults)] if defaults else []),
         *(("assumed", f"{each.key} = {each.value}: {each.grounds}") for each in info.assumptions),
         *(("not", f"{each.architecture} in {each.format}: {each.reason}") for each in info.dropped),
     ]

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import itertools
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from framework.generation.driver import MOST_SUBMITTED, Condition, Driver
@@ -29,7 +29,7 @@ class Background:
         self._waiters: dict[asyncio.Future[None], tuple[Job, Condition]] = {}
         self._next_wake = 0.0
 
-    async def run(self, jobs: Iterable[Job]) -> None:
+    async def run(self, jobs: Iterable[Job], advance: Callable[[int], None] = lambda _: None) -> None:
         """`Driver.run` for a coroutine."""
         rest = iter(jobs)
         while some := list(itertools.islice(rest, MOST_SUBMITTED)):
@@ -39,6 +39,7 @@ class Background:
                     self._driver.submit(job)
                 for job in some:
                     await self.wait(job)
+                    advance(1)
             finally:
                 for job in some:
                     job.cancelled = True

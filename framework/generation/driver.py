@@ -68,8 +68,8 @@ class Driver:
         job.parked = False
         self._scheduler.arrivals.append(job)
 
-    def run(self, jobs: Iterable[J]) -> list[J]:
-        """Finishes the jobs, or raises the first one's error and cancels the rest."""
+    def run(self, jobs: Iterable[J], advance: Callable[[int], None] = lambda _: None) -> list[J]:
+        """Finishes the jobs, or raises the first one's error and cancels the rest. `advance` counts them."""
         under_way: collections.deque[J] = collections.deque()
         finished = []
         try:
@@ -80,8 +80,10 @@ class Driver:
                 if len(under_way) >= MOST_SUBMITTED:
                     self.wait(under_way[0])
                     finished.append(under_way.popleft())
+                    advance(1)
             for job in under_way:
                 self.wait(job)
+                advance(1)
         finally:
             for job in under_way:
                 job.cancelled = True

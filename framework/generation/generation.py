@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from framework.errors import Error, OptionError
 from framework.formats.codecs import Floats
+from framework.generation.constraints.parts import answer_schema
 from framework.generation.jobs import Job
 from framework.generation.options import GenerationOptions
 from framework.generation.overflow import Window
@@ -48,7 +49,8 @@ class Generation(Job):
         self.can_guess = self._drafter is not None
         tokenizer = runner.tokenizer if options.stop else runner.optional_tokenizer
         self._decoder = tokenizer.decoder() if tokenizer else None
-        self._stops = StopFilter(options.stop) if options.stop else None
+        self._stops = StopFilter(options.stop, tokenizer) if options.stop else None
+        self._stop_marks = self._stops.marks if self._stops else {}
 
         self._first_logits: float | None = None
         self._n_results = self._n_drafted = self._n_accepted = 0
@@ -91,7 +93,7 @@ class Generation(Job):
             return self._finish("length")
         token = self._sample(results)
         if token in self._stop_ids:
-            return self._finish("stop")
+            return self._finish("stop", end=self._stop_marks.get(token, ""))
         if token < 0:
             if self._constraint and self._constraint.is_satisfied:
                 return self._finish("stop")
@@ -100,6 +102,8 @@ class Generation(Job):
         self.history.append(token)
         self._left -= 1
         text = self._decoder.push(token) if self._decoder else ""
+        if token in self._stop_marks and self._decoder:
+            text += self._decoder.flush() + self._stop_marks[token]
         logprobs = None if self._logprobs is None else self._score(results, token)
         if self._drafter:
             self._learn(self._drafter, token)
@@ -132,14 +136,15 @@ class Generation(Job):
         else:
             self._guesses = []
 
-    def _finish(self, reason: FinishReason, last: Chunk | None = None) -> None:
+    def _finish(self, reason: FinishReason, last: Chunk | None = None, end: str = "") -> None:
+        """`end` is the stop filter's mark for the token that ended the text."""
         last = last or Chunk("", [], logprobs=None if self._logprobs is None else [])
         text, stops = last.text, self._stops
         rest = self._decoder.flush() if self._decoder else ""
         if not stops:
             text += rest
         elif stops.found is None:
-            text += stops.push(rest) + stops.flush()
+            text += stops.push(rest + end) + stops.flush()
         stop_string = stops.found if stops else None
         reason = reason if stop_string is None else "stop"
         self.texts.append(text)
@@ -153,6 +158,7 @@ class Generation(Job):
             logprobs=self._logprobs,
             dropped_tokens=self._n_given - self._n_prompt,
             stop_string=stop_string,
+            json_schema=answer_schema(self._options.json_schema),
         )
         self._sample.close()
         if self._drafter:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework.errors import OptionError
 from framework.formats.codecs import Floats
+from framework.generation.defaults import with_defaults
 from framework.generation.generation import Generation
 from framework.generation.jobs import Job
 from framework.generation.options import GenerationOptions
@@ -13,7 +14,6 @@ from framework.generation.runner import Prompt, Runner
 from framework.generation.scoring import Logits
 from framework.generation.stream import AsyncStream, Stream
 from framework.loading.info import ModelInfo
-from framework.validation import parse_options
 
 if TYPE_CHECKING:
     from framework.text.tokenizer import Tokenizer
@@ -33,6 +33,10 @@ class Generator:
     def has_tokenizer(self) -> bool:
         """Without one, it takes and gives only token ids."""
         return self.runner.optional_tokenizer is not None
+
+    def generation_options(self, **options: Any) -> GenerationOptions:
+        """What a call with these options would use: they, then the model's own defaults, then ours."""
+        return with_defaults(options, self.info.generation_defaults)
 
     def prompt_ids(self, prompt: Prompt, special: bool = False) -> list[int]:
         """The ids that a call reads for a prompt: at least one. Control tokens count with `special`."""
@@ -73,7 +77,7 @@ class Generator:
 
     def _generation(self, prompt: Prompt, options: dict[str, Any]) -> Generation:
         special = options.pop("special", False)
-        parsed = parse_options(GenerationOptions, options)
+        parsed = self.generation_options(**options)
         job = Generation(self.runner, self.prompt_ids(prompt, special), parsed)
         self._adopt(job, job.history)
         return job

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 import attrs
 
 from framework import validation as check
-from framework.generation.constraints.parts import Part
+from framework.generation.constraints.parts import Part, is_type
 from framework.validation import Option, declare
 
 if TYPE_CHECKING:  # the command line lists the options without waiting for numpy
@@ -74,7 +74,9 @@ _samplers = _list_of(
 _share = check.number(0, 1)
 _text = check.instance(str, "a string")
 _strings = _texts(most=256, longest=4096)
-_schema = check.expect(lambda value: isinstance(value, Mapping | str | Part), "a mapping or JSON text")
+_schema = check.expect(
+    lambda value: isinstance(value, Mapping | str | Part) or is_type(value), "a mapping, JSON text or a class"
+)
 _window = check.integer(-1)
 _penalty = check.number(-1e3, 1e3)
 
@@ -295,7 +297,7 @@ class GenerationOptions:
         metavar="NAME",
     )
 
-    json_schema: Mapping[str, Any] | str | Part | None = _constraint(  # noqa: RUF009
+    json_schema: Mapping[str, Any] | str | type | Part | None = _constraint(  # noqa: RUF009
         default=None,
         validator=_schema,
         help="Write only what fits this JSON Schema.",

@@ -1,8 +1,12 @@
 """What generation returns."""
 
-from typing import Literal
+import functools
+import json
+from typing import Any, Literal
 
 import attrs
+
+from framework.generation.constraints.parts import Schema, is_type
 
 # "stop": the model ended the text, a stop string came, or a constraint is complete.
 # "length": max_tokens, or the context is full.
@@ -58,6 +62,25 @@ class Completion:
     logprobs: list[TokenLogprob] | None = attrs.field(default=None, kw_only=True)  # one for each token
     dropped_tokens: int = attrs.field(default=0, kw_only=True)  # what `overflow` cut from the prompt
     stop_string: str | None = attrs.field(default=None, kw_only=True)  # the one that ended the text
+    json_schema: Schema | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)  # as given
+
+    @functools.cached_property
+    def parsed(self) -> Any:
+        """The text as a value of `json_schema`. None without one, or if the text is not a whole value.
+
+        Raises `FormatError` if a class's own checks refuse the value.
+        """
+        if self.json_schema is None or self.finish_reason != "stop" or self.stop_string is not None:
+            return None
+        try:
+            value = json.loads(self.text)
+        except (ValueError, RecursionError):
+            return None
+        if not is_type(self.json_schema):
+            return value
+        from framework.generation.constraints.typed import value_of
+
+        return value_of(self.json_schema, self.text)
 
 
 @attrs.frozen

@@ -30,6 +30,7 @@ _WORD_END = re.compile(r"(?<=\w)\W")
 class EmbeddingOptions:
     pooling: Literal["mean", "last"] = attrs.field(default="mean", validator=check.one_of(("mean", "last")))
     normalize: bool = attrs.field(default=True, validator=check.flag)
+    progress: Progress | None = None  # checked by the batch
 
 
 @attrs.frozen(kw_only=True)

@@ -8,6 +8,7 @@ import attrs
 
 from framework.errors import FormatError, OptionError, blaming, reporting_memory
 from framework.formats.container import Container, Source
+from framework.loading.generation_defaults import checkpoint_keys
 from framework.loading.identify import Identified, identify, open_container, with_vocabulary
 from framework.loading.info import ModelInfo
 from framework.loading.options import ReadOptions
@@ -65,7 +66,9 @@ def _identify(container: Container, options: ReadOptions) -> Identified:
     with blaming(container.source.path):
         found = identify(container, _registry(options), options)
         found = with_vocabulary(found, given, options.overrides or {})
+        defaults = checkpoint_keys(container, found.blueprint.context_length)
     checkpoint = _with_format_chosen(found.checkpoint, options.format)
+    checkpoint = checkpoint.stating({key: defaults[key] for key in defaults if key not in checkpoint.values})
 
     def read_vocabulary(values: Mapping[str, Any]) -> "Vocabulary | None":
         try:

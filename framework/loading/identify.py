@@ -22,6 +22,7 @@ from framework.formats.file import TruncatedError
 from framework.formats.foreign import explain
 from framework.formats.legacy import PartlyReadError
 from framework.formats.metadata import Metadata
+from framework.loading import generation_defaults
 from framework.loading.info import Assumption, DroppedReading, ModelInfo
 from framework.loading.options import ReadOptions
 from framework.loading.registry import Registry, reason_of
@@ -81,6 +82,7 @@ class Identified:
                 Assumption(key, values.get(key), why) for key, why in self.checkpoint.assumed.items()
             ),
             dropped=self.dropped,
+            generation_defaults=generation_defaults.as_options(values),
             metadata=dict(values),
         )
 
@@ -209,9 +211,11 @@ def _attempt(reading: Reading, overrides: Mapping[str, Any]) -> tuple[Checkpoint
     checkpoint = attrs.evolve(stated, values=values, assumed=assumed, trial=trial)
     blueprint = reading.architecture.describe(checkpoint)
     blueprint.check(checkpoint.tensors)
-    for key in overrides.keys() - values.asked - stated.values.keys() - {"general.name"}:
+    for key in (
+        overrides.keys() - values.asked - stated.values.keys() - {"general.name", *generation_defaults.KEYS}
+    ):
         if not key.startswith("tokenizer."):  # those are checked with the vocabulary
-            raise _no_such_setting(key, values.asked)
+            raise _no_such_setting(key, values.asked | generation_defaults.KEYS)
     return checkpoint, blueprint
 
 

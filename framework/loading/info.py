@@ -41,4 +41,6 @@ class ModelInfo:
     tensor_types: Mapping[str, int]  # how many tensors have each type
     assumptions: tuple[Assumption, ...]
     dropped: tuple[DroppedReading, ...]
+    # The options of `generate` that the model's files set.
+    generation_defaults: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
     metadata: Mapping[str, Any] = attrs.field(repr=False, eq=False)  # by GGUF's keys

@@ -39,14 +39,16 @@ def sampling_options(fields: Fields) -> Options:
         options |= _dry_breakers(fields)
     else:  # clients send the other settings anyway, some as zeros
         options = {name: value for name, value in options.items() if not name.startswith("dry_")}
+    if fields.given.get(stop := _name(fields, "stop")) is not None:
+        options["stop"] = fields.strings(stop)
+    if order := _order(fields):
+        options["samplers"] = order
     return {
         **options,
-        "stop": fields.strings(_name(fields, "stop")),
         "ignore_eos": fields.get(_name(fields, "ignore_eos"), bool) or fields.get("bypass_eos", bool),
         "logit_bias": _biases(fields),
         # KoboldAI's `banned_tokens` are texts, where the library's are ids.
         "banned_strings": fields.strings(fields.first("banned_strings", "banned_tokens")),
-        "samplers": _order(fields),
     }
 
 

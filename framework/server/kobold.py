@@ -64,19 +64,19 @@ def _fitted(served: Served, fields: Fields, budget: int, room: int) -> tuple[lis
 
 
 def _request(served: Served, fields: Fields) -> GenerationRequest:
-    options = _DEFAULTS | sampling_options(fields)
+    stated = served.model.info.generation_defaults
+    options = {name: _DEFAULTS[name] for name in _DEFAULTS if name not in stated} | sampling_options(fields)
+    if options.get("temperature", 0) < 0:
+        options["temperature"] = 0
     context = served.model.context_length
     budget = min(max(fields.integer("max_context_length", context, 1), 8), context)
     length = fields.integer("max_length", None, 0)
     max_tokens = min(_MAX_LENGTH if length is None else length, budget - max(budget // 5, 1))
     prompt, keep = _fitted(served, fields, budget, budget - (budget // 5 if length is None else max_tokens))
     options |= {"max_tokens": max_tokens, "overflow": "smart", "keep": keep, "context_length": budget}
-    own = {
-        "temperature": max(options["temperature"], 0),
-        "logprobs": _ALTERNATIVES if fields.get("logprobs", bool) else None,
-    }
+    options["logprobs"] = _ALTERNATIVES if fields.get("logprobs", bool) else None
     seed = fields.integer(fields.first("sampler_seed", "seed"), -1, -(2**63), 2**64 - 1)
-    return GenerationRequest([prompt], options | own, seed=seed if seed > 0 else None)
+    return GenerationRequest([prompt], options, seed=seed if seed > 0 else None)
 
 
 class Generating:

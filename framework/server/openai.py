@@ -37,6 +37,7 @@ def _card(service: Service, served: Served) -> Json:
             "weight_bytes": info.weight_bytes,
             "tensor_types": dict(info.tensor_types),
             "assumptions": [attrs.asdict(each) | {"value": str(each.value)} for each in info.assumptions],
+            "generation_defaults": dict(info.generation_defaults),
             "has_chat_template": bool(service.settings.template or served.chat_template),
             "threads": model.threads,
             "kernels": model.kernels,
@@ -144,13 +145,14 @@ async def chat_completions(request: Request) -> Response:
     if not messages:
         raise fields.wrong("messages", 'a list such as [{"role": "user", "content": "Hi"}]')
     own = {
-        "max_tokens": fields.integer(fields.first("max_completion_tokens", "max_tokens"), None, 0),
         "logprobs": alternatives if fields.get("logprobs", bool) else None,
         "tools": tools or None,
         "tool_choice": fields.given.get("tool_choice"),
         "template": service_of(request).settings.template,
         "template_variables": fields.get("chat_template_kwargs", dict),
     }
+    if (limit := fields.integer(fields.first("max_completion_tokens", "max_tokens"), None, 0)) is not None:
+        own["max_tokens"] = limit
     await work.start(await work.prepare(_request, fields, [Conversation(messages)], reply.n, own))
     return await reply.response()
 

@@ -65,6 +65,11 @@ class Tokenizer(abc.ABC):
         found = self._added_ids.get(text.encode())
         return self._ordinary_ids.get(text.encode()) if found is None else found
 
+    def find_controls(self, text: str) -> list[Match]:
+        """Where the text spells control tokens, in order: a start, an end and an id for each."""
+        _check_text(text)
+        return self._controls.find(text)
+
     @reporting_memory()
     def encode(
         self, text: str, add_bos: bool | None = None, special: bool = False, plain_spans: Iterable[Span] = ()

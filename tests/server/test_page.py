@@ -119,3 +119,21 @@ def test_a_key_is_asked_for_text_stays_text_and_errors_lose_nothing(page, tiny_f
         send(page, "long" * 500)
         expect(page.get_by_role("alert")).to_contain_text("context holds 1024")
         expect(page.get_by_label("Message", exact=True)).to_have_value("long" * 500)
+
+
+def test_sliders_follow_the_model_until_they_are_moved(page, tiny_folder, tmp_path):
+    folder = shutil.copytree(tiny_folder, tmp_path / "model")
+    (folder / "generation_config.json").write_text('{"temperature": 0.6, "top_k": 20}')
+    (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}")
+    with serving(folder) as server:
+        page.goto(server.url)
+        expect(page.get_by_label("Temperature")).to_have_value("0.6")
+        page.get_by_label("Top-k").fill("40")
+        page.reload()
+        expect(page.get_by_label("Temperature")).to_have_value("0.6")
+        with page.expect_request("**/chat/completions") as sent:
+            send(page, "a")
+        body = sent.value.post_data_json
+        assert (body["top_k"], body["stop"], "temperature" in body) == (40, None, False)
+        page.get_by_role("button", name="Reset").click()
+        expect(page.get_by_label("Top-k")).to_have_value("20")

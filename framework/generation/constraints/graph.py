@@ -4,6 +4,7 @@ import functools
 import json
 import logging
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import attrs
 
@@ -55,7 +56,7 @@ def lay_out(table: TokenTable, part: Part) -> Node:
 
 
 def _text(part: parts.Json | parts.Regex | parts.Gbnf) -> str:
-    given = (
+    given: Any = (
         part.schema
         if isinstance(part, parts.Json)
         else part.pattern
@@ -63,6 +64,10 @@ def _text(part: parts.Json | parts.Regex | parts.Gbnf) -> str:
         else part.grammar
     )
     try:
+        if parts.is_type(given):
+            from framework.generation.constraints.typed import schema_of
+
+            given = schema_of(given)
         text = given.removeprefix("\ufeff") if isinstance(given, str) else json.dumps(dict(given))
     except (ValueError, TypeError, RecursionError) as error:
         raise refusal(part.name, error) from None

@@ -8,12 +8,14 @@ One token may reach from a part into the next, except at the edges of `Token` an
 a `Regex` takes the longest text that it can.
 """
 
+import typing
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
 Mark = str | int  # a text, however it is cut into tokens, or the id of one token
+Schema = Mapping[str, Any] | str | type  # a JSON Schema, its text, or a type that stands for one
 
 
 class Part:
@@ -40,7 +42,7 @@ class Token(Part):
 class Json(Part):
     """A value of the schema. What cannot be enforced is left out, or with `strict` is an error."""
 
-    schema: Mapping[str, Any] | str
+    schema: Schema
     strict: bool = False
     name: str = attrs.field(default="json_schema", kw_only=True)  # for errors, as in the parts below
 
@@ -95,3 +97,15 @@ class Repeat(Part):
     part: Part
     least: int = 0
     most: int | None = None
+
+
+def is_type(schema: object) -> bool:
+    """A class, or an annotation such as `list[Person]`."""
+    return isinstance(schema, type) or typing.get_origin(schema) is not None
+
+
+def answer_schema(given: Schema | Part | None) -> Schema | None:
+    """Of a text that is nothing but one JSON value."""
+    if isinstance(given, Json):
+        return given.schema
+    return None if isinstance(given, Part) else given

@@ -5,9 +5,20 @@ import { $, element, recall, remember } from "./dom.js";
 const form = $("sampling");
 const fields = [...form.querySelectorAll("[name]")];
 const held = (field) => (field.type === "checkbox" ? "checked" : "value");
+const saved = recall("localStorage", "settings", {});
+// A slider that the user has not moved shows the model's default, and is left out of requests.
+const sliders = fields.filter((field) => field.type === "range");
+const differing = sliders.filter(({ name, defaultValue }) => (saved[name] ?? defaultValue) !== defaultValue);
+const moved = new Set(recall("localStorage", "moved", differing.map(({ name }) => name)));
+const isUnmoved = (field) => sliders.includes(field) && !moved.has(field.name);
+let defaults = {};
 
 function refresh() {
-  for (const shown of form.querySelectorAll(".value")) shown.textContent = shown.nextElementSibling.value;
+  for (const slider of sliders) {
+    const value = isUnmoved(slider) ? (defaults[slider.name] ?? slider.defaultValue) : slider.value;
+    slider.value = slider.previousElementSibling.textContent = value;
+  }
+  remember("localStorage", "moved", [...moved]);
   document.body.classList.toggle("coloured", form.elements.colour.checked);
   remember("localStorage", "settings", Object.fromEntries(fields.map((each) => [each.name, each[held(each)]])));
 }
@@ -15,11 +26,12 @@ function refresh() {
 export const systemMessage = () => form.elements.system.value.trim();
 
 export function samplingOptions() {
-  const numbers = fields.filter((field) => ["range", "number"].includes(field.type));
+  const numbers = fields.filter((field) => ["range", "number"].includes(field.type) && !isUnmoved(field));
+  const stop = form.elements.stop.value;
   return {
     ...Object.fromEntries(numbers.map((field) => [field.name, field.value ? Number(field.value) : null])),
     model: $("models").value,
-    stop: form.elements.stop.value.split("\n").map((line) => line.replaceAll("\\n", "\n")),
+    stop: stop ? stop.split("\n").map((line) => line.replaceAll("\\n", "\n")) : null,
   };
 }
 
@@ -47,6 +59,8 @@ function describe({ id, context_length, info }) {
   document.title = $("model-name").textContent = id;
   $("model-brief").textContent = [info.architecture, size, info.format].join(" · ");
   $("no-template").hidden = info.has_chat_template;
+  defaults = info.generation_defaults;
+  refresh();
 }
 
 export function showModels(models) {
@@ -61,12 +75,15 @@ export function showPanel(open) {
   $("open-settings").ariaExpanded = open;
 }
 
-const saved = recall("localStorage", "settings", {});
 for (const field of fields) field[held(field)] = saved[field.name] ?? field[held(field)];
 refresh();
-form.oninput = refresh;
+form.oninput = ({ target }) => {
+  if (sliders.includes(target)) moved.add(target.name);
+  refresh();
+};
 $("reset").onclick = () => {
   form.reset();
+  moved.clear();
   refresh();
 };
 $("open-settings").onclick = () => showPanel(true);
