@@ -29,6 +29,7 @@ Builder::Builder(Resources& resources, Forward forward, Shape asked, size_t capa
   if (shape.n_hidden > 0)
     hidden_ = add_result(select(final_states_, shape.n_hidden, resources.batch.hidden_rows));
   if (shape.n_logits > 0) logits_ = add_result(logits);
+  placement.keep_views_at_home(graph_);
   link_streams();
 }
 

@@ -5,11 +5,6 @@ namespace {
 
 constexpr std::chrono::milliseconds kPollInterval(25);
 
-bool only_views(const ggml_tensor* node) {
-  return node->op == GGML_OP_VIEW || node->op == GGML_OP_RESHAPE || node->op == GGML_OP_PERMUTE ||
-         node->op == GGML_OP_TRANSPOSE;
-}
-
 bool is_large(const ggml_tensor* node) {
   switch (node->op) {
     case GGML_OP_GET_ROWS:

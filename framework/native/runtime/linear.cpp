@@ -99,6 +99,8 @@ Projection projection_of(const Weights& layer, std::string_view child, Use use) 
 
 Tensor embed(const Weights& table, Tensor ids) {
   const Tensor x = gather(matrix_of(table, "weight", kTable), ids);
+  // Now, so that a second table on the CPU does not cut a device's part of the graph in two.
+  ggml_build_forward_expand(x.builder().graph(), x);
   return table.has("lora_rows") ? add_adapter(table, x, gather(matrix_of(table, "lora_rows", kTable), ids))
                                 : x;
 }

@@ -1,5 +1,7 @@
 #include "runtime/placement.h"
 
+#include <algorithm>
+
 namespace framework {
 namespace {
 
@@ -26,6 +28,21 @@ Device Placement::following(std::span<ggml_tensor* const> operands) {
     if (operands[i] && operands[i]->op != GGML_OP_NONE) return of(operands[i]);
   }
   return operands[0] ? of(operands[0]) : nullptr;
+}
+
+void Placement::keep_views_at_home(ggml_cgraph* graph) {
+  if (!has_devices_) return;
+  const std::span nodes(ggml_graph_nodes(graph), ggml_graph_n_nodes(graph));
+  std::unordered_map<const ggml_tensor*, size_t> places;
+  std::unordered_map<Device, size_t> latest;
+  Device running = nullptr;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const Device device = of(nodes[i]);
+    if (!only_views(nodes[i])) running = device;
+    if (device == running) latest[device] = i;
+    places[nodes[i]] = device && latest.contains(device) ? latest[device] : i;
+  }
+  std::ranges::stable_sort(nodes, {}, [&](const ggml_tensor* node) { return places[node]; });
 }
 
 Device Placement::choose(const ggml_tensor* node) {

@@ -9,6 +9,11 @@
 
 namespace framework {
 
+inline bool only_views(const ggml_tensor* node) {
+  return node->op == GGML_OP_VIEW || node->op == GGML_OP_RESHAPE || node->op == GGML_OP_PERMUTE ||
+         node->op == GGML_OP_TRANSPOSE;
+}
+
 class Placement {
  public:
   explicit Placement(bool has_devices) : has_devices_(has_devices) {}
@@ -20,6 +25,9 @@ class Placement {
   Device of(const ggml_tensor* tensor);
   // Where an elementwise node on these operands would be.
   Device following(std::span<ggml_tensor* const> operands);
+  // The scheduler leaves a view among its neighbours, and a worker refuses a graph that names another's
+  // memory. So each view moves back to the last nodes of its own device.
+  void keep_views_at_home(ggml_cgraph* graph);
 
  private:
   Device choose(const ggml_tensor* node);

@@ -53,6 +53,8 @@ def place(needs: Needs, options: DeviceOptions, available: Sequence[Device]) -> 
 def _layer_of(name: str, needs: Needs) -> int | None:
     if (block := re.match(r"blk\.(\d+)\.", name)) and int(block[1]) < needs.n_layer:
         return int(block[1])
+    if name.startswith("per_layer_") and "_embd." not in name:
+        return 0  # it makes an input for every block
     # Some families' files misname the last norm.
     is_last_norm = name.startswith("token_embd_norm.") and "output_norm.weight" not in needs.tensors
     return needs.n_layer if is_last_norm or name.startswith("output") else None
