@@ -154,7 +154,7 @@ def expert_naming(
         names[f"experts.{ours}_proj"] = f"ffn_{ours}_exps.weight"
         names[f"shared_expert.{theirs}"] = names[f"shared_experts.{theirs}"] = f"ffn_{ours}_shexp"
     return Naming.in_blocks(
-        {f"{module}.{theirs}": ours for theirs, ours in names.items()},
+        {f"{module}.{theirs}".lstrip("."): ours for theirs, ours in names.items()},
         # llama.cpp takes the fused form for only some architectures.
         splits={"ffn_gate_up_exps": split_evenly("ffn_gate_exps", "ffn_up_exps")},
     )

@@ -42,6 +42,8 @@ class Naming:
     transforms: Mapping[str, Transform] = attrs.Factory(dict)  # before the orders
     column_orders: Mapping[str, RowOrder] = attrs.Factory(dict)
     splits: Mapping[str, Split] = attrs.Factory(dict)  # last; each new layer is then treated in its turn
+    # After the orders. These only move values about, so they serve for an adapter's change too.
+    rearrangements: Mapping[str, Transform] = attrs.Factory(dict)
 
     def __or__(self, other: "Naming") -> "Naming":
         """Both together. Where they disagree, `other` is right."""
@@ -56,6 +58,7 @@ class Naming:
             transforms={**self.transforms, **other.transforms},
             column_orders={**self.column_orders, **other.column_orders},
             splits={**self.splits, **other.splits},
+            rearrangements={**self.rearrangements, **other.rearrangements},
         )
 
     @classmethod
@@ -133,6 +136,9 @@ class Naming:
             new: part if new == name else self.reorder(new, part, settings) for new, part in parts.items()
         }
 
+    def rearrangement(self, name: str) -> Transform | None:
+        return _for_layer(self.rearrangements, name) if _parts(name)["kind"] in _WEIGHTS else None
+
     def _treat(self, name: str, tensor: Tensor, settings: Metadata) -> Tensor:
         if _parts(name)["kind"] in _WEIGHTS:
             if _for_layer(dict.fromkeys(self.transposed, True), name):
@@ -142,7 +148,8 @@ class Naming:
             if transform := _for_layer(self.transforms, name):
                 tensor = transform(tensor, settings)
             tensor = self.reorder_inputs(name, tensor, settings)
-        return self.reorder(name, tensor, settings)
+        tensor = self.reorder(name, tensor, settings)
+        return rearrange(tensor, settings) if (rearrange := self.rearrangement(name)) else tensor
 
     def _split(self, name: str, tensor: Tensor, settings: Metadata) -> dict[str, Tensor]:
         split, parts = _for_layer(self.splits, name), _parts(name)

@@ -32,6 +32,10 @@ class Shapes:
     def __or__(self, other: "Shapes") -> "Shapes":
         return Shapes({**self.required, **other.required}, {**self.optional, **other.optional})
 
+    def if_present(self) -> "Shapes":
+        """The same tensors, all optional."""
+        return Shapes(optional={**self.optional, **self.required})
+
     def under(self, prefix: str) -> "Shapes":
         return Shapes(
             {f"{prefix}.{name}": shape for name, shape in self.required.items()},

@@ -13,7 +13,7 @@ from framework.formats.tensor import Shape
 from framework.plugin.architecture import Blueprint, Checkpoint
 from framework.plugin.shapes import Shapes
 
-_LARGEST_HEAD = 512  # the runtime's kMaxHeadSize
+_LARGEST_HEAD = 1024  # the runtime's kMaxHeadSize
 
 # A block's layers: the usual ones by name, any with their shapes, or its tensors.
 Layers = Sequence[str] | Mapping[str, Shape] | Shapes
@@ -69,7 +69,7 @@ def _plain(value: Any) -> Any:
 
 @attrs.frozen
 class Transformer:
-    """Where layers differ, `n_ff`, `n_head` and `n_head_kv` are the largest, and `block` gives each one's."""
+    """Where layers differ, a field is the largest, and `block` gives each one's."""
 
     n_layer: int
     n_vocab: int
@@ -89,7 +89,7 @@ class Transformer:
         """The arguments say what the plugin implements, and a file that needs more is refused.
 
         `grouped`: fewer key/value heads than query heads. `experts`: an `expert_count`. `per_layer`: layers
-        that differ in their heads or feed-forward widths, which may be 0.
+        that differ in their heads or feed-forward widths, which may be 0, or in the size of their heads.
         """
         settings = checkpoint.settings
         has_experts = settings.integer("expert_count", 0, least=0) > 0
@@ -118,10 +118,25 @@ class Transformer:
                 raise VersionMismatchError(
                     f"{n_head} heads with {n_head_kv} key/value heads do not fit a width of {width}"
                 )
-        # Latent attention states its compressed cache as one head, which the block for it checks.
-        if max(key_size, value_size) > _LARGEST_HEAD and "attention.kv_lora_rank" not in settings:
+
+        def head_sizes(key: str, size: int) -> list[int]:
+            if not per_layer or f"{key}_swa" not in settings:
+                return [size]
+            windowed = settings.integer(f"{key}_swa")
+            slides = settings.flags("attention.sliding_window_pattern", count=n_layer)
+            return [windowed if each else size for each in slides]
+
+        key_sizes = head_sizes("attention.key_length", key_size)
+        value_sizes = head_sizes("attention.value_length", value_size)
+        if max(*key_sizes, *value_sizes) > _LARGEST_HEAD:
             raise UnsupportedError(f"heads of more than {_LARGEST_HEAD} channels are not implemented")
-        lists = {"n_ff": ffs, "n_head": heads, "n_head_kv": kv_heads}
+        lists = {
+            "n_ff": ffs,
+            "n_head": heads,
+            "n_head_kv": kv_heads,
+            "key_size": key_sizes,
+            "value_size": value_sizes,
+        }
         return cls(
             n_layer=n_layer,
             n_vocab=checkpoint.shape("token_embd.weight")[-1],
@@ -129,8 +144,8 @@ class Transformer:
             n_ff=max(ffs),
             n_head=max(heads),
             n_head_kv=max(kv_heads),
-            key_size=key_size,
-            value_size=value_size,
+            key_size=max(key_sizes),
+            value_size=max(value_sizes),
             context_length=settings.integer("context_length"),
             by_layer={field: values for field, values in lists.items() if len(set(values)) > 1},
         )

@@ -69,6 +69,17 @@ def add_low_rank(rows: Floats, changes: Sequence[LowRank], start: int) -> Floats
     return sums
 
 
+def expanded(change: LowRank) -> Tensor:
+    def rows(start: int, stop: int) -> Floats:
+        return add_low_rank(np.zeros((stop - start, change.right.width), np.float32), [change], start)
+
+    return _lazy(change.shape, rows)
+
+
+def added(base: Tensor, change: Tensor) -> Tensor:
+    return computed(base, lambda start, stop: base.floats(start, stop) + change.floats(start, stop))
+
+
 def _blend(base: Tensor, trained: Sequence[tuple[Tensor, float]], start: int, stop: int) -> Floats:
     before = base.floats(start, stop)
     return sum((strength * (each.floats(start, stop) - before) for each, strength in trained), before)

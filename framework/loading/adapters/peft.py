@@ -14,7 +14,7 @@ from framework.formats.file import File
 from framework.formats.metadata import Metadata
 from framework.formats.safetensors import read_entries, read_json
 from framework.formats.tensor import Tensor
-from framework.loading.adapters.applying import add_low_rank, computed
+from framework.loading.adapters.applying import add_low_rank, added, computed, expanded
 from framework.loading.adapters.changes import EMBEDDINGS, OUTPUT, Base, Changes, LowRank, is_table, paired
 from framework.loading.adapters.experts import STACKS, stack_like, stacked
 from framework.loading.adapters.peft_experts import as_stacks, parameter_of, targeted
@@ -86,8 +86,14 @@ def read_peft(path: Path, base: Base) -> Changes:
             right = naming.reorder_inputs(name, right, settings)
             scale = scale_of(parameter if parameter in parameters[module] else module, left.width)
             for part, outputs in naming.adapt(name, left, settings).items():
-                change = LowRank(outputs, right, scale)
-                if module not in magnitudes and expert is not None:
+                change, rearrange = LowRank(outputs, right, scale), naming.rearrangement(part)
+                if rearrange and module in magnitudes:
+                    raise UnsupportedError(f"DoRA on {part} is not implemented; {_MERGE_IT}")
+                if rearrange:
+                    # The two factors need not fit the new shape, but their product does.
+                    product = rearrange(expanded(change), settings)
+                    replaced[part] = added(replaced.get(part, base.require(part, product.shape)), product)
+                elif module not in magnitudes and expert is not None:
                     by_expert.setdefault(part, {})[expert] = change
                 elif module not in magnitudes:
                     low_rank[part] = change
