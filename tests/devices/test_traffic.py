@@ -6,6 +6,7 @@ import socket
 import threading
 
 import pytest
+from support.families import GEMMA4_SMALL, random_gemma4
 
 import framework
 
@@ -61,3 +62,15 @@ def test_a_token_reuses_the_graph_and_brings_back_only_its_logits(worker, tiny_f
         # A request for the keys and one for the values of each layer, however many tokens they hold.
         sent, _ = traffic(list, engine.save(sequence))
         assert sent < 2 * (gpu_layers - 1) * 400
+
+
+def test_a_second_table_leaves_a_token_in_one_graph(worker, tmp_path):
+    random_gemma4(tmp_path, GEMMA4_SMALL)
+    with relay(worker.address) as (address, counts), framework.load(tmp_path, rpc=address) as model:
+        engine = model.runner.engine
+        sequence = engine.create()
+        for token in 1, 2:
+            counts[:] = 0, 0
+            engine.step([(sequence, [token], 1)])
+        assert counts[0] < 8192
+        assert counts[1] == 8 + 4 * engine.n_vocab

@@ -5,6 +5,7 @@ import random
 
 import pytest
 from support.corpus import MODERN, needs_modern
+from support.families import DEEPSEEK3, GEMMA4_EXPERTS, GEMMA4_SMALL, GLM4_MOE, GPT_OSS
 from support.hybrids import GRANITE_HYBRID, LFM2, LFM2_MOE, NEMOTRON_MOE
 from support.models import QWEN_EXPERTS, QWEN_HYBRID, YARN, edit_config, longrope, random_checkpoint
 
@@ -32,6 +33,7 @@ ODD = [
     {"a": {}},
 ]
 CONFIGS = [
+    *(GEMMA4_SMALL, GEMMA4_EXPERTS, GPT_OSS, DEEPSEEK3, GLM4_MOE),
     small_config("phi3", rope_parameters=longrope(16)),
     small_config("llama", rope_parameters={"rope_type": "dynamic", "factor": 2.0}),
     small_config("qwen3", rope_parameters={**YARN, "mscale": 1.0, "mscale_all_dim": 1.0, "beta_fast": 8.0}),

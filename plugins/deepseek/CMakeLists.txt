@@ -1,0 +1,1 @@
+framework_add_plugin(ggml_framework_deepseek._deepseek model.cpp)

@@ -1,0 +1,1 @@
+framework_add_plugin(ggml_framework_gemma4._gemma4 model.cpp)

@@ -1,0 +1,1 @@
+framework_add_plugin(ggml_framework_glm_moe._glm_moe model.cpp)

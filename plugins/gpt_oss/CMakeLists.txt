@@ -1,0 +1,1 @@
+framework_add_plugin(ggml_framework_gpt_oss._gpt_oss model.cpp)
