@@ -35,7 +35,7 @@ def scaled_weights(tensors: Mapping[str, Tensor]) -> list[str]:
 
 
 def folded(tensors: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
-    """`tensors`, where those of `names` that have a scale are multiplied by it, as F16."""
+    """`tensors`, where those of `names` that have a scale are multiplied by it: as F16, unless F32."""
     result = dict(tensors)
     for name in set(scaled_weights(tensors)).intersection(names):
         result[name] = _product(tensors[name], result.pop(scale_name(name)))
@@ -48,4 +48,5 @@ def _product(weight: Tensor, scale: Tensor) -> Tensor:
         with np.errstate(all="ignore"):
             return from_floats(TensorType.F32, weight.floats(start, stop) * factors)
 
-    return narrowed(Tensor(TensorType.F32, weight.shape, read), TensorType.F16)
+    product = Tensor(TensorType.F32, weight.shape, read)
+    return product if weight.type == TensorType.F32 else narrowed(product, TensorType.F16)

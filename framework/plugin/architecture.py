@@ -134,6 +134,8 @@ class Architecture:
     default_pre: str = "default"  # the pre-tokenizer for files that name none
     # Brings a GGUF file of any of the layouts that converters have written to the one that `describe` takes.
     from_gguf: Callable[[Checkpoint], Checkpoint] = attrs.field(default=lambda file: file, repr=False)
+    # Stacks whose `.scale` is a trained factor and no part of their encoding, so it applies to adapters too.
+    trained_scales: tuple[str, ...] = ()
 
     @property
     def gguf_name(self) -> str:

@@ -78,14 +78,14 @@ def test_files_with_one_matrix_for_keys_and_values(tmp_path, config, has_both):
 def test_a_quantised_matrix_for_keys_and_values(tmp_path):
     def join(tensors):
         del tensors["blk.0.attn_k_b.weight"], tensors["blk.0.attn_v_b.weight"]
-        tensors["blk.0.attn_kv_b.weight"] = weight.detach().numpy().copy()
+        tensors["blk.0.attn_kv_b.weight"] = weight.detach().numpy(), kind
 
     reference, kind = (
         random_checkpoint(tmp_path, DEEPSEEK3 | {"num_hidden_layers": 1}),
         gguf.GGMLQuantizationType.Q4_0,
     )
     weight = reference.model.layers[0].self_attn.kv_b_proj.weight
-    path = as_gguf(tmp_path, join, UNCOMPRESSED, {"blk.0.attn_kv_b.weight": kind})
+    path = as_gguf(tmp_path, join, UNCOMPRESSED)
     weight.data = torch.from_numpy(gguf.dequantize(gguf.quantize(weight.detach().numpy(), kind), kind))
     assert distance(path, reference) < 0.01  # from the inputs' 8 bits; a second rounding to 4 would be 0.1
 
@@ -122,9 +122,9 @@ def test_the_text_model_of_a_multimodal_checkpoint(tmp_path):
 
 
 @pytest.mark.parametrize("variant", ["v3 with a rope on halves", "glm without head norms"])
-def test_an_adapter_on_attention(tmp_path, variant):
+def test_an_adapter_on_every_linear_layer(tmp_path, variant):
     base = random_checkpoint(tmp_path, VARIANTS[variant])
-    adapted = random_adapter(tmp_path / "lora", base, target_modules=r".*self_attn\.\w*proj\w*")
+    adapted = random_adapter(tmp_path / "lora", base)
     for path in tmp_path, framework.convert(tmp_path, tmp_path / "out.gguf"):
         assert distance(path, adapted, lora=tmp_path / "lora") < 1e-4
 

@@ -110,14 +110,18 @@ def test_an_experts_own_scale_joins_the_routers(tmp_path):
     assert distance(tmp_path, reference) < 1e-4
 
 
-def test_an_adapter_on_every_linear_layer(tmp_path):
+def test_an_adapter_on_every_linear_layer_and_expert(tmp_path):
     config = GEMMA4_SMALL | {
         "enable_moe_block": True,
         "num_experts": 4,
         "top_k_experts": 2,
         "moe_intermediate_size": 32,
     }
-    adapted = random_adapter(tmp_path / "lora", random_gemma4(tmp_path, config))
+    adapted = random_adapter(
+        tmp_path / "lora",
+        random_gemma4(tmp_path, config),
+        target_parameters=["experts.gate_up_proj", "experts.down_proj"],
+    )
     assert distance(tmp_path, adapted, lora=tmp_path / "lora") < 1e-4
     merged = framework.convert(tmp_path, tmp_path / "out.gguf", lora=tmp_path / "lora")
     assert distance(merged, adapted) < 1e-4

@@ -74,6 +74,10 @@ def test_an_mxfp4_checkpoint_keeps_its_blocks(tmp_path):
             assert np.median([*map(relative_error, model.logits(IDS, all_positions=True), expected)]) < 0.03
 
 
-def test_an_adapter_on_every_linear_layer(tmp_path):
-    adapted = random_adapter(tmp_path / "lora", random_checkpoint(tmp_path, GPT_OSS))
+def test_an_adapter_on_every_linear_layer_and_expert(tmp_path):
+    adapted = random_adapter(
+        tmp_path / "lora",
+        random_checkpoint(tmp_path, GPT_OSS),
+        target_parameters=["experts.gate_up_proj", "experts.down_proj"],
+    )
     assert distance(tmp_path, adapted, lora=tmp_path / "lora") < 1e-4

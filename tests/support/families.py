@@ -1,12 +1,12 @@
 """Small configs of the families with shared caches, sinks or latents, and ways to check their files."""
 
-import gguf
 import torch
 from safetensors.torch import load_file, save_file
 
 import framework
 from framework.testing import small_config
 from support.corpus import relative_error
+from support.ggufs import rewrite_gguf
 from support.models import random_checkpoint, random_ids, reference_logits
 
 IDS = random_ids(50)
@@ -78,24 +78,8 @@ def edit_tensors(folder, change):
     save_file(change(load_file(folder / "model.safetensors")), folder / "model.safetensors")
 
 
-def as_gguf(folder, change, settings=(), types=()):
-    """Converts a checkpoint, and lets `change` edit a dict of its arrays. A setting of None is dropped."""
-    reader = gguf.GGUFReader(framework.convert(folder, folder / "plain.gguf", overwrite=True))
-    architecture = reader.fields["general.architecture"].contents()
-    stated = {key: field.contents() for key, field in reader.fields.items() if key.startswith(architecture)}
-    writer = gguf.GGUFWriter(folder / "edited.gguf", architecture)
-    for key, value in (
-        stated | {f"{architecture}.{key}": each for key, each in dict(settings).items()}
-    ).items():
-        if value is not None:
-            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-    tensors = {each.name: each.data for each in reader.tensors}
-    change(tensors)
-    for name, values in tensors.items():
-        kind = dict(types).get(name, gguf.GGMLQuantizationType.F32)
-        writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return folder / "edited.gguf"
+def as_gguf(folder, change, settings=()):
+    """Converts a checkpoint, and rewrites the file."""
+    return rewrite_gguf(
+        framework.convert(folder, folder / "plain.gguf"), folder / "edited.gguf", change, settings
+    )

@@ -29,14 +29,16 @@ def random_tensors():
 
 
 def write_gguf(path, settings=(), tensors=(), architecture="llama", **writing):
-    """`settings` and `tensors` replace the usual ones, or drop them if None. A setting may be typed."""
+    """`settings` and `tensors` replace the usual ones, or drop them if None. Either may be typed."""
     writer = gguf.GGUFWriter(path, architecture, **writing)
     for key, value in {**SETTINGS, **dict(settings)}.items():
         if value is not None:
             typed = value if isinstance(value, tuple) else (value, gguf.GGUFValueType.get_type(value))
             writer.add_key_value(key if key.startswith("tokenizer.") else f"{architecture}.{key}", *typed)
     for name, values in {**random_tensors(), **dict(tensors)}.items():
-        if values is not None:
+        if isinstance(values, tuple):
+            writer.add_tensor(name, gguf.quantize(*values), raw_dtype=values[1])
+        elif values is not None:
             writer.add_tensor(name, values)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

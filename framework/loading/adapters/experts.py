@@ -3,13 +3,16 @@
 import functools
 from collections.abc import Callable, Mapping
 
+import attrs
 import numpy as np
 
-from framework.errors import FormatError, blaming
+from framework.errors import FormatError, UnsupportedError, blaming
 from framework.formats.codecs import Floats
 from framework.formats.tensor import Order, Tensor
-from framework.loading.adapters.applying import joined_right, lazy_stack
-from framework.loading.adapters.changes import Base, LowRank
+from framework.formats.types import TensorType
+from framework.formats.weight_scales import scale_name, scaled_weights
+from framework.loading.adapters.applying import joined_right, lazy_stack, scaled
+from framework.loading.adapters.changes import Base, Changes, LowRank
 
 # In the order in which models declare them.
 STACKS = FUSED, GATE, UP, DOWN = tuple(
@@ -64,6 +67,23 @@ def in_the_models_form(changes: Mapping[str, LowRank], base: Base) -> dict[str, 
             elif fused in result and not result.keys() & halves:
                 result |= zip(halves, _halves(result.pop(fused)), strict=True)
     return result
+
+
+def with_trained_scales(changes: Changes, base: Base) -> Changes:
+    """A stack's scale multiplies only the stack. One that was trained must reach an adapter's change too."""
+    tensors, layers = base.found.checkpoint.tensors, base.found.reading.architecture.trained_scales
+    low_rank, replaced = dict(changes.low_rank), dict(changes.replaced)
+    for name in (low_rank.keys() | replaced.keys()).intersection(scaled_weights(tensors)):
+        if block_and_layer(name)[1].removesuffix(".weight") not in layers:
+            continue
+        if tensors[name].type == TensorType.NVFP4:
+            raise UnsupportedError(f"an adapter on {name} is not implemented in NVFP4; use another type")
+        factors = tensors[scale_name(name)]
+        if change := low_rank.get(name):
+            low_rank[name] = attrs.evolve(change, left=scaled(change.left, factors))
+        if whole := replaced.get(name):
+            replaced[name] = scaled(whole, factors)
+    return Changes(low_rank, replaced)
 
 
 def _halves(change: LowRank) -> list[LowRank]:

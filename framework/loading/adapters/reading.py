@@ -14,7 +14,7 @@ from framework.loading.adapters import peft
 from framework.loading.adapters.adapter import Adapter
 from framework.loading.adapters.applying import Adaptation
 from framework.loading.adapters.changes import Base, Changes
-from framework.loading.adapters.experts import in_the_models_form
+from framework.loading.adapters.experts import in_the_models_form, with_trained_scales
 from framework.loading.adapters.ggla import read_ggla
 from framework.loading.adapters.gguf import read_gguf
 from framework.loading.identify import Identified
@@ -67,6 +67,7 @@ def opened(adapter: Adapter, found: Identified) -> OpenAdapter:
         for group in changes.low_rank, changes.replaced:
             for name, change in group.items():
                 base.require(name, change.shape)
+        changes = with_trained_scales(changes, base)
     return OpenAdapter(adapter.path, adapter.strength, adapter.reorder, changes=changes)
 
 

@@ -35,7 +35,9 @@ def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
             )
         if experts:
             shapes |= experts.shapes(i) | block.shapes(dict.fromkeys(EXPERT_NORMS, (width,)))
-            shapes |= plugin.Shapes({"ffn_gate_inp.scale": (width,), "ffn_down_exps.scale": (experts.count,)})
+            shapes |= plugin.Shapes(
+                {"ffn_gate_inp.scale": (width,)}, {"ffn_down_exps.scale": (experts.count,)}
+            )
         return shapes
 
     required = {"rope_freqs.weight": checkpoint.shape("rope_freqs.weight")}
@@ -66,6 +68,7 @@ GEMMA4 = plugin.Architecture(
     gguf_names=("gemma4",),
     from_gguf=plugin.with_separate_qkv,
     huggingface=(GEMMA4_TEXT, UNIFIED_TEXT),
+    trained_scales=("ffn_down_exps",),
 )
 
 architectures, read_model = plugin.standard_hooks(GEMMA4)
