@@ -21,6 +21,7 @@ from framework.generation.budget import Budget
 from framework.generation.jobs import Job
 from framework.generation.results import Activity
 from framework.generation.scheduler import Scheduler
+from framework.generation.tracebacks import release_contexts
 from framework.runtime.engine import Engine
 
 J = TypeVar("J", bound=Job)
@@ -161,8 +162,9 @@ class Driver:
         try:
             self._engine.require_open()
             return self._scheduler.step(self._should_stop, only)
-        except Exception as error:
-            if only and self._engine.is_open:
+        except BaseException as error:
+            release_contexts(error)
+            if not isinstance(error, Exception) or (only and self._engine.is_open):
                 raise  # a signal handler's, which is no job's fault
             self._scheduler.fail_all(error)
             return True

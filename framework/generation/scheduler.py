@@ -12,6 +12,7 @@ from framework.generation.jobs import Job
 from framework.generation.passes import Passes, Ready, deliver
 from framework.generation.results import Activity
 from framework.generation.stored import StoredContext
+from framework.generation.tracebacks import release_contexts
 from framework.runtime.engine import Engine
 
 _WORTH_SHARING = 16  # tokens that make up for starting a pass later
@@ -272,15 +273,17 @@ class Scheduler:
 
     def _put_away(self, job: Job) -> None:
         context, stored = job.context, job.stored
-        job.context = job.stored = job.leader = None
         if job.error:
-            return
+            release_contexts(job.error)
+            context = stored = None
         if context and context.logits is not None:
             context.logits = context.logits.copy()  # not the whole batch that it is a view of
         if job.slot and (context or stored):
             self._budget.keep(job.slot, context or stored)
         elif context and job.leaves_prefix:
             self._budget.prefixes.put(context)
+        # Last, since a session on another thread looks in its slot as soon as these are gone.
+        job.context = job.stored = job.leader = None
 
 
 def _is_active(job: Job) -> bool:

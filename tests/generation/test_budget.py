@@ -155,6 +155,20 @@ def test_a_failure_in_a_pass_ends_only_its_job(tiny):
         guilty.result()
 
 
+@pytest.mark.parametrize("kind", [ValueError, KeyboardInterrupt])
+def test_an_error_that_is_kept_holds_no_cache(tiny, tiny_folder, kind):
+    def refuse(logits, tokens):
+        raise kind
+
+    with framework.load(tiny_folder, cache_bytes=room_for(tiny, 1, 256)) as tight:
+        neighbour = tight.stream(random_ids(60, 1), **GREEDY)
+        with pytest.raises((framework.OptionError, KeyboardInterrupt)) as kept:
+            tight.generate(random_ids(60), max_tokens=2, samplers=[refuse])
+        neighbour.result()
+        assert tight.logits(random_ids(256, 2)).size
+        assert "accept" in [entry.name for entry in kept.traceback]
+
+
 def test_when_the_system_refuses_memory_passes_shrink(tiny):
     engine, step = tiny.runner.engine, tiny.runner.engine.step
 
