@@ -32,13 +32,17 @@ class Context:
         self.tokens = list(tokens)
         # [1, n_vocab] after the last token, where known: a recurrent state cannot compute them again.
         self.logits: Floats | None = None
-        # It still bears traces of erased tokens, so its results are not a fresh run's.
-        self.is_shifted = False
+        self.shift_floor = 0  # after a shift: the shortest length, other than 0, that it can go back to
         weakref.finalize(self, engine.release, self.sequence)
+
+    @property
+    def is_shifted(self) -> bool:
+        """Whether it still bears traces of erased tokens, so that its results are not a fresh run's."""
+        return self.shift_floor > 0
 
     def fork(self, length: int | None = None) -> "Context":
         twin = Context(self.engine, self.engine.copy(self.sequence), self.tokens)
-        twin.is_shifted = self.is_shifted
+        twin.shift_floor = self.shift_floor
         twin.logits = None if self.logits is None else self.logits.copy()
         twin.rewind(len(self.tokens) if length is None else length)
         return twin
@@ -53,34 +57,41 @@ class Context:
     def can_rewind(self, length: int) -> bool:
         if length >= len(self.tokens):
             return True
-        return not self.engine.is_recurrent and length >= self.engine.earliest(self.sequence)
+        return not self.engine.is_recurrent and length >= self._earliest()
 
     def rewind(self, length: int) -> None:
         """Keeps `length` tokens, or none if a window or a recurrent state cannot go back so far.
 
         Also drops from the engine whatever an interrupt kept from being recorded here.
         """
-        if min(length, len(self.tokens)) < self.engine.earliest(self.sequence):
+        if min(length, len(self.tokens)) < self._earliest():
             length = 0
         if length < len(self.tokens):
             self.logits = None
             del self.tokens[length:]
         self.engine.trim(self.sequence, len(self.tokens))
+        if not self.tokens:
+            self.shift_floor = 0
+
+    def _earliest(self) -> int:
+        return max(self.shift_floor, self.engine.earliest(self.sequence))
 
     def erase(self, first: int, count: int) -> None:
         """Forgets `count` tokens. What was computed for the later ones is kept, if it can be moved."""
-        before = self.tokens, self.logits, self.is_shifted
+        before = self.tokens, self.logits, self.shift_floor
         # Until the engine is done, claim nothing.
-        self.tokens, self.logits, self.is_shifted = [], None, True
+        self.tokens, self.logits, self.shift_floor = [], None, 1
         try:
             is_moved = self.engine.erase(self.sequence, first, count)
         except OutOfMemoryError:
-            self.tokens, self.logits, self.is_shifted = before
+            self.tokens, self.logits, self.shift_floor = before
             raise
         if is_moved:
-            self.tokens = before[0][:first] + before[0][first + count :]
+            tokens = before[0][:first] + before[0][first + count :]
+            self.shift_floor = len(tokens) if self.engine.footprint.outgrows_window(len(tokens)) else 1
+            self.tokens = tokens
         else:
-            self.tokens, self.logits, self.is_shifted = before
+            self.tokens, self.logits, self.shift_floor = before
             self.rewind(first)
 
     def parts(self) -> Iterator[Bytes]:
@@ -93,9 +104,9 @@ class Context:
         engine: Engine,
         tokens: Sequence[int],
         logits: Floats | None,
-        is_shifted: bool,
+        shift_floor: int,
         parts: Iterable[Bytes],
     ) -> "Context":
         context = cls(engine, engine.restore(len(tokens), parts), tokens)
-        context.logits, context.is_shifted = None if logits is None else logits.copy(), is_shifted
+        context.logits, context.shift_floor = None if logits is None else logits.copy(), shift_floor
         return context

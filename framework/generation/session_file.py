@@ -2,7 +2,7 @@
 
 Little-endian: the header; the text's tokens and the context's, as int32; the last logits, if known, as
 float32; the parts of the engine's state, which native/runtime/cache.h describes; and a CRC-32 of all that.
-Version 1 differs only in keeping all positions of a window.
+Version 1 differs only in keeping all positions of a window, so that its shift floor is 0 or 1.
 """
 
 import os
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _MAGIC = b"framework-state\n"
 _VERSION = 2
-# Magic, version, is shifted, the model's fingerprint, and the counts of tokens, context tokens and logits.
+# Magic, version, shift floor, the model's fingerprint, and the counts of tokens, context tokens and logits.
 _HEADER = struct.Struct("<16sII32sQQQ")
 _CHECKSUM = struct.Struct("<I")
 
@@ -52,7 +52,7 @@ def write(path: object, runner: "Runner", tokens: list[int], context: Context | 
     logits = np.empty(0) if context.logits is None else context.logits
     counts = len(tokens), len(context.tokens), logits.size
     head = (
-        _HEADER.pack(_MAGIC, _VERSION, context.is_shifted, runner.fingerprint, *counts)
+        _HEADER.pack(_MAGIC, _VERSION, context.shift_floor, runner.fingerprint, *counts)
         + np.array(tokens + context.tokens, "<i4").tobytes()
         + logits.astype("<f4").tobytes()
     )
@@ -76,7 +76,7 @@ def read(path: object, runner: "Runner") -> tuple[list[int], Context | StoredCon
     damaged = FormatError(f"the session {source} is cut short or damaged")
     if len(header) < _HEADER.size:
         raise damaged
-    _, version, is_shifted, fingerprint, n_tokens, n_context, n_logits = _HEADER.unpack(header)
+    _, version, shift_floor, fingerprint, n_tokens, n_context, n_logits = _HEADER.unpack(header)
     if not 1 <= version <= _VERSION:
         raise FormatError(
             f"the session {source} is of version {version}, and only 1 to {_VERSION} can be read"
@@ -110,6 +110,6 @@ def read(path: object, runner: "Runner") -> tuple[list[int], Context | StoredCon
     tokens, evaluated = ids[:n_tokens].tolist(), ids[n_tokens:].tolist()
     logits = head[ids_end:].view("<f4")[None].copy() if n_logits and n_context else None
     try:
-        return tokens, Context.restored(engine, evaluated, logits, bool(is_shifted), parts())
+        return tokens, Context.restored(engine, evaluated, logits, shift_floor, parts())
     except OutOfMemoryError:  # the scheduler makes room when the session is next used
-        return tokens, StoredContext(evaluated, logits, bool(is_shifted), parts())
+        return tokens, StoredContext(evaluated, logits, shift_floor, parts())

@@ -18,11 +18,11 @@ class StoredContext:
     """It lies in a temporary file without a name, which only this process can reach. It never changes."""
 
     def __init__(
-        self, tokens: Sequence[int], logits: Floats | None, is_shifted: bool, parts: Iterable[Bytes]
+        self, tokens: Sequence[int], logits: Floats | None, shift_floor: int, parts: Iterable[Bytes]
     ) -> None:
         self.tokens = list(tokens)
         self.logits = logits
-        self.is_shifted = is_shifted
+        self.shift_floor, self.is_shifted = shift_floor, shift_floor > 0
         try:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._file.raw.close)
@@ -35,7 +35,7 @@ class StoredContext:
 
     @classmethod
     def of(cls, context: Context) -> "StoredContext":
-        return cls(context.tokens, context.logits, context.is_shifted, context.parts())
+        return cls(context.tokens, context.logits, context.shift_floor, context.parts())
 
     def parts(self) -> Iterator[Bytes]:
         offset = 0
@@ -44,4 +44,4 @@ class StoredContext:
             offset += size
 
     def load(self, engine: Engine) -> Context:
-        return Context.restored(engine, self.tokens, self.logits, self.is_shifted, self.parts())
+        return Context.restored(engine, self.tokens, self.logits, self.shift_floor, self.parts())

@@ -155,7 +155,8 @@ class Engine:
     def erase(self, sequence: int, first: int, count: int) -> bool:
         """Forgets `count` positions and moves the later ones down, turning their keys to match.
 
-        False, with nothing changed, if that needs what a window or a recurrence has let go.
+        False, with nothing changed, if that needs what a window or a recurrence has let go. Afterwards, a
+        sequence that is longer than a window must not go back before its new length.
         """
         return bool(self._call("erase", sequence, first, count))
 

@@ -28,6 +28,9 @@ class Footprint:
         """False where all that a sequence remembers is a recurrent state."""
         return any(window != _RECURRENT for window, _, _ in self.costs)
 
+    def outgrows_window(self, length: int) -> bool:
+        return any(0 < window < length for window, _, _ in self.costs)
+
     def on(self, device: str) -> "Footprint":
         return Footprint([each for each in self.costs if each[1] == device])
 

@@ -15,7 +15,15 @@ def folders(tiny_folder, tmp_path_factory):
     random_rwkv(recurrent)
     windowed = tmp_path_factory.mktemp("windowed")
     random_checkpoint(windowed, {**TINY_LLAMA, "model_type": "mistral", "sliding_window": 24})
-    return {"rotary": tiny_folder, "learned": learned, "recurrent": recurrent, "windowed": windowed}
+    mixed = tmp_path_factory.mktemp("mixed")  # a window in every other layer
+    random_checkpoint(mixed, {**TINY_LLAMA, "model_type": "gemma2", "head_dim": 16, "sliding_window": 32})
+    return {
+        "rotary": tiny_folder,
+        "learned": learned,
+        "recurrent": recurrent,
+        "windowed": windowed,
+        "mixed": mixed,
+    }
 
 
 @pytest.fixture(params=["rotary", "learned", "recurrent", "windowed"])

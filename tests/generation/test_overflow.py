@@ -21,6 +21,33 @@ def test_shifting_keeps_the_start_and_evaluates_nothing_twice(tmp_path):
         )
 
 
+@pytest.mark.parametrize("limit", [105, 128, 169])
+def test_a_window_shifts_alike_however_it_was_filled(folders, limit):
+    options = {**SHIFT, "context_length": limit, "keep": 1, "logprobs": 0}
+    found = []
+    for batch_size in 1, 7, 256:
+        with framework.load(folders["mixed"], batch_size=batch_size, threads=1) as model:
+            passes = record_passes(model)
+            found.append([each.logprob for each in model.generate(random_ids(limit), **options).logprobs])
+            assert evaluated(passes) == limit + 11
+    assert found[0] == found[1] == found[2]
+
+
+def test_a_shifted_window_never_goes_back_into_what_it_lost(tmp_path):
+    config = {**TINY_LLAMA, "model_type": "mistral", "sliding_window": 32, "num_hidden_layers": 1}
+    random_checkpoint(tmp_path, config)
+    options = {**SHIFT, "context_length": 120, "keep": 0, "logprobs": 0}
+    with framework.load(tmp_path, cache_type="f32") as model:
+        session = model.session()
+        session.generate(random_ids(120), **{**options, "max_tokens": 3})
+        session.save(tmp_path / "saved")
+        for back in range(1, 8):
+            text = session.tokens[60:-back]
+            for each in session.fork(), model.restore_session(tmp_path / "saved"):
+                [found, *_] = each.generate(text, **options).logprobs
+                assert found.logprob == pytest.approx(model.log_likelihood(text, [found.token]), abs=1e-3)
+
+
 def test_learned_positions_are_computed_again(folders):
     with framework.load(folders["learned"]) as model:
         prompt = random_ids(64)

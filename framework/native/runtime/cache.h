@@ -103,7 +103,8 @@ class FRAMEWORK_API Cache {
   int64_t earliest(int id);
   void trim(int id, int64_t length);
   // Forgets `count` positions from `first` on, and moves the later ones down. False, with nothing changed,
-  // if that needs what a window or a recurrence has let go.
+  // if that needs what a window or a recurrence has let go. Afterwards a window holds nothing before its last
+  // positions, so the caller must not trim a sequence that is longer than the window to less than it is now.
   bool erase(int id, int64_t first, int64_t count);
 
   // A saved sequence is in parts: each recurrent state, then for each layer the keys and the values as ggml

@@ -65,41 +65,52 @@ bool Cache::erase(int id, int64_t first, int64_t count) {
     throw Error("cannot erase past a sequence's end");
   if (!states_.empty()) return false;
   const int64_t length = held.length - count;
-  // A window that has let pages go moves to new ones. All others move within their own.
-  std::vector<int64_t> starts(pools_.size(), first);
-  std::vector<PageList> moved(pools_.size());
+  // Of a window, only the last positions move. Whether older ones are still there depends on how the text was
+  // divided into steps, which must not change the result.
+  const auto slides = [&](size_t p) { return pools_[p].window && held.length > pools_[p].window; };
+  const auto start_of = [&](size_t p) {
+    return slides(p) ? std::max<int64_t>(length - pools_[p].window, 0) : first;
+  };
   size_t most_bytes = 0;
-  for (size_t p = 0; p < pools_.size(); ++p) {
-    if (held.lists[p].first == 0) continue;
-    moved[p] = starting_at(pools_[p].first_page(length));
-    starts[p] = int64_t(moved[p].first) * kPagePositions;
-    if (starts[p] < first || starts[p] + count < int64_t(held.lists[p].first) * kPagePositions) return false;
-  }
-  const auto target = [&](size_t p) -> PageList& { return held.lists[p].first ? moved[p] : held.lists[p]; };
-  const std::shared_ptr<void> drop_unused(nullptr, [&](void*) {
-    for (size_t p = 0; p < pools_.size(); ++p) keep_pages(p, moved[p], 0, 0);
-  });
   for (const auto& [layer, tensor] : layer_parts()) {
-    most_bytes = std::max<size_t>(most_bytes, (length - starts[layer->pool]) * tensor->cell_bytes());
+    if (start_of(layer->pool) < first) return false;
+    most_bytes = std::max<size_t>(most_bytes,
+                                  (length - start_of(layer->pool) + kPagePositions) * tensor->cell_bytes());
   }
   const Memory rows(most_bytes);
+  const std::shared_ptr<void> drop_unused(nullptr, [&](void*) { cut(held, held.length); });
+  std::vector<PageList> moved(pools_.size());
   for (size_t p = 0; p < pools_.size(); ++p) {
-    // Through the old end, so that the pages stay claimed if a later one is refused.
-    own_pages(p, target(p), starts[p],
-              held.lists[p].first ? length : std::min(held.length, round_up(length, kPagePositions)));
+    PageList& list = held.lists[p];
+    if (slides(p)) {
+      // The same pages serve at their new positions, so that a full budget can shift too.
+      keep_pages(p, list, pools_[p].first_page(held.length), list.pages.size());
+      moved[p] = starting_at(pools_[p].first_page(length));
+      const int64_t origin = int64_t(list.first) * kPagePositions;
+      own_pages(p, list, origin,
+                std::max(held.length, origin + length - int64_t(moved[p].first) * kPagePositions));
+      moved[p].pages.insert(moved[p].pages.end(), list.pages.begin() + list.first, list.pages.end());
+    } else {
+      // Through the old end, so that the pages stay claimed if a later one is refused.
+      own_pages(p, list, first, std::min(held.length, round_up(length, kPagePositions)));
+      moved[p] = list;
+    }
   }
 
   for (const auto& [layer, tensor] : layer_parts()) {
-    const int64_t start = starts[layer->pool];
-    read(*tensor, held.lists[layer->pool], start + count, held.length, rows.data());
+    // The rest of a window's first page is saved with it, so it must not keep another text's rows.
+    const int64_t start = start_of(layer->pool), n_blank = slides(layer->pool) ? start % kPagePositions : 0;
+    std::byte* kept = std::fill_n(rows.data(), n_blank * tensor->cell_bytes(), std::byte{});
+    read(*tensor, held.lists[layer->pool], start + count, held.length, kept);
     if (tensor == &layer->keys)
-      turn_keys(*layer, type_, -count, {rows.data(), (length - start) * tensor->cell_bytes()});
-    write(*tensor, target(layer->pool), start, length, rows.data());
+      turn_keys(*layer, type_, -count, {kept, (length - start) * tensor->cell_bytes()});
+    write(*tensor, moved[layer->pool], start - n_blank, length, rows.data());
   }
+  held.lists.swap(moved);
   for (size_t p = 0; p < pools_.size(); ++p) {
-    if (held.lists[p].first) std::swap(held.lists[p], moved[p]);
+    if (slides(p)) own_pages(p, held.lists[p], start_of(p), length);  // only to claim them
   }
-  cut(held, length);
+  held.length = length;
   return true;
 }
 
