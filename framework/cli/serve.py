@@ -11,6 +11,7 @@ import click
 from framework.cli import options
 from framework.cli.terminal import note
 from framework.errors import UnsupportedError
+from framework.native.memory import share_one_heap
 
 
 def _by_id(locations: tuple[str, ...]) -> dict[str, str]:
@@ -60,6 +61,7 @@ def command(
         )
     from framework.server import Settings, create_app, listening
 
+    share_one_heap()
     locations = _by_id((*models, *named))
     settings = Settings(
         **options.pick(Settings, {**given, "template": options.text_or_file(given, "template")})

@@ -1,14 +1,17 @@
 """How much more memory this process can have."""
 
 import contextlib
+import ctypes
 import os
 import re
 import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from framework.native.cgroups import control_groups, read
 
+_M_ARENA_MAX = -8
 # The files of a group's limit and usage, and the prefix of its statistics, by version.
 _GROUP_FILES = {
     1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
@@ -22,7 +25,19 @@ def available_bytes(resident: int = 0, mapped: int = 0, root: Path = Path("/")) 
     Memory that the caller holds and could use again counts as spare: `mapped` bytes, of which `resident`.
     """
     physical = min([_on_machine(root), *_in_groups(root)]) + resident
-    return max(0, min([physical, *(room + mapped for room in _within_limits(root))]))
+    return max(0, min(physical, room_within_limits(root) + mapped))
+
+
+def room_within_limits(root: Path = Path("/")) -> int:
+    """What the resource limits leave. They count addresses, whether or not there is memory behind them."""
+    return min(_within_limits(root), default=sys.maxsize)
+
+
+def share_one_heap() -> None:
+    """For a program's start. glibc reserves 64 MiB of addresses for each thread, which a limit counts."""
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def process_bytes(kind: str, root: Path = Path("/")) -> int:

@@ -64,6 +64,8 @@ class RequestError(Error):
             return RequestError(400, str(error))
         if isinstance(error, OutOfMemoryError | MemoryError):
             return RequestError(503, str(error) or "the server is out of memory", "out_of_memory")
+        if isinstance(error, RuntimeError) and str(error) == "can't start new thread":
+            return RequestError(503, "the server has no memory left for another thread", "out_of_memory")
         # Without the message, which may quote a prompt.
         frames = "".join(traceback.format_tb(error.__traceback__))
         logger.error("a request failed with %s:\n%s", type(error).__name__, frames)

@@ -84,3 +84,19 @@ def test_the_process_ends_quietly(tiny_folder, script):
     arguments = [sys.executable, "-c", PRELUDE + globals()[script], tiny_folder]
     done = subprocess.run(arguments, capture_output=True, text=True, timeout=120, cwd=tiny_folder)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_threads_take_few_addresses_under_a_limit():
+    script = """if True:
+        import resource, threading
+        from framework.native.memory import process_bytes, share_one_heap
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 40, resource.RLIM_INFINITY))
+        share_one_heap()
+        threading.stack_size(1 << 20)
+        before = process_bytes("VmSize")
+        thread = threading.Thread(target=bytearray, args=(9999,))
+        thread.start()
+        thread.join()
+        assert process_bytes("VmSize") - before < 32 << 20
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)

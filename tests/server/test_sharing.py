@@ -144,6 +144,7 @@ def test_a_stream_that_nobody_reads_stops_and_goes_on_later(roomy, path):
     [
         (framework.OutOfMemoryError("the device is full"), 503, "the device is full"),
         (MemoryError(), 503, "out of memory"),
+        (RuntimeError("can't start new thread"), 503, "another thread"),
         (framework.ContextOverflowError("it needs more than cache_bytes; load"), 400, "--cache-bytes"),
         (framework.ContextOverflowError("it has 9, but the context holds 8; pass"), 400, "--context-length"),
     ],
