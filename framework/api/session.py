@@ -74,34 +74,40 @@ class Session(Chatting):
     def fork(self) -> "Session":
         """A session with the same text. The two share the memory that holds it."""
         twin = Session(self.info, self.runner)
-        twin._become(self.tokens, self._context())
+        with self.runner.driver.budget.borrowing():
+            twin._become(self.tokens, self._context())
         return twin
 
     def rewind(self, length: int) -> None:
         """Keeps the first `length` tokens. A negative number counts from the end, as in a slice."""
-        tokens, context = self.tokens, self._context()
+        self._open_slot()
+        tokens = self.tokens
         if not is_integer(length) or abs(length) > len(tokens):
             raise OptionError(
                 f"length must be an integer from {-len(tokens)} to {len(tokens)}, not {length!r}"
             )
         del tokens[length:]
-        self._become(tokens, context and _within(context, tokens))
+        with self.runner.driver.budget.borrowing():
+            self._become(tokens, _within(self._context(), tokens))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the text and its state to a file, which is either complete or left as it was."""
-        tokens, context = self.tokens, self._context()
-        fits = len(tokens) <= self.context_length and self.runner.driver.budget.fits(len(tokens))
-        if tokens and fits and not (context and context.is_shifted):
+        tokens, budget = self.tokens, self.runner.driver.budget
+        fits = len(tokens) <= self.context_length and budget.fits(len(tokens))
+        if tokens and fits and not _is_shifted(self._context()):
             self.logits(tokens)
-            context = self._context()
-        if context and not context.is_shifted:
-            context = _within(context, tokens)
-        session_file.write(path, self.runner, tokens, context or Context(self.runner.engine))
+        with budget.borrowing():
+            session_file.write(path, self.runner, tokens, self._to_save(tokens))
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Replaces this session with a saved one. If the file is refused, nothing changes."""
         self._open_slot()
-        self._become(*session_file.read(path, self.runner))
+        with self.runner.driver.budget.borrowing():
+            self._become(*session_file.read(path, self.runner))
+
+    def _to_save(self, tokens: list[int]) -> Context | StoredContext:
+        context = self._context()
+        return (context if _is_shifted(context) else _within(context, tokens)) or Context(self.runner.engine)
 
     def _context(self) -> Context | StoredContext | None:
         slot, job = self._open_slot(), self._job
@@ -133,9 +139,13 @@ class Session(Chatting):
         self._tokens, self._job = tokens, job
 
 
-def _within(context: Context | StoredContext, tokens: list[int]) -> Context | StoredContext | None:
+def _is_shifted(context: Context | StoredContext | None) -> bool:
+    return context is not None and context.is_shifted
+
+
+def _within(context: Context | StoredContext | None, tokens: list[int]) -> Context | StoredContext | None:
     """What `context` knows of `tokens`, and nothing else."""
-    if context.is_shifted:
+    if context is None or context.is_shifted:
         return None
     length = shared_length(context.tokens, tokens)
     if isinstance(context, Context):

@@ -11,7 +11,11 @@ _MOST_TRIED = 32  # jobs that do not fit, before the search for one that does en
 
 
 def admit(
-    running: Iterable[Job], waiting: Iterable[Job], budget: int, claim_of: Callable[[Job, list[Job]], int]
+    running: Iterable[Job],
+    waiting: Iterable[Job],
+    places: int,
+    budget: int,
+    claim_of: Callable[[Job, list[Job]], int],
 ) -> list[Job]:
     """The jobs that are to run. `claim_of` gives the memory that a job needs beside those others."""
     chosen = list(running)
@@ -24,11 +28,11 @@ def admit(
         group = min(queues, key=counts.__getitem__)  # of equals, the one that has waited longest
         job = queues[group].popleft()
         job.claim = claim_of(job, chosen)
-        displaced = _displaced(job, chosen, counts, budget)
+        displaced = _displaced(job, chosen, counts, places, budget)
         if displaced is None or not queues[group]:
             del queues[group]
         if displaced is None:
-            if len(chosen) >= MOST_RUNNING or job.overtaken >= _MOST_OVERTAKES:
+            if len(chosen) >= places or job.overtaken >= _MOST_OVERTAKES:
                 break
             blocked.append(job)
             continue
@@ -46,11 +50,11 @@ def last_served(jobs: list[Job], counts: collections.Counter[object]) -> Job:
 
 
 def _displaced(
-    job: Job, chosen: list[Job], counts: collections.Counter[object], budget: int
+    job: Job, chosen: list[Job], counts: collections.Counter[object], places: int, budget: int
 ) -> list[Job] | None:
     """The jobs of larger groups that must pause for this one. None if it has to wait."""
     rest, counts, displaced = chosen.copy(), counts.copy(), []
-    while rest and (len(rest) >= MOST_RUNNING or job.claim + sum(each.claim for each in rest) > budget):
+    while rest and (len(rest) >= places or job.claim + sum(each.claim for each in rest) > budget):
         other = last_served(rest, counts)
         if counts[other.group] <= counts[job.group] + 1:
             return None

@@ -1,21 +1,25 @@
 """One budget for all that a model remembers: running texts, sessions and the prefix cache."""
 
+import contextlib
+import threading
 import time
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from framework.errors import ContextOverflowError, OutOfMemoryError
 from framework.generation.context import Context
 from framework.generation.jobs import Job, Slot
 from framework.generation.prefixes import PrefixCache
 from framework.generation.stored import StoredContext
-from framework.native.memory import available_bytes
+from framework.native.memory import available_bytes, room_within_limits
 from framework.runtime.devices.device import CPU
 from framework.runtime.engine import Engine
 
 _SHARE_OF_HOST = 0.8  # of its spare memory; the rest is for passes, results and the program around them
 _SHARE_OF_DEVICE = 0.9
 _REFRESH_SECONDS = 1
+_RETURN_SECONDS = 0.005  # between looks at whether a borrower is done
+_LEAST_ROOM = 64 << 20  # bytes under `ulimit`, without which threads and results begin to fail
 _USUAL_LENGTH = 8192  # at which to see how a sequence's cache is divided among devices
 
 
@@ -26,6 +30,9 @@ class Budget:
         self._asked_for_prefixes = prefix_cache_bytes
         self._slots: weakref.WeakKeyDictionary[Slot, float] = weakref.WeakKeyDictionary()  # when last used
         self.prefixes = PrefixCache(engine)
+        self.last_draft: Context | None = None  # where this model last left off as another's draft
+        self.borrowers: set[int] = set()  # threads
+        self._was_returned = False
         self._set(self._spare() if cache_bytes is None else cache_bytes)
 
     def refresh(self) -> None:
@@ -51,9 +58,36 @@ class Budget:
         slot.context = context
         self._slots[slot] = time.monotonic()
 
+    @contextlib.contextmanager
+    def borrowing(self) -> Iterator[None]:
+        """While a thread holds contexts that `reclaim` cannot reach. It must run no job meanwhile."""
+        try:
+            self.borrowers.add(threading.get_ident())
+            yield
+        finally:
+            self._was_returned = True
+            self.borrowers.discard(threading.get_ident())
+
+    def awaits_return(self) -> bool:
+        """Whether what found no room should be tried again, because of a borrower."""
+        if self.borrowers - {threading.get_ident()}:
+            time.sleep(_RETURN_SECONDS)
+            return True
+        was_returned, self._was_returned = self._was_returned, False
+        return was_returned
+
+    def give_back(self) -> None:
+        """When the last job leaves. A single page in use can keep all the addresses below it."""
+        if room_within_limits() < _LEAST_ROOM:
+            self.prefixes.clear()
+        self._engine.give_back()
+
     def reclaim(self, running: Collection[Job], paused: Collection[Job]) -> bool:
         """Frees what is least missed: a prefix, or else the context of a paused job or of a session."""
         if self.prefixes.evict():
+            return True
+        if self.last_draft:
+            self.last_draft = None
             return True
         for job in reversed([*paused]):
             if job.context:

@@ -136,6 +136,7 @@ class Driver:
     def after_fork(self) -> None:
         self._engine.after_fork(was_in_use=bool(self._driver))
         self._driver, self._helper, self._sleepers = {}, {}, {}
+        self.budget.borrowers.clear()
 
     def _take_turn(self, until: Condition, job: Job | None, only: int | None) -> bool:
         """False if another thread is to drive."""

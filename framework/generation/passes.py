@@ -38,8 +38,7 @@ class Passes:
             job, context = pair
             needs_one = len(job.tokens) - len(context.tokens) == 1 and not job.hidden
             (decoding if needs_one else prefilling).append(pair)
-        decoding = decoding[:room]
-        room -= len(decoding)
+        room = max(room, len(ready)) - len(decoding)
         if len(decoding) > 1:  # ggml's attention takes neighbours of a similar length together
             decoding.sort(key=lambda pair: len(pair[0].tokens))
         parts: list[Part] = []

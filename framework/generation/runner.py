@@ -13,7 +13,6 @@ import numpy as np
 from framework.errors import EngineError, OptionError, UnsupportedError
 from framework.generation.background import Background
 from framework.generation.budget import Budget
-from framework.generation.context import Context
 from framework.generation.driver import Driver
 from framework.generation.options import GenerationOptions
 from framework.loading.identify import Identified
@@ -53,7 +52,6 @@ class Runner:
         self.has_learned_positions = found.blueprint.fixed_context
         self.registry = options.registry or default_registry()
         self.candidates = native.Candidates()  # only the scheduler's driver uses it
-        self.last_draft: Context | None = None  # where this model last left off as another's draft
         self.own_files = OwnFiles(found, options, options.lora or ())
         self._found: Identified | None = found
         self._make_tokenizer = make_tokenizer

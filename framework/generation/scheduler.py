@@ -5,7 +5,7 @@ import enum
 from collections.abc import Callable
 
 from framework.errors import Error, OutOfMemoryError
-from framework.generation.admission import admit, last_served
+from framework.generation.admission import MOST_RUNNING, admit, last_served
 from framework.generation.budget import Budget, set_aside
 from framework.generation.context import Context, shared_length
 from framework.generation.jobs import Job
@@ -40,6 +40,7 @@ class Scheduler:
         self._batch_size = batch_size
         self._budget = budget
         self._jobs: dict[Job, State] = {}  # oldest first
+        self._parked: list[Job] = []
         self._n_waiting = 0
         self._must_admit = False
         self._interrupted = False
@@ -55,7 +56,7 @@ class Scheduler:
     def has_work(self) -> bool:
         if self.arrivals or self._n_waiting or self._interrupted:
             return True
-        return any(job.cancelled or not job.is_ahead() for job in self.running)
+        return bool(self._due())
 
     def step(self, should_stop: Callable[[], bool], thread: int | None = None) -> bool:
         """One pass. With `thread`, it returns False instead if another thread's job would be in it."""
@@ -65,12 +66,11 @@ class Scheduler:
         self._interrupted = True
         if self.arrivals or self._must_admit:
             self._admit()
-        if thread and any(
-            job.thread != thread and (job.cancelled or not job.is_ahead()) for job in self.running
-        ):
+        if thread and any(job.thread != thread for job in self._due()):
             self._interrupted = False
             return False
         if failure := self._try_pass(should_stop):
+            self._realign()
             self._make_room(failure)
         if len(self._jobs) > len(self.running) or any(job.finished or job.cancelled for job in self.running):
             self._retire(thread)
@@ -95,8 +95,13 @@ class Scheduler:
         self._index()
         self._interrupted = False
 
+    def _due(self) -> list[Job]:
+        """The jobs that the next step would touch, unless others are admitted."""
+        due = [job for job in self.running if job.cancelled or not job.is_ahead()]
+        return due + [job for job in self._parked if job.cancelled]
+
     def _index(self) -> None:
-        self.running = self._in(State.RUNNING)
+        self.running, self._parked = self._in(State.RUNNING), self._in(State.PARKED)
         self._n_waiting = len(self._in(State.WAITING))
 
     def _in(self, state: State) -> list[Job]:
@@ -107,12 +112,17 @@ class Scheduler:
         for job, state in self._jobs.items():
             if state is State.PARKED and not job.parked:
                 self._jobs[job] = State.WAITING
+        self._realign()
+        self._index()
+        self._must_admit = True
+
+    def _realign(self) -> None:
+        """Takes back what the engine has evaluated, but a job has not been given."""
+        for job in self._jobs:
             if job.context and not job.context.tokens:
                 job.erasure = None  # it was cut short, and the context claims nothing
             if job.context and not job.erasure:
                 job.context.rewind(min(job.first_output, shared_length(job.context.tokens, job.tokens)))
-        self._index()
-        self._must_admit = True
 
     def _admit(self) -> None:
         while self.arrivals:
@@ -129,7 +139,7 @@ class Scheduler:
             for job in running:
                 self._jobs[job] = State.WAITING
             budget = self._budget.bytes if self._ceiling is None else min(self._budget.bytes, self._ceiling)
-            for job in admit(running, waiting, budget, self._claim):
+            for job in admit(running, waiting, min(MOST_RUNNING, self._batch_size), budget, self._claim):
                 self._jobs[job] = State.RUNNING
         self._index()
 
@@ -234,7 +244,7 @@ class Scheduler:
             self._room = max(n_tokens // 2, len(active))
         elif active[1:]:
             self._preempt(active)
-        else:
+        elif not self._budget.awaits_return():
             try:
                 self._budget.require_fit(len(active[0].tokens))
                 active[0].fail(OutOfMemoryError(message))
@@ -243,7 +253,10 @@ class Scheduler:
 
     def _preempt(self, active: list[Job]) -> None:
         job = last_served(active, collections.Counter(each.group for each in active))
-        self._ceiling = sum(each.claim for each in active if each is not job)
+        for index, each in enumerate(active):  # they have grown
+            each.claim = self._claim(each, active[:index])
+        # Too little for this job to come back, but enough for a much smaller one.
+        self._ceiling = sum(each.claim for each in active) - (job.claim + 1) // 2
         self._jobs[job] = State.WAITING
         self._index()
         set_aside(job)
@@ -265,7 +278,7 @@ class Scheduler:
         self._index()
         self._room, self._ceiling, self._must_admit = self._batch_size, None, self._n_waiting > 0
         if not self.has_jobs:
-            self._engine.give_back()
+            self._budget.give_back()
 
     @property
     def has_jobs(self) -> bool:
@@ -283,7 +296,7 @@ class Scheduler:
         elif context and job.leaves_prefix:
             self._budget.prefixes.put(context)
         # Last, since a session on another thread looks in its slot as soon as these are gone.
-        job.context = job.stored = job.leader = None
+        job.context = job.stored = job.leader = job.slot = None
 
 
 def _is_active(job: Job) -> bool:

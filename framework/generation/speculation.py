@@ -88,7 +88,7 @@ class DraftModel(Drafter):
 
     def __init__(self, target: "Runner", draft: "Runner", should_stop: Callable[[], bool]) -> None:
         target.require_same_vocabulary(draft)
-        self._draft = draft
+        self._draft, self._budget = draft, draft.driver.budget
         self._n_vocab = min(target.engine.n_vocab, draft.engine.n_vocab)
         self._should_stop = should_stop
         self._cost = _ROW_COST / 2 + draft.weight_bytes / target.weight_bytes
@@ -113,7 +113,7 @@ class DraftModel(Drafter):
         except CancelledError:
             return []
         except OutOfMemoryError:  # guesses are not worth anyone's memory
-            self._context = self._draft.last_draft = None
+            self._context = self._budget.last_draft = None
             return []
         except BaseException:
             self._context = None  # it may be half updated
@@ -129,12 +129,12 @@ class DraftModel(Drafter):
                 self._expected = []
 
     def close(self) -> None:
-        self._draft.last_draft, self._context = self._context or self._draft.last_draft, None
+        self._budget.last_draft, self._context = self._context or self._budget.last_draft, None
 
     def _continuation(self, tokens: list[int], count: int) -> list[int]:
         engine = self._draft.engine
         if self._context is None:
-            last = self._draft.last_draft
+            last = self._budget.last_draft
             self._context = last.fork() if last and last.engine is engine else Context(engine)
         context = self._context
         # One of the two models may have more rows than the tokenizer has tokens.

@@ -1,4 +1,4 @@
-"""An exception keeps the variables of every frame that it saw, so it could hold cache that nobody can free."""
+"""An exception keeps the variables of the frames that it saw, and so cache that nobody could free."""
 
 import contextlib
 import inspect

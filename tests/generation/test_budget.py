@@ -2,14 +2,14 @@
 
 import itertools
 import random
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from support.generation import GREEDY, evaluated, record_passes
 from support.models import random_ids
 
 import framework
-from framework.generation import budget, scheduler
+from framework.generation import budget, passes, scheduler, session_file
 from framework.generation.hints import resume_points
 from framework.generation.jobs import Job
 from framework.native.memory import available_bytes
@@ -184,6 +184,90 @@ def test_when_the_system_refuses_memory_passes_shrink(tiny):
     assert found == [each.tokens for each in tiny.generate_batch(prompts, **GREEDY)]
 
 
+def test_a_lack_of_memory_after_a_pass_changes_no_text(folder, model, monkeypatch):
+    prompts = [random_ids(20, seed) for seed in range(3)]
+    expected = [each.tokens for each in model.generate_batch(prompts, **GREEDY)]
+    calls = itertools.count()
+
+    def deliver(job, rows, deliver=passes.deliver):
+        deliver(job, rows)
+        if next(calls) == 6:
+            raise MemoryError
+
+    monkeypatch.setattr(passes, "deliver", deliver)
+    assert [each.tokens for each in model.generate_batch(prompts, **GREEDY)] == expected
+
+
+def passes_for_a_small_request(model):
+    seen = record_passes(model)
+    model.generate([200], max_tokens=2, ignore_eos=True)
+    return len(seen)
+
+
+def test_small_passes_leave_room_for_a_newcomer(tiny):
+    engine, step = tiny.runner.engine, tiny.runner.engine.step
+
+    def stingy(feeds, *arguments):
+        if len(feeds[0][1]) > 1:
+            raise MemoryError
+        return step(feeds, *arguments)
+
+    engine.step = stingy
+    with tiny.stream(random_ids(8), ignore_eos=True) as long:
+        next(long)
+        engine.step = step
+        assert passes_for_a_small_request(tiny) == 2
+
+
+def test_a_small_batch_size_shares_its_places(tiny_folder):
+    with framework.load(tiny_folder, batch_size=4) as model:
+        with framework.call_group():
+            many = [model.stream([1 + seed], ignore_eos=True) for seed in range(8)]
+        next(many[0])
+        assert passes_for_a_small_request(model) == 2
+
+
+def test_a_small_request_passes_a_preempted_one(tiny, tiny_folder, monkeypatch):
+    monkeypatch.setattr(scheduler, "_LOOKAHEAD", 0)
+    with framework.load(tiny_folder, cache_bytes=room_for(tiny, 2, 256)) as tight:
+        first, second = (tight.stream(random_ids(250, seed), ignore_eos=True) for seed in range(2))
+        while not tight.activity.running or not tight.activity.waiting:
+            next(first)
+        seen = record_passes(tight)
+        assert passes_for_a_small_request(tight) == 2
+        next(first), next(first), next(first), next(first)
+        assert max(map(max, seen)) == 1  # the other is not tried again in vain
+        second.cancel()
+
+
+def test_a_call_waits_for_the_memory_of_a_session_that_is_being_saved(
+    tiny, tiny_folder, tmp_path, monkeypatch
+):
+    with (
+        framework.load(tiny_folder, cache_bytes=room_for(tiny, 1, 200)) as tight,
+        ThreadPoolExecutor() as pool,
+    ):
+        session, calls, write = tight.session(), [], session_file.write
+
+        def slow_write(*arguments):
+            calls.append(pool.submit(tight.logits, random_ids(150, 1)))
+            wait(calls, timeout=0.2)
+            write(*arguments)
+
+        monkeypatch.setattr(session_file, "write", slow_write)
+        session.append(random_ids(150))
+        session.save(tmp_path / "session")
+        assert calls[0].result().size
+
+
+def test_what_a_model_kept_as_a_draft_makes_room(tiny, tiny_folder):
+    with framework.load(tiny_folder, cache_bytes=room_for(tiny, 1, 200)) as draft:
+        assert tiny.generate(
+            random_ids(150), draft=draft, **{**GREEDY, "max_tokens": 40}
+        ).timings.drafted_tokens
+        assert draft.logits(random_ids(150, 1)).size
+
+
 def test_an_indivisible_job_gets_one_pass(tiny):
     class Whole(Job):
         hidden = is_indivisible = True
@@ -212,6 +296,12 @@ def test_a_turn_costs_its_new_tokens_when_the_reply_is_rewritten(model):
                 done = model.generate([*history, 7, 8, 9], **{**GREEDY, "max_tokens": 150})
             assert done.timings.cached_tokens >= cached
             history += random_ids(20, 99)
+
+
+def test_prefixes_go_when_a_limit_leaves_no_room_for_threads(tiny, monkeypatch):
+    monkeypatch.setattr(budget, "room_within_limits", lambda: 1 << 20)
+    tiny.generate(random_ids(100), **GREEDY)
+    assert tiny.runner.engine.bytes_in_use() == 0
 
 
 def test_the_default_follows_the_machine(tiny_folder, monkeypatch):

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -49,6 +51,23 @@ def test_a_stream_that_is_left_early(model, fresh):
         done = each.generate(**GREEDY)
         assert done.tokens == fresh([1, 2, *read], **GREEDY).tokens
         assert done.timings.cached_tokens >= 3
+
+
+def test_a_stream_that_another_thread_left_unread(tiny):
+    session = tiny.session()
+    with ThreadPoolExecutor(1) as pool:
+        stream = pool.submit(session.stream, [1], ignore_eos=True).result()
+    for _ in range(2):  # the first fills it up, and the second takes its place
+        tiny.generate([2], **{**GREEDY, "max_tokens": 40})
+    stream.cancel()
+    assert session.fork().generate(**GREEDY).timings.prompt_tokens == 1
+
+
+def test_a_finished_stream_does_not_keep_a_closed_sessions_memory(tiny):
+    with tiny.session() as session:
+        stream = session.stream(random_ids(100), **GREEDY)
+        stream.result()
+    assert tiny.runner.engine.bytes_in_use() == 0
 
 
 def test_closing_frees_it(tiny):
