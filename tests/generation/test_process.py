@@ -86,6 +86,7 @@ def test_the_process_ends_quietly(tiny_folder, script):
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
+@pytest.mark.limits_memory
 def test_threads_take_few_addresses_under_a_limit():
     script = """if True:
         import resource, threading
