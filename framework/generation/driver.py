@@ -60,7 +60,7 @@ class Driver:
         _drivers.add(self)
 
     def activity(self) -> Activity:
-        return self._scheduler.activity()
+        return self._scheduler.activity(bool(self._helper))
 
     def submit(self, job: Job) -> None:
         self._engine.require_open()

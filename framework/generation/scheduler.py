@@ -48,9 +48,12 @@ class Scheduler:
         self._room = batch_size
         self._ceiling: int | None = None
 
-    def activity(self) -> Activity:
+    def activity(self, has_helper: bool) -> Activity:
+        """Without the helper thread, a coroutine's job stands still until its reader asks for more."""
         states = {**self._jobs.copy(), **dict.fromkeys(self.arrivals.copy(), State.WAITING)}
-        counts = collections.Counter(state for job, state in states.items() if _is_active(job))
+        counts = collections.Counter(
+            state for job, state in states.items() if _is_active(job) and (has_helper or job.thread)
+        )
         return Activity(counts[State.RUNNING], counts[State.WAITING])
 
     def has_work(self) -> bool:

@@ -222,6 +222,17 @@ def test_coroutines_share_passes_off_their_loop(model):
     ]
 
 
+def test_a_stream_that_a_coroutine_stopped_reading_is_not_running(tiny):
+    async def scene():
+        async with tiny.astream([1], **ENDLESS) as stream:
+            for _ in range(2):  # the second read leaves it room, but asks for nothing
+                await anext(stream)
+                while tiny.activity.running:
+                    await asyncio.sleep(0.05)
+
+    asyncio.run(asyncio.wait_for(scene(), 30))
+
+
 def test_a_coroutine_can_cancel_and_hears_of_errors(tiny):
     async def main():
         with pytest.raises(asyncio.TimeoutError):
