@@ -57,13 +57,6 @@ static Tensor channel_mix(const Weights& block, Tensor u, bool gated) {
   return y * linear(block / "channel_mix_receptance", x_r, Activation::kSigmoid);
 }
 
-static Tensor halve(Tensor x) {
-  return map_tokens({x}, x.width(), [](const ggml_tensor* out, int64_t token) {
-    const float* values = row(out->src[0], token);
-    std::transform(values, values + out->ne[0], row(out, token), [](float value) { return value / 2; });
-  });
-}
-
 static Tensor forward(Graph graph) {
   const Weights model = graph.weights();
   const float epsilon = graph.number("epsilon");
@@ -81,7 +74,7 @@ static Tensor forward(Graph graph) {
     x = x + linear(block / "time_mix_output", mixed);
     x = x + channel_mix(block, layer_norm(block / "attn_norm_2", x, epsilon), version < 7);
     // The converter has divided the outputs of later layers to match.
-    if (rescale_every > 0 && (i + 1) % rescale_every == 0) x = halve(x);
+    if (rescale_every > 0 && (i + 1) % rescale_every == 0) x = x * 0.5f;
   }
   return logits(model, layer_norm(model / "output_norm", x, graph.number("output_epsilon")));
 }

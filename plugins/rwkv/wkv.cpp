@@ -3,18 +3,16 @@
 #include <cstring>
 #include <memory>
 
+#include "wkv_ggml.h"
+
 namespace rwkv {
 namespace {
 
-// The order of a node's inputs. Each version has a prefix of these.
-enum Source { kR, kK, kV, kG, kW, kA, kVFirst, kVGate };
-
 // A running softmax: its numerator and denominator are held divided by e^peak, so that neither overflows.
-KERNEL void average_band(const ggml_tensor* out, const Run& run, const ggml_tensor* decays,
-                         const ggml_tensor* bonuses) {
+FRAMEWORK_KERNEL void average_band(const ggml_tensor* out, Parameters parameters, const Run& run) {
   const int64_t width = out->ne[0], first = run.part * kBand,
                 size = width - first < kBand ? width - first : kBand;
-  const float *decay = at(decays, 0, first), *bonus = at(bonuses, 0, first);
+  const float *decay = at(parameters[kDecay], 0, first), *bonus = at(parameters[kBonus], 0, first);
   float *numerator = run.after + first, *denominator = numerator + width, *peak = denominator + width;
   for (int64_t start = first; start < 3 * width; start += width)
     std::memcpy(run.after + start, run.before + start, size * sizeof(float));
@@ -50,7 +48,7 @@ struct Step {
 
 // Columns are independent, so a strip of them keeps its sums in registers. Returns where it stopped.
 template <bool kErases, int kStrip>
-INLINE int64_t advance_strips(const Step step, int64_t column) {
+FRAMEWORK_INLINE int64_t advance_strips(const Step step, int64_t column) {
   const int64_t n = step.size;
   for (; column + kStrip <= n; column += kStrip) {
     float v[kStrip], y[kStrip] = {}, probed[kStrip] = {};
@@ -78,28 +76,20 @@ INLINE int64_t advance_strips(const Step step, int64_t column) {
 }
 
 template <bool kErases>
-INLINE void advance(const Step& step) {
+FRAMEWORK_INLINE void advance(const Step& step) {
   advance_strips<kErases, 1>(step, advance_strips<kErases, 16>(step, advance_strips<kErases, 64>(step, 0)));
 }
 
-INLINE float sum_of_products(const float* a, const float* b, const float* c, int64_t size) {
+FRAMEWORK_INLINE float sum_of_products(const float* a, const float* b, const float* c, int64_t size) {
   float sum = 0;
 #pragma omp simd reduction(+ : sum)
   for (int64_t i = 0; i < size; ++i) sum += a[i] * b[i] * c[i];
   return sum;
 }
 
-// The weights of a layer with heads. Those that a version lacks are null.
-struct Heads {
-  int64_t size;
-  float epsilon;
-  const ggml_tensor *norm_weight, *norm_bias, *decay, *bonus;
-  const ggml_tensor *a0 = nullptr, *v0 = nullptr, *k_k = nullptr, *k_a = nullptr;
-};
-
-INLINE void normalise(const Heads& heads, int64_t first, float* y) {
+FRAMEWORK_INLINE void normalise(const Heads& heads, Parameters parameters, int64_t first, float* y) {
   const int64_t n = heads.size;
-  const float *weight = at(heads.norm_weight, 0, first), *bias = at(heads.norm_bias, 0, first);
+  const float *weight = at(parameters[kNormWeight], 0, first), *bias = at(parameters[kNormBias], 0, first);
   float sum = 0, squares = 0;
 #pragma omp simd reduction(+ : sum)
   for (int64_t i = 0; i < n; ++i) sum += y[i];
@@ -113,8 +103,8 @@ INLINE void normalise(const Heads& heads, int64_t first, float* y) {
 
 // Begins a token: asks for the next one's channels, and returns where the head's state goes. Until the last
 // token that is `working`, which is aligned and already in the cache.
-INLINE float* begin_token(const ggml_tensor* out, const Run& run, int64_t token, int64_t size,
-                          float* working) {
+FRAMEWORK_INLINE float* begin_token(const ggml_tensor* out, const Run& run, int64_t token, int64_t size,
+                                    float* working) {
   const int64_t first = run.part * size;
   if (token + 1 == run.first + run.count) return run.after + first * size;
   for (int source = kR; out->src[source]; ++source) prefetch(at(out->src[source], token + 1, first), size);
@@ -126,9 +116,10 @@ INLINE float* begin_token(const ggml_tensor* out, const Run& run, int64_t token,
 constexpr int kScratchVectors = 5;
 
 // Versions 5 and 6.
-KERNEL void decay_head(const ggml_tensor* out, const Run& run, const Heads& heads, float* scratch) {
+FRAMEWORK_KERNEL void decay_head(const ggml_tensor* out, Parameters parameters, const Run& run,
+                                 const Heads& heads, float* scratch) {
   const int64_t n = heads.size, first = run.part * n;
-  const float *decay = at(heads.decay, 0, first), *bonus = at(heads.bonus, 0, first);
+  const float *decay = at(parameters[kDecay], 0, first), *bonus = at(parameters[kBonus], 0, first);
   const float* before = run.before + first * n;
   for (int64_t token = run.first; token < run.first + run.count; ++token) {
     float* after = begin_token(out, run, token, n, scratch + kScratchVectors * n);
@@ -145,7 +136,7 @@ KERNEL void decay_head(const ggml_tensor* out, const Run& run, const Heads& head
     const float own = sum_of_products(r, k, bonus, n);
 #pragma omp simd
     for (int64_t i = 0; i < n; ++i) y[i] += own * v[i];
-    normalise(heads, first, y);
+    normalise(heads, parameters, first, y);
     if (out->src[kG]) {
       const float* g = at(out->src[kG], token, first);
 #pragma omp simd
@@ -155,10 +146,11 @@ KERNEL void decay_head(const ggml_tensor* out, const Run& run, const Heads& head
 }
 
 // Version 7.
-KERNEL void delta_head(const ggml_tensor* out, const Run& run, const Heads& heads, float* scratch) {
+FRAMEWORK_KERNEL void delta_head(const ggml_tensor* out, Parameters parameters, const Run& run,
+                                 const Heads& heads, float* scratch) {
   const int64_t n = heads.size, first = run.part * n;
-  const float *w0 = at(heads.decay, 0, first), *a0 = at(heads.a0, 0, first), *k_k = at(heads.k_k, 0, first),
-              *k_a = at(heads.k_a, 0, first);
+  const float *w0 = at(parameters[kDecay], 0, first), *a0 = at(parameters[kA0], 0, first),
+              *k_k = at(parameters[kKK], 0, first), *k_a = at(parameters[kKA], 0, first);
   float *key = scratch, *decay = key + n, *probe = decay + n, *erase = probe + n, *mixed = erase + n;
   const float* before = run.before + first * n;
   for (int64_t token = run.first; token < run.first + run.count; ++token) {
@@ -170,17 +162,17 @@ KERNEL void delta_head(const ggml_tensor* out, const Run& run, const Heads& head
     float squares = 0;
 #pragma omp simd reduction(+ : squares)
     for (int64_t i = 0; i < n; ++i) squares += k[i] * k_k[i] * k[i] * k_k[i];
-    const float to_unit = 1 / larger(__builtin_sqrtf(squares), 1e-12f);
+    const float to_unit = 1 / larger(__builtin_sqrtf(squares), kShortestProbe);
 #pragma omp simd
     for (int64_t i = 0; i < n; ++i) {
       const float rate = sigmoid(a0[i] + a[i]);
-      decay[i] = exponential(-0.606531f * sigmoid(w0[i] + w[i]));
+      decay[i] = exponential(-kFastestDecay * sigmoid(w0[i] + w[i]));
       probe[i] = k[i] * k_k[i] * to_unit;
       erase[i] = probe[i] * rate;
       key[i] = k[i] * (1 + (rate - 1) * k_a[i]);
     }
-    if (heads.v0) {
-      const float *v0 = at(heads.v0, 0, first), *v_first = at(out->src[kVFirst], token, first),
+    if (out->src[kVFirst]) {
+      const float *v0 = at(parameters[kV0], 0, first), *v_first = at(out->src[kVFirst], token, first),
                   *v_gate = at(out->src[kVGate], token, first);
 #pragma omp simd
       for (int64_t i = 0; i < n; ++i) mixed[i] = v[i] + (v_first[i] - v[i]) * sigmoid(v0[i] + v_gate[i]);
@@ -188,40 +180,53 @@ KERNEL void delta_head(const ggml_tensor* out, const Run& run, const Heads& head
     }
     advance<true>({n, r, key, v, decay, probe, erase, before, after, y});
     before = after;
-    normalise(heads, first, y);
-    const float own = sum_of_products(r, key, at(heads.bonus, 0, first), n);
+    normalise(heads, parameters, first, y);
+    const float own = sum_of_products(r, key, at(parameters[kBonus], 0, first), n);
 #pragma omp simd
     for (int64_t i = 0; i < n; ++i) y[i] = (y[i] + own * v[i]) * g[i];
   }
 }
 
-Heads heads_of(const Weights& block, int64_t width, int size, float epsilon, const char* decay,
-               const char* bonus) {
-  if (size <= 0 || width % size != 0)
-    throw Error("the head size does not divide the width of " + block.name());
-  const Weights norm = block / "time_mix_ln";
-  return {size,
-          epsilon,
-          parameter(norm, width),
-          parameter(norm, width, "bias"),
-          parameter(block / decay, width),
-          parameter(block / bonus, width)};
+using HeadKernel = void (*)(const ggml_tensor*, Parameters, const Run&, const Heads&, float* scratch);
+using HeadStock = std::array<Tensor, 2> (*)(const Heads&, const Operands&);
+
+// Checks the inputs' widths, and finds the weights of these names, which have a value for each channel.
+std::vector<Weights> weights_for(const Weights& block, const std::vector<Tensor>& inputs,
+                                 const std::vector<std::string>& names) {
+  const int64_t width = inputs[kR].width();
+  if (std::ranges::any_of(inputs, [=](Tensor input) { return input.width() != width; }))
+    throw Error("the projections of " + block.name() + " must have " + std::to_string(width) + " outputs");
+  std::vector<Weights> weights;
+  for (const std::string& name : names) weights.push_back(vector_of(block / ("time_mix_" + name), width));
+  return weights;
 }
 
-Tensor scan_heads(const Weights& block, std::vector<Tensor> sources, const Heads& heads,
-                  void (*kernel)(const ggml_tensor*, const Run&, const Heads&, float*)) {
-  std::erase_if(sources, [](Tensor source) { return !source; });
-  const int64_t width = sources[kR].width();
-  require_width(block, sources, width);
-  return scan(sources, width, width * heads.size, width / heads.size,
-              [=](const ggml_tensor* out, const Run& run) {
-                struct alignas(64) Line {
-                  float values[kLine];
-                };
-                const std::unique_ptr<Line[]> scratch(
-                    new Line[(kScratchVectors + heads.size) * heads.size / kLine + 1]);
-                kernel(out, run, heads, scratch[0].values);
-              });
+Tensor scan_heads(const Weights& block, const Heads& heads, std::vector<Tensor> inputs,
+                  const std::vector<std::string>& names, HeadKernel kernel, HeadStock stock) {
+  std::erase_if(inputs, [](Tensor input) { return !input; });
+  const int64_t width = inputs[kR].width();
+  if (heads.size <= 0 || width % heads.size != 0)
+    throw Error("the head size does not divide the width of " + block.name());
+  const auto with_scratch = [=](const ggml_tensor* out, Parameters parameters, const Run& run) {
+    struct alignas(64) Line {
+      float values[kLine];
+    };
+    const std::unique_ptr<Line[]> scratch(new Line[(kScratchVectors + heads.size) * heads.size / kLine + 1]);
+    kernel(out, parameters, run, heads, scratch[0].values);
+  };
+  Recurrence recurrence = {width, width * heads.size, int(width / heads.size), with_scratch};
+  recurrence.stock_only_on_devices = true;
+  if (heads.size <= kStockHeadSize) {
+    recurrence.stock = [&](std::span<const Tensor> operands, Tensor states) {
+      return stock(heads, {operands.first(inputs.size()), operands.last(names.size()), states});
+    };
+  }
+  return scan(inputs, weights_for(block, inputs, names), recurrence);
+}
+
+Tensor scan_decaying(const Weights& block, const Heads& heads, const std::vector<Tensor>& inputs) {
+  return scan_heads(block, heads, inputs, {"decay.weight", "first.weight", "ln.weight", "ln.bias"},
+                    decay_head, decay_with_ggml);
 }
 
 constexpr float kEpsilon5 = 1e-5f, kEpsilon6 = 64e-5f;
@@ -229,33 +234,34 @@ constexpr float kEpsilon5 = 1e-5f, kEpsilon6 = 64e-5f;
 }  // namespace
 
 Tensor wkv4(const Weights& block, Tensor r, Tensor k, Tensor v) {
-  const int64_t width = r.width();
-  require_width(block, {k, v}, width);
-  const Tensor decay = parameter(block / "time_mix_decay", width),
-               bonus = parameter(block / "time_mix_first", width);
-  return scan({r, k, v}, width, 3 * width, count_bands(width),
-              [=](const ggml_tensor* out, const Run& run) { average_band(out, run, decay, bonus); });
+  const std::vector<Tensor> inputs = {r, k, v};
+  const auto stock = [&](std::span<const Tensor> operands, Tensor states) {
+    return average_with_ggml({operands.first(inputs.size()), operands.subspan(inputs.size()), states});
+  };
+  return scan(inputs, weights_for(block, inputs, {"decay.weight", "first.weight"}),
+              {.width = r.width(),
+               .state_size = 3 * r.width(),
+               .parts = count_bands(r.width()),
+               .kernel = average_band,
+               .stock = stock,
+               .stock_only_on_devices = true});
 }
 
 Tensor wkv5(const Weights& block, int head_size, Tensor r, Tensor k, Tensor v, Tensor g) {
-  const Heads heads = heads_of(block, r.width(), head_size, kEpsilon5, "time_mix_decay", "time_mix_first");
-  return scan_heads(block, {r, k, v, g}, heads, decay_head);
+  return scan_decaying(block, {head_size, kEpsilon5}, {r, k, v, g});
 }
 
 Tensor wkv6(const Weights& block, int head_size, Tensor r, Tensor k, Tensor v, Tensor g, Tensor w) {
-  const Heads heads = heads_of(block, r.width(), head_size, kEpsilon6, "time_mix_decay", "time_mix_first");
-  return scan_heads(block, {r, k, v, g, w}, heads, decay_head);
+  return scan_decaying(block, {head_size, kEpsilon6}, {r, k, v, g, w});
 }
 
 Tensor wkv7(const Weights& block, int head_size, const Projections7& projections) {
   const auto& [r, k, v, g, w, a, v_first, v_gate] = projections;
-  const int64_t width = r.width();
-  Heads heads = heads_of(block, width, head_size, kEpsilon6, "time_mix_w0", "time_mix_r_k");
-  heads.a0 = parameter(block / "time_mix_a0", width);
-  heads.k_k = parameter(block / "time_mix_k_k", width);
-  heads.k_a = parameter(block / "time_mix_k_a", width);
-  if (v_first) heads.v0 = parameter(block / "time_mix_v0", width);
-  return scan_heads(block, {r, k, v, g, w, a, v_first, v_gate}, heads, delta_head);
+  std::vector<std::string> names = {"w0.weight", "r_k.weight", "ln.weight", "ln.bias",
+                                    "a0.weight", "k_k.weight", "k_a.weight"};
+  if (v_first) names.push_back("v0.weight");
+  return scan_heads(block, {head_size, kEpsilon6}, {r, k, v, g, w, a, v_first, v_gate}, names, delta_head,
+                    delta_with_ggml);
 }
 
 }  // namespace rwkv

@@ -7,6 +7,9 @@ import threading
 
 import pytest
 from support.families import GEMMA4_SMALL, random_gemma4
+from support.hybrids import GRANITE_HYBRID, LFM2
+from support.models import random_checkpoint
+from support.rwkv_reference import random_weights, write_rwkv_cpp
 
 import framework
 
@@ -74,3 +77,20 @@ def test_a_second_table_leaves_a_token_in_one_graph(worker, tmp_path):
             engine.step([(sequence, [token], 1)])
         assert counts[0] < 8192
         assert counts[1] == 8 + 4 * engine.n_vocab
+
+
+@pytest.mark.parametrize("family", ["rwkv4", "rwkv5", "rwkv6", "rwkv7", "lfm2", "granite"])
+def test_a_recurrent_state_stays_on_the_worker(worker, tmp_path, family):
+    if family.startswith("rwkv"):
+        weights = random_weights({"4": 4, "5": 5.2, "6": 6, "7": 7}[family[-1]], n_head=2, head_size=64)
+        path = write_rwkv_cpp(tmp_path / "rwkv.bin", weights)
+    else:
+        random_checkpoint(path := tmp_path, {"lfm2": LFM2, "granite": GRANITE_HYBRID}[family])
+    with relay(worker.address) as (address, counts), framework.load(path, rpc=address) as model:
+        engine = model.runner.engine
+        sequence = engine.create()
+        for token in range(1, 6):
+            counts[:] = 0, 0
+            engine.step([(sequence, [token], 1)])
+            sent, received = counts
+            assert token == 1 or (sent < 4096 and received == 8 + 4 * engine.n_vocab), counts

@@ -36,6 +36,8 @@ function(framework_add_plugin module)
   cmake_path(GET path PARENT_PATH package)
   nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN framework ${ARGN})
   framework_compile_options(${name})
+  # For `omp simd` loops, with selects and square roots in them. No OpenMP library is linked.
+  target_compile_options(${name} PRIVATE -fopenmp-simd -fno-trapping-math -fno-math-errno)
   target_link_libraries(${name} PRIVATE framework::runtime)
   # Read in place of the extension, so that one built for another runtime is never loaded.
   set(stamp ${CMAKE_CURRENT_BINARY_DIR}/${name}.abi)

@@ -7,9 +7,10 @@ namespace {
 
 using kernels::kBandChannels;
 
-ScanKernel with_kernels(const kernels::Kernels* kernels, Activation activation) {
-  return [=](const ggml_tensor* out, const Run& run) {
-    const ggml_tensor *x = out->src[0], *weight = out->src[1], *bias = out->src[2];
+Recurrence::Kernel with_kernels(const kernels::Kernels* kernels, Activation activation) {
+  return [=](const ggml_tensor* out, Parameters parameters, const Run& run) {
+    const ggml_tensor *x = out->src[0], *weight = parameters[0],
+                      *bias = parameters.size() > 1 ? parameters[1] : nullptr;
     const int64_t width = out->ne[0], first = int64_t(run.part) * kBandChannels;
     kernels->convolve({.n_taps = int(weight->ne[0]),
                        .width = int(std::min<int64_t>(kBandChannels, width - first)),

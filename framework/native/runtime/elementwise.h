@@ -8,9 +8,6 @@ namespace framework {
 // Whether a block without weights takes its stock form on this input.
 inline bool in_ggml_form(Tensor x) { return x.builder().uses_ggml_form(x.builder().placement.of(x)); }
 
-// `weight`, once it is known to have `count` values.
-Weights vector_of(const Weights& weight, int64_t count);
-
 // A view as [head size, heads, tokens].
 Tensor split_heads(Tensor x, int64_t n_heads);
 

@@ -54,14 +54,14 @@ void require_sizes(const Weights& block, std::initializer_list<int> sizes, int k
   }
 }
 
-// The operands are queries with keys, values, alpha, beta, ssm_a and ssm_dt.bias.
-ScanKernel delta_with_kernels(const kernels::Kernels* kernels, const DeltaRule& rule) {
-  return [=](const ggml_tensor* out, const Run& run) {
+// The inputs are queries with keys, values, alpha and beta; the parameters are ssm_a and ssm_dt.bias.
+Recurrence::Kernel delta_with_kernels(const kernels::Kernels* kernels, const DeltaRule& rule) {
+  return [=](const ggml_tensor* out, Parameters parameters, const Run& run) {
     const ggml_tensor *qk = out->src[0], *v = out->src[1];
     const int head = run.part;
     const int key_head =
         rule.tiled ? head % rule.n_key_heads : head / (rule.n_value_heads / rule.n_key_heads);
-    const float a = row(out->src[4], 0)[head], bias = row(out->src[5], 0)[head];
+    const float a = row(parameters[0], 0)[head], bias = row(parameters[1], 0)[head];
     std::vector<kernels::Gate> gates(run.count);
     for (int64_t t = 0; t < run.count; ++t) {
       gates[t] = {.decay = std::exp(a * softplus(row(out->src[2], run.first + t)[head] + bias)),
@@ -119,12 +119,12 @@ std::pair<float, float> step_bounds(const Mamba2& mamba) {
           mamba.largest_step > 0 ? inverse(mamba.largest_step) : INFINITY};
 }
 
-// The operands are x with B and C, the steps, ssm_a, ssm_dt.bias and ssm_d.
-ScanKernel mamba_with_kernels(const kernels::Kernels* kernels, const Mamba2& mamba) {
-  return [=, bounds = step_bounds(mamba)](const ggml_tensor* out, const Run& run) {
+// The inputs are x with B and C, and the steps; the parameters are ssm_a, ssm_dt.bias and ssm_d.
+Recurrence::Kernel mamba_with_kernels(const kernels::Kernels* kernels, const Mamba2& mamba) {
+  return [=, bounds = step_bounds(mamba)](const ggml_tensor* out, Parameters parameters, const Run& run) {
     const ggml_tensor* xbc = out->src[0];
     const int head = run.part, group = head / (mamba.n_head / mamba.n_groups);
-    const float a = row(out->src[2], 0)[head], bias = row(out->src[3], 0)[head];
+    const float a = row(parameters[0], 0)[head], bias = row(parameters[1], 0)[head];
     std::vector<kernels::Gate> gates(run.count);
     for (int64_t t = 0; t < run.count; ++t) {
       const float step = softplus(
@@ -136,7 +136,7 @@ ScanKernel mamba_with_kernels(const kernels::Kernels* kernels, const Mamba2& mam
     job.k = row(xbc, run.first) + out->ne[0] + group * mamba.state_size;
     job.q = job.k + mamba.n_groups * mamba.state_size;
     job.key_stride = job.value_stride = stride_of(xbc);
-    job.gates = gates.data(), job.skip = row(out->src[4], 0)[head];
+    job.gates = gates.data(), job.skip = row(parameters[2], 0)[head];
     kernels->scan_head(job);
   };
 }

@@ -4,20 +4,23 @@
 namespace framework {
 namespace {
 
-Tensor scan_with_kernel(const std::vector<Tensor>& operands, const Recurrence& recurrence,
+Tensor scan_with_kernel(const std::vector<Tensor>& operands, size_t n_inputs, const Recurrence& recurrence,
                         const PagedTensor& states) {
   Builder& builder = operands[0].builder();
-  const auto compute = [parts = recurrence.parts, kernel = recurrence.kernel, &states,
+  const std::vector<Tensor> inputs(operands.begin(), operands.begin() + n_inputs);
+  const std::vector<const ggml_tensor*> parameters(operands.begin() + n_inputs, operands.end());
+  const auto compute = [parameters, parts = recurrence.parts, kernel = recurrence.kernel, &states,
                         &resources = builder.resources](const ggml_tensor* out, int64_t) {
     const auto& spans = resources.batch.spans;
     const auto floats = [&](int page) { return reinterpret_cast<float*>(states.piece(page)); };
     resources.workers->run(spans.size() * parts, [&](int64_t task) {
       const auto& [sequence, first, count] = spans[task / parts];
-      kernel(out, {int(task % parts), first, count, sequence->length, floats(sequence->state),
-                   floats(sequence->next_state)});
+      kernel(out, parameters,
+             {int(task % parts), first, count, sequence->length, floats(sequence->state),
+              floats(sequence->next_state)});
     });
   };
-  return builder.custom(operands, recurrence.width, builder.shape.n_tokens, Reach::kWhole, compute);
+  return builder.custom(inputs, recurrence.width, builder.shape.n_tokens, Reach::kWhole, compute);
 }
 
 Tensor state_pages(Builder& builder, const SpanGroup& group, int Sequence::* page) {
@@ -35,6 +38,8 @@ Tensor scan_with_ggml(const std::vector<Tensor>& operands, size_t n_inputs, cons
                       const PagedTensor& states) {
   Builder& builder = operands[0].builder();
   const Tensor all = builder.on(states.device(), builder.wrap(states.matrix()));
+  // Before the states are read, or the device's share of the graph would be in two parts and never reused.
+  for (Tensor x : std::span(operands).first(n_inputs)) ggml_build_forward_expand(builder.graph(), x);
   return builder.by_groups([&](const SpanGroup& group) {
     std::vector<Tensor> own = operands;
     for (Tensor& x : std::span(own).first(n_inputs)) {
@@ -81,9 +86,10 @@ Tensor scan(const std::vector<Tensor>& inputs, const std::vector<Weights>& param
   for (const Weights& each : parameters)
     operands.push_back(builder.wrap(builder.floats_for(states.device(), each)));
   // In a dry run the cache has no tensors yet.
-  const bool ggml_form = recurrence.stock && !builder.dry_run && builder.uses_ggml_form(states.device());
+  const bool ggml_form = recurrence.stock && !builder.dry_run && builder.uses_ggml_form(states.device()) &&
+                         (states.device() || !recurrence.stock_only_on_devices);
   const Tensor result = ggml_form ? scan_with_ggml(operands, inputs.size(), recurrence, states)
-                                  : scan_with_kernel(operands, recurrence, states);
+                                  : scan_with_kernel(operands, inputs.size(), recurrence, states);
   // The state must advance even if nothing reads this result.
   ggml_build_forward_expand(builder.graph(), result);
   return builder.dry_run && states.device() ? builder.stand_in(states.device(), result) : result;
@@ -91,7 +97,9 @@ Tensor scan(const std::vector<Tensor>& inputs, const std::vector<Weights>& param
 
 Tensor scan(const std::vector<Tensor>& inputs, int64_t width, int64_t state_size, int parts,
             ScanKernel kernel) {
-  return scan(inputs, {}, {width, state_size, parts, std::move(kernel)});
+  const auto without_parameters = [kernel = std::move(kernel)](const ggml_tensor* out, Parameters,
+                                                               const Run& run) { kernel(out, run); };
+  return scan(inputs, {}, {width, state_size, parts, without_parameters});
 }
 
 }  // namespace framework

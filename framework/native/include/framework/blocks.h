@@ -147,19 +147,27 @@ using ScanKernel = std::function<void(const ggml_tensor* out, const Run& run)>;
 FRAMEWORK_API Tensor scan(const std::vector<Tensor>& inputs, int64_t width, int64_t state_size, int parts,
                           ScanKernel kernel);
 
+// `weight`, a whole name, once it is known to have `count` values.
+FRAMEWORK_API Weights vector_of(const Weights& weight, int64_t count);
+
+// A recurrence's weights, as F32.
+using Parameters = std::span<const ggml_tensor* const>;
+
 // A recurrence in both forms. Its state then lives on its layer's device.
 struct Recurrence {
+  using Kernel = std::function<void(const ggml_tensor* out, Parameters parameters, const Run& run)>;
+
   int64_t width, state_size;
   int parts;
-  ScanKernel kernel;
+  Kernel kernel;
   // The same in ggml's operations, for several sequences of one length. It gets the inputs as [width,
   // n_tokens, n_sequences], then the parameters, and the states as [state_size, n_sequences]. It returns the
   // result and the new states, in any shape that has their values in that order.
   std::function<std::array<Tensor, 2>(const std::vector<Tensor>& operands, Tensor states)> stock = {};
+  bool stock_only_on_devices = false;  // and not on the CPU under kernels="ggml"
 };
 
-// `parameters` are whole names of weights, which follow the inputs as F32 operands. The first says the
-// device.
+// `parameters` are whole names of weights. The first says the device.
 FRAMEWORK_API Tensor scan(const std::vector<Tensor>& inputs, const std::vector<Weights>& parameters,
                           const Recurrence& recurrence);
 
