@@ -10,8 +10,10 @@ from framework.native.bindings import native
 from framework.native.library import load_model_code
 from framework.runtime.start import kernel_sets
 
-# The types that have a kernel of ours, with the offsets of their F16 scales.
+# The quantised types, with the offsets of their F16 scales.
 SCALES = {
+    TensorType.Q1_0: [0],
+    TensorType.Q2_0: [0],
     TensorType.Q4_0: [0],
     TensorType.Q4_1: [0, 2],
     TensorType.Q5_0: [0],
@@ -22,6 +24,15 @@ SCALES = {
     TensorType.Q4_K: [0, 2],
     TensorType.Q5_K: [0, 2],
     TensorType.Q6_K: [208],
+    TensorType.TQ1_0: [52],
+    TensorType.TQ2_0: [64],
+    TensorType.IQ1_S: [0],
+    TensorType.IQ1_M: [],
+    TensorType.IQ2_XXS: [0],
+    TensorType.IQ2_XS: [0],
+    TensorType.IQ2_S: [0],
+    TensorType.IQ3_XXS: [0],
+    TensorType.IQ3_S: [0],
     TensorType.IQ4_NL: [0],
     TensorType.IQ4_XS: [0],
     TensorType.MXFP4: [],
@@ -29,6 +40,7 @@ SCALES = {
 }
 FLOATS = [TensorType.F32, TensorType.F16, TensorType.BF16]
 WEIGHT_TYPES = [kind for kind in TensorType if kind not in STORAGE_ONLY]
+QUANTISED = [kind for kind in WEIGHT_TYPES if kind not in FLOATS]
 OURS = kernel_sets()[:-1]
 
 
@@ -52,6 +64,18 @@ def random_rows(kind, n_rows, width, rng):
         largest = np.abs(decode(kind, blocks)).max(axis=1)
         found = np.concatenate([found, blocks[(largest > 0.1) & (largest < 100)]])
     return found[:count].reshape(n_rows, -1)
+
+
+def with_plain_scales(kind, blocks):
+    for offset, scale in zip(
+        SCALES[kind], [0.5, -0.3], strict=False
+    ):  # a minimum must not cancel a whole row
+        blocks[:, offset : offset + 2] = np.array([scale], np.float16).view(np.uint8)
+    if kind == TensorType.IQ1_M:  # 0.5 is 0x3800, in the top nibbles of the last four halves
+        blocks[:, 49::2] = blocks[:, 49::2] & 0x0F | [0x00, 0x00, 0x80, 0x30]
+    elif not SCALES[kind]:
+        blocks[:, : 1 if kind == TensorType.MXFP4 else 4] = 126
+    return blocks
 
 
 def run_head(kernels, tensors, ids, threads=2):
@@ -100,7 +124,7 @@ def exact_inputs(n_tokens, width, rng):
 
 
 @pytest.mark.parametrize("kernels", OURS)
-@pytest.mark.parametrize("kind", SCALES, ids=str)
+@pytest.mark.parametrize("kind", QUANTISED, ids=str)
 def test_quantised_products_are_exact(kernels, kind):
     rng = np.random.default_rng(kind.id)
     for n_rows, n_blocks, n_tokens in (1, 1, 1), (17, 3, 2), (33, 2, 7), (100, 5, 1), (47, 1, 203):
@@ -110,19 +134,24 @@ def test_quantised_products_are_exact(kernels, kind):
 
 
 @pytest.mark.parametrize("kernels", OURS)
-@pytest.mark.parametrize("kind", SCALES, ids=str)
+@pytest.mark.parametrize("kind", QUANTISED, ids=str)
 def test_extreme_values_do_not_overflow(kernels, kind):
-    blocks = np.repeat(np.array([0x00, 0x7F, 0x80, 0xFF], np.uint8)[:, None], kind.block_bytes, axis=1)
-    for offset in SCALES[kind]:
-        blocks[:, offset : offset + 2] = np.array([0.5], np.float16).view(np.uint8)
-    if not SCALES[kind]:
-        blocks[:, : 1 if kind == TensorType.MXFP4 else 4] = 126
-    rows = np.tile(blocks, 3)
+    blocks = np.repeat(np.arange(256, dtype=np.uint8)[:, None], kind.block_bytes, axis=1)
+    rows = np.tile(with_plain_scales(kind, blocks), 3)
     inputs = np.repeat([[1.0], [-1.0]] * 3, 3 * kind.block_values, axis=1)
     for count in 1, len(inputs):
         assert_product(
             multiply(kernels, kind, rows, inputs[:count]), decode(kind, rows), inputs[:count], 2e-6
         )
+
+
+@pytest.mark.parametrize("kernels", OURS)
+@pytest.mark.parametrize("kind", QUANTISED, ids=str)
+def test_each_weight_is_decoded_alone(kernels, kind):
+    """There are enough blocks to meet every point of the largest grid."""
+    blocks = np.random.default_rng(3).integers(0, 256, (1024, kind.block_bytes), np.uint8)
+    rows, inputs = with_plain_scales(kind, blocks), np.eye(kind.block_values)
+    assert_product(multiply(kernels, kind, rows, inputs), decode(kind, rows), inputs, 2e-6)
 
 
 @pytest.mark.parametrize("kernels", OURS)

@@ -21,6 +21,9 @@ struct Quants {
   static constexpr int kLargest = kLargestIn;
   static constexpr int kZero = kZeroIn;
   static constexpr int kParts = kPartsIn;
+  // Whether the words of each 16 channels hold 0 1 8 9, 2 3 10 11 and so on. Inputs are then ordered to
+  // match.
+  static constexpr bool kInterleaved = false;
 };
 
 // `count` bits of every byte, moved from bit `from` to bit `to`.
@@ -56,23 +59,27 @@ struct Q4_1 : BlockLayout<32, 20, 2>, Quants<15, kHasOffsets> {
   }
 };
 
-// The file has the fifth bit of weight i at bit i. Exchanging bits 0 and 3, then 1 and 4, of that index
-// moves it into the byte that the weight's other bits decode to.
-INLINE auto spread_fifth_bits(auto x) {
-  auto moved = (x ^ x >> 7) & 0x00aa00aa;
-  x ^= moved ^ moved << 7;
-  moved = (x ^ x >> 14) & 0x0000cccc;
-  return x ^ moved ^ moved << 14;
+// The bits under `mask` change places with those `distance` above them.
+INLINE auto exchange_bits(auto x, uint32_t mask, int distance) {
+  const auto moved = (x ^ x >> distance) & mask;
+  return x ^ moved ^ moved << distance;
 }
+
+// The file has a bit of weight i at bit i. Exchanging bits 0 and 3, then 1 and 4, of that index moves it into
+// the byte that the weight decodes to.
+INLINE auto spread_bits(auto x) { return exchange_bits(exchange_bits(x, 0x00aa00aa, 7), 0x0000cccc, 14); }
+
+// From such a word, the bits of the weights in `quants[j]`.
+INLINE Words spread_bit(Words x, int j, int to) { return bits(x, j % 2 * 4 + j / 2, 1, to); }
 
 template <class Block>
 INLINE void five_bit_quants(Block block, Slice& out) {
   split_nibbles(block, 1, out);
-  UNROLL for (int j = 0; j < 8; ++j) out.quants[j] |= bits(block.word(0), j % 2 * 4 + j / 2, 1, 4);
+  UNROLL for (int j = 0; j < 8; ++j) out.quants[j] |= spread_bit(block.word(0), j, 4);
 }
 
 struct Q5_0 : BlockLayout<32, 22, 1>, Quants<31, 16> {
-  static INLINE auto shuffle(int word, auto x) { return word == 0 ? spread_fifth_bits(x) : x; }
+  static INLINE auto shuffle(int word, auto x) { return word == 0 ? spread_bits(x) : x; }
   static INLINE void decode(Columns<Q5_0> block, int, Slice& out) {
     five_bit_quants(block, out);
     out.scales[0] = block.half(0);
@@ -80,7 +87,7 @@ struct Q5_0 : BlockLayout<32, 22, 1>, Quants<31, 16> {
 };
 
 struct Q5_1 : BlockLayout<32, 24, 2>, Quants<31, kHasOffsets> {
-  static INLINE auto shuffle(int word, auto x) { return word == 0 ? spread_fifth_bits(x) : x; }
+  static INLINE auto shuffle(int word, auto x) { return word == 0 ? spread_bits(x) : x; }
   static INLINE void decode(Columns<Q5_1> block, int, Slice& out) {
     five_bit_quants(block, out);
     scale_and_offset(block, out);
@@ -90,6 +97,56 @@ struct Q5_1 : BlockLayout<32, 24, 2>, Quants<31, kHasOffsets> {
 struct Q8_0 : BlockLayout<32, 34, 1>, Quants<kSignedBytes, 0> {
   static INLINE void decode(Columns<Q8_0> block, int, Slice& out) {
     UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = block.word(j);
+    out.scales[0] = block.half(0);
+  }
+};
+
+struct Q1_0 : BlockLayout<128, 18, 1>, Quants<2, 1> {
+  static INLINE auto shuffle(int, auto x) { return spread_bits(x); }
+  static INLINE void decode(Columns<Q1_0> block, int s, Slice& out) {
+    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = spread_bit(block.word(s), j, 1);
+    out.scales[0] = block.half(0);
+  }
+};
+
+struct Q2_0 : BlockLayout<64, 18, 1>, Quants<3, 1> {
+  // Transposes a word's four bytes of four weights.
+  static INLINE auto shuffle(int, auto x) {
+    return exchange_bits(exchange_bits(x, 0x00cc00cc, 6), 0x0000f0f0, 12);
+  }
+  static INLINE void decode(Columns<Q2_0> block, int s, Slice& out) {
+    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(2 * s + j / 4), j % 4 * 2, 2);
+    out.scales[0] = block.half(0);
+  }
+};
+
+// A byte is a fraction of 256 whose digits in base 3 are weights. Words: 8 and 4 with five digits, 1 with
+// four.
+struct TQ1_0 : BlockLayout<256, 54, 1, 52>, Quants<2, 1> {
+  static INLINE Words digit(Words x, int place) {
+    static constexpr uint32_t kPowers[] = {0x10001, 0x30003, 0x90009, 0x1b001b, 0x510051};  // in both halves
+    const auto power = HalfPairs(splat_word(kPowers + place));
+    const Words even = multiply_high(HalfPairs(x) * (power << 8), 3);
+    const Words odd = multiply_high(HalfPairs(x & 0xff00ff00) * power, 3 << 8);
+    return even | (odd & 0xff00ff00);
+  }
+  static INLINE void decode(Columns<TQ1_0> block, int s, Slice& out) {
+    UNROLL for (int j = 0; j < 8; ++j) {
+      if (s < 5) {
+        out.quants[j] = digit(block.word(j), s);
+      } else if (s < 7 || j < 4) {
+        out.quants[j] = digit(block.word(8 + j % 4), 2 * (s - 5) + j / 4);
+      } else {
+        out.quants[j] = digit(block.word(12), j - 4);
+      }
+    }
+    out.scales[0] = block.half(0);
+  }
+};
+
+struct TQ2_0 : BlockLayout<256, 66, 1, 64>, Quants<3, 1> {
+  static INLINE void decode(Columns<TQ2_0> block, int s, Slice& out) {
+    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(s / 4 * 8 + j), s % 4 * 2, 2);
     out.scales[0] = block.half(0);
   }
 };

@@ -1,6 +1,7 @@
 // Compiled once per instruction set, with KERNELS_TABLE and KERNELS_NAME naming the result.
 #include "kernels/attention.h"
 #include "kernels/float_product.h"
+#include "kernels/grid_formats.h"
 #include "kernels/quantised_product.h"
 #include "kernels/recurrent.h"
 #include "kernels/rows.h"
@@ -8,9 +9,17 @@
 namespace framework::kernels {
 namespace {
 
+template <class Format>
+const Product* grid_product() {
+  Format::Grid::learn();
+  return &kQuantisedProduct<Format>;
+}
+
 const Product* product(ggml_type type) {
   switch (type) {
       // clang-format off
+    case GGML_TYPE_Q1_0: return &kQuantisedProduct<Q1_0>;
+    case GGML_TYPE_Q2_0: return &kQuantisedProduct<Q2_0>;
     case GGML_TYPE_Q4_0: return &kQuantisedProduct<Q4_0>;
     case GGML_TYPE_Q4_1: return &kQuantisedProduct<Q4_1>;
     case GGML_TYPE_Q5_0: return &kQuantisedProduct<Q5_0>;
@@ -21,6 +30,15 @@ const Product* product(ggml_type type) {
     case GGML_TYPE_Q4_K: return &kQuantisedProduct<Q4_K>;
     case GGML_TYPE_Q5_K: return &kQuantisedProduct<Q5_K>;
     case GGML_TYPE_Q6_K: return &kQuantisedProduct<Q6_K>;
+    case GGML_TYPE_TQ1_0: return &kQuantisedProduct<TQ1_0>;
+    case GGML_TYPE_TQ2_0: return &kQuantisedProduct<TQ2_0>;
+    case GGML_TYPE_IQ1_S: return grid_product<IQ1_S>();
+    case GGML_TYPE_IQ1_M: return grid_product<IQ1_M>();
+    case GGML_TYPE_IQ2_XXS: return grid_product<IQ2_XXS>();
+    case GGML_TYPE_IQ2_XS: return grid_product<IQ2_XS>();
+    case GGML_TYPE_IQ2_S: return grid_product<IQ2_S>();
+    case GGML_TYPE_IQ3_XXS: return grid_product<IQ3_XXS>();
+    case GGML_TYPE_IQ3_S: return grid_product<IQ3_S>();
     case GGML_TYPE_IQ4_NL: return &kQuantisedProduct<IQ4_NL>;
     case GGML_TYPE_IQ4_XS: return &kQuantisedProduct<IQ4_XS>;
     case GGML_TYPE_MXFP4: return &kQuantisedProduct<MXFP4>;

@@ -4,7 +4,7 @@
 // nothing for a prompt, and the same loop streams weights from memory for a single token.
 #pragma once
 
-#include "kernels/formats.h"
+#include "kernels/grids.h"
 
 namespace framework::kernels {
 namespace {
@@ -29,7 +29,7 @@ struct QuantisedInput {
 template <class Format>
 constexpr int kZeroPoint = Format::kLargest == kSignedBytes && kHasVnni ? 128 : Format::kZero;
 
-template <int kZero, int kParts>
+template <int kZero, int kParts, bool kInterleaved>
 void quantise(const float* x, int64_t width, std::byte* out, size_t stride) {
   constexpr int kVectors = kSlice / kLanes;
   using Bytes = int8_t __attribute__((vector_size(kLanes)));
@@ -47,6 +47,10 @@ void quantise(const float* x, int64_t width, std::byte* out, size_t stride) {
       const Ints quants = Ints(INTRINSIC(cvtps_epi32)(load<Floats>(x + v * kLanes) * inverse));
       store(input.quants + v * kLanes, __builtin_convertvector(quants, Bytes));
       sums[v * kParts / kVectors] += Words(quants);
+    }
+    UNROLL for (int at = 0; kInterleaved && at < kSlice; at += 16) {
+      store(input.quants + at,
+            _mm_unpacklo_epi16(_mm_loadu_si64(input.quants + at), _mm_loadu_si64(input.quants + at + 8)));
     }
     UNROLL for (int part = 0; part < kParts; ++part) {
       if constexpr (kZero == kHasOffsets) {
@@ -124,19 +128,57 @@ INLINE void accumulate(const Slice (&weights)[kSideBySide], const QuantisedInput
   }
 }
 
+// A block of each row of a group.
+template <class Format>
+struct GroupBlock {
+  const std::byte* start;
+  size_t gap;
+
+  INLINE Columns<Format> columns(int row) const { return {start + row / kPanelRows * gap, row % kPanelRows}; }
+};
+
+template <class Format>
+struct Decoder : GroupBlock<Format> {
+  INLINE Decoder(GroupBlock<Format> block) : GroupBlock<Format>(block) {}
+  INLINE void decode(int row, int slice, Slice& out) const { Format::decode(this->columns(row), slice, out); }
+};
+
+// A block of a grid format is split and looked up as a whole. Slice by slice, the chains of dependent
+// instructions are too long for the processor to overlap.
+template <class Format>
+  requires requires { typename Format::Grid; }
+struct Decoder<Format> : GroupBlock<Format> {
+  static constexpr int kSlices = Format::kValues / kSlice, kVectors = kGroupRows / kLanes;
+  typename Format::Runs runs[kVectors][kSlices];
+  GridSlice slices[kVectors][kSlices];
+
+  INLINE Decoder(GroupBlock<Format> block) : GroupBlock<Format>(block) {
+    _Pragma("GCC unroll 1") for (int v = 0; v < kVectors; ++v) {
+      UNROLL for (int s = 0; s < kSlices; ++s)
+          Format::split(block.columns(v * kLanes), s, runs[v][s], slices[v][s]);
+    }
+    Format::Grid::codes.look_up(reinterpret_cast<Words*>(&runs), sizeof runs / sizeof(Words));
+  }
+  INLINE void decode(int row, int s, Slice& out) const {
+    const GridSlice& slice = slices[row / kLanes][s];
+    Format::Grid::expand(runs[row / kLanes][s], slice.signs, out.quants);
+    UNROLL for (int part = 0; part < Format::kParts; ++part) out.scales[part] = slice.scales[part];
+  }
+};
+
 template <class Format, bool kOneToken>
-INLINE void multiply_slice(const std::byte* block, size_t gap, int slice, const QuantisedInput* x,
-                           int n_tokens, float* sums) {
+INLINE void multiply_slice(const Decoder<Format>& block, int slice, const QuantisedInput* x, int n_tokens,
+                           float* sums) {
+  const size_t gap = block.gap;
   constexpr int kSliceBytes = Format::kPanelBytes * kSlice / Format::kValues;
   constexpr int kLines = (kSliceBytes + 63) / 64, kRowsAtOnce = kSideBySide * kLanes;
   // A block's slices are not read in order, so the distance counts from its end.
-  const std::byte* ahead = block + Format::kPanelBytes + kPrefetchBytes + slice * kSliceBytes;
+  const std::byte* ahead = block.start + Format::kPanelBytes + kPrefetchBytes + slice * kSliceBytes;
   if (!kOneToken) prefetch<kSliceBytes>(ahead), prefetch<kSliceBytes>(ahead + gap);
   UNROLL for (int first = 0; first < kGroupRows; first += kRowsAtOnce) {
     Slice weights[kSideBySide];
     UNROLL for (int v = 0; v < kSideBySide; ++v) {
-      const int row = first + v * kLanes;
-      Format::decode({block + row / kPanelRows * gap, row % kPanelRows}, slice, weights[v]);
+      block.decode(first + v * kLanes, slice, weights[v]);
       if constexpr (kZeroPoint<Format> == 128) {
         UNROLL for (Words& quants : weights[v].quants) quants ^= 0x80808080;
       }
@@ -164,9 +206,10 @@ template <class Format, bool kOneToken>
 INLINE void multiply_blocks(const std::byte* panel, size_t gap, int n_blocks, const QuantisedInput* x,
                             int n_tokens, float* sums) {
   for (int b = 0; b < n_blocks; ++b, panel += Format::kPanelBytes) {
+    const Decoder<Format> block({panel, gap});
     // Unrolled, a large block is faster from the cache but much slower from memory.
     _Pragma("GCC unroll 1") for (int s = 0; s < Format::kValues / kSlice; ++s, x += n_tokens) {
-      multiply_slice<Format, kOneToken>(panel, gap, s, x, n_tokens, sums);
+      multiply_slice<Format, kOneToken>(block, s, x, n_tokens, sums);
     }
   }
 }
@@ -191,7 +234,7 @@ constexpr Product kQuantisedProduct = {Format::kValues,
                                        sizeof(QuantisedInput),
                                        pack<Format>,
                                        unpack<Format>,
-                                       quantise<kZeroPoint<Format>, Format::kParts>,
+                                       quantise<kZeroPoint<Format>, Format::kParts, Format::kInterleaved>,
                                        multiply_quantised<Format>};
 
 }  // namespace

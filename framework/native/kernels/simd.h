@@ -46,6 +46,8 @@ using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+using HalfPairs = uint16_t __attribute__((vector_size(4 * kLanes)));
+using SignedPairs = int16_t __attribute__((vector_size(4 * kLanes)));
 
 template <class T>
 INLINE T load(const void* from) {
@@ -78,7 +80,7 @@ INLINE Ints widen_bytes(const void* from) {
 }
 INLINE Floats load_bytes(const void* from) { return to_floats(widen_bytes(from)); }
 
-// Each byte, from 0 to 15, is replaced by that entry of `table`.
+// Each byte, which is below 128, is replaced by the entry of `table` that its low four bits name.
 INLINE Words look_up(const int8_t (&table)[16], Words indices) {
   Words entries;
   UNROLL for (int i = 0; i < kLanes; ++i) entries[i] = load<uint32_t>(table + i % 4 * 4);
@@ -89,6 +91,35 @@ INLINE Ints lane_numbers() {
   Ints numbers;
   UNROLL for (int i = 0; i < kLanes; ++i) numbers[i] = i;
   return numbers;
+}
+
+// The bits of `a` where `mask` has ones, and of `b` elsewhere.
+INLINE Words select_bits(uint32_t mask, Words a, Words b) {
+#ifdef __AVX512F__
+  return Words(_mm512_ternarylogic_epi32(Raw(a), Raw(b), _mm512_set1_epi32(mask), 0xe4));
+#else
+  return (a & mask) | (b & ~mask);
+#endif
+}
+
+// The low half of each word of `low`, under the high half of `high`'s.
+INLINE Words blend_halves(Words low, Words high) {
+#ifdef __AVX512F__
+  return select_bits(0xffff, low, high);
+#else
+  return Words(_mm256_blend_epi16(Raw(low), Raw(high), 0xaa));
+#endif
+}
+
+// Two bytes of each word, widened to its halves.
+INLINE Words byte_pair(Words x, int low, int high) {
+  const Words order = Words(lane_numbers() % 4) * 0x00040004 + (0x80008000 | high << 16 | low);
+  return Words(INTRINSIC(shuffle_epi8)(Raw(x), Raw(order)));
+}
+
+// The upper 16 bits of each half's product.
+INLINE Words multiply_high(HalfPairs x, uint16_t factor) {
+  return Words(INTRINSIC(mulhi_epu16)(Raw(x), INTRINSIC(set1_epi16)(factor)));
 }
 
 INLINE Raw swap_lanes(Raw x, int distance) {
