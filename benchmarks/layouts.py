@@ -1,4 +1,7 @@
-"""The tensors that each architecture's GGUF file holds, with the types that llama-quantize gives them."""
+"""The tensors that each architecture's GGUF file holds, with the types that llama-quantize gives them.
+
+Its IQ and ternary files mix several types. Here their layers have only the one named, so that a row times it.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -59,7 +62,9 @@ class Part:
         if base in (Type.F16, Type.BF16, Type.Q8_0):
             return base
         if name == ("token_embd" if shape.tied else "output"):
-            return Type.Q8_0 if shape.width % 256 or shape.architecture == "falcon" else Type.Q6_K
+            if shape.width % 256 or shape.architecture == "falcon":
+                return Type.Q8_0
+            return Type.Q5_K if base in (Type.IQ1_S, Type.IQ2_XXS, Type.IQ2_S, Type.IQ3_XXS) else Type.Q6_K
         if self.quantization.endswith("_M") and name in ("attn_v", "ffn_down") and self.layer is not None:
             first, last = shape.layers // 8, 7 * shape.layers // 8
             if not first <= self.layer < last or (self.layer - first) % 3 == 2:

@@ -23,6 +23,14 @@ UNIT_DEVIATION = {
     Type.Q4_K: 168.0,
     Type.Q5_K: 337.0,
     Type.Q6_K: 1366.0,
+    Type.IQ1_S: 7.21,
+    Type.IQ2_XXS: 53.1,
+    Type.IQ2_S: 56.5,
+    Type.IQ3_XXS: 142.0,
+    Type.IQ3_S: 140.0,
+    Type.IQ4_XS: 1250.0,
+    Type.TQ2_0: 1.22,
+    Type.MXFP4: 2.92,
 }
 # The minimum that centres such a block on zero, in the types that store one.
 UNIT_MINIMUM = {Type.Q4_1: -7.5, Type.Q5_1: -15.5, Type.Q4_K: 7.5, Type.Q5_K: 15.5}
@@ -42,7 +50,7 @@ def model_file(folder: Path, shape: Shape, quantization: str) -> Path:
 def write_model(path: Path, shape: Shape, quantization: str) -> None:
     writer = gguf.GGUFWriter(path, shape.architecture)
     writer.add_name(f"{shape.label}, random weights")
-    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantization}"])
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantization}".replace("MXFP4", "MXFP4_MOE")])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     add_dimensions(writer, shape)
     add_vocabulary(writer, shape)
@@ -104,11 +112,14 @@ def as_blocks(blocks: NDArray[np.uint8], tensor: Tensor, rng: np.random.Generato
         words[:, 3] = (words[:, 3] & 0x0F0F0F0F) * 0x11
 
     scales = (rng.random(len(blocks), np.float32) + 0.5) * (tensor.deviation / UNIT_DEVIATION[tensor.type])
+    if tensor.type == Type.MXFP4:
+        blocks[:, 0] = 127 + np.round(np.log2(scales))  # The scale is a power of two.
+        return blocks
     halves = blocks.view(np.float16)
     if tensor.type in UNIT_MINIMUM:
         halves[:, 0] = scales
         halves[:, 1] = scales * UNIT_MINIMUM[tensor.type]
     else:
-        scales[::2] *= -1  # The quants of these types average half a step below zero.
-        halves[:, -1 if tensor.type == Type.Q6_K else 0] = scales
+        scales[::2] *= -1  # The quants of most such types average half a step off zero.
+        halves[:, -1 if tensor.type in (Type.Q6_K, Type.TQ2_0) else 0] = scales
     return blocks

@@ -45,6 +45,9 @@ TYPE_TARGETS = {
     **dict.fromkeys(("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K_M", "Q5_K_M"), speed(2, 2)),
     **dict.fromkeys(("Q6_K", "Q8_0"), speed(1.7, 1.7)),
     **dict.fromkeys(("F16", "BF16"), speed(1.2, 1.4)),
+    **dict.fromkeys(
+        ("IQ1_S", "IQ2_XXS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_XS", "TQ2_0", "MXFP4"), speed(1.5, 2)
+    ),
 }
 OTHER_SHAPES = (
     shapes.LLAMA_7B,
