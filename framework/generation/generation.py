@@ -42,7 +42,7 @@ class Generation(Job):
         self._candidates = runner.candidates
         self._seed = random.SystemRandom().getrandbits(32) if options.seed is None else int(options.seed)
         self._stop_ids = runner.stop_ids
-        self._constraint = runner.constraint(options) if options.constraints else None
+        self._constraint = runner.constraint(options)
         banned = runner.suppressed_ids | (self._stop_ids if options.ignore_eos else frozenset())
         self._sample = Sampler(runner, options, prompt, self._seed, banned, self._constraint)
         self._drafter = self._make_drafter(runner)

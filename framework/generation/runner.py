@@ -14,6 +14,7 @@ from framework.errors import EngineError, OptionError, UnsupportedError
 from framework.generation.background import Background
 from framework.generation.budget import Budget
 from framework.generation.driver import Driver
+from framework.generation.hints import Guide, current_guide
 from framework.generation.options import GenerationOptions
 from framework.loading.identify import Identified
 from framework.loading.own_files import OwnFiles
@@ -25,7 +26,6 @@ from framework.runtime.start import start_engine
 from framework.validation import is_integer
 
 if TYPE_CHECKING:
-    from framework.generation.constraints.constraint import Constraint
     from framework.generation.constraints.table import TokenTable
     from framework.text.tokenizer import Tokenizer
 
@@ -136,9 +136,14 @@ class Runner:
         tokenizer = self.optional_tokenizer
         return tokenizer.piece(token) if tokenizer and token < len(tokenizer) else b""
 
-    def constraint(self, options: GenerationOptions) -> "Constraint":
+    def constraint(self, options: GenerationOptions) -> Guide | None:
+        make_guide = current_guide.get()
+        if not (options.constraints or make_guide):
+            return None
         from framework.generation.constraints.constraint import Constraint, requested
 
+        if make_guide:
+            return make_guide(self._token_table, requested(options) if options.constraints else None)
         return Constraint(self._token_table, requested(options))
 
     @functools.cached_property

@@ -10,6 +10,7 @@ import numpy as np
 
 from framework.errors import Error, OptionError, PluginError
 from framework.formats.codecs import Floats
+from framework.generation.hints import Guide
 from framework.generation.jobs import not_a_number
 from framework.generation.options import GenerationOptions
 from framework.generation.phrases import PhraseBan
@@ -18,7 +19,6 @@ from framework.plugin.hooks import SamplerFunction
 from framework.validation import suggestion
 
 if TYPE_CHECKING:
-    from framework.generation.constraints.constraint import Constraint
     from framework.generation.runner import Runner
 
 Step = Callable[[], None]
@@ -42,7 +42,7 @@ class Sampler:
         history: list[int],
         seed: int,
         banned: Collection[int] = (),
-        constraint: "Constraint | None" = None,
+        constraint: Guide | None = None,
     ) -> None:
         self._runner = runner
         self._candidates = runner.candidates
@@ -71,7 +71,7 @@ class Sampler:
         """The steps refer back to this object, which would otherwise wait for the garbage collector."""
         self._steps = []
 
-    def _hard_limits(self, banned: Collection[int], constraint: "Constraint | None") -> Iterator[Step]:
+    def _hard_limits(self, banned: Collection[int], constraint: Guide | None) -> Iterator[Step]:
         options, candidates = self._options, self._candidates
         if constraint:
             yield lambda: None if (bits := constraint.allowed()) is None else candidates.allow(bits)
