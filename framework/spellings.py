@@ -15,7 +15,6 @@ _OTHERS = {
     "overrides": "kv_overrides override_kv rope_freq_base rope_freq_scale",
     "pooling": "pooling_type",
     "quantize": "quantise quantization dtype torch_dtype",
-    "reasoning": "enable_thinking think thinking",
     "template": "chat_template chat_format",
     "template_variables": "chat_template_kwargs",
     "threads": "n_threads num_thread num_threads",

@@ -60,7 +60,8 @@ class Dialect:
             return len(prompt), None
         return len(prompt) - len(tail) + len(unopened), "open" if unclosed == tail else "skipped"
 
-    def syntax(self, tools: Tools) -> Syntax:
+    def syntax(self, tools: Tools, is_exact: bool) -> Syntax:
+        """With `is_exact`, only the model's own form makes a call, since an answer may look like another."""
         own = self.form.calls or (self.call_form,)
         others = [each for each in conventions.COMMON_CALLS if each not in own]
         if self.form.calls:  # forms that the template mentions are the model's too
@@ -69,8 +70,10 @@ class Dialect:
                 for each in conventions.suggested_calls(self.program.source.__contains__)
                 if each not in own
             ]
-        calls = (*own, *others) if tools else ()
-        strays = tuple(each for each in conventions.COMMON_CALLS if tools and each not in calls)
+        calls = () if not tools else own if is_exact else (*own, *others)
+        strays = tuple(
+            each for each in conventions.COMMON_CALLS if tools and not is_exact and each not in calls
+        )
         form = attrs.evolve(self.form, reasoning=self.reasoning, calls=calls)
         unusual = {each for name in tools for each in name if not each.isalnum()} - {*"_.-"}
         return syntax_of(form, strays, self.controls, "".join(sorted(unusual)))

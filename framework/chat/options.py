@@ -1,6 +1,7 @@
 """The options that shape a chat's prompt. docs/chat.md says what each one does."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import attrs
@@ -8,6 +9,8 @@ import attrs
 from framework import validation as check
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+_reasoning = partial(check.declare, "Reasoning")
 
 
 @attrs.frozen(kw_only=True)
@@ -21,6 +24,19 @@ class ChatOptions:
     continue_final_message: bool | None = attrs.field(default=None, validator=check.flag)
     tools: Any = None
     tool_choice: Any = None
-    # None: as the template has it.
-    reasoning: bool | None = attrs.field(default=None, validator=check.flag)
-    reasoning_effort: str | None = attrs.field(default=None, validator=check.one_of(EFFORTS))
+    reasoning: bool | None = _reasoning(
+        default=None,
+        validator=check.flag,
+        help="Whether the model reasons before it answers. Without it, as its template has it.",
+        flags="--reasoning/--no-reasoning",
+        resembles="enable_thinking think thinking",
+    )
+    reasoning_effort: str | None = _reasoning(
+        default=None, validator=check.one_of(EFFORTS), help=f"One of {', '.join(EFFORTS)}.", metavar="EFFORT"
+    )
+    reasoning_budget: int | None = _reasoning(
+        default=None,
+        validator=check.integer(0),
+        help="End the reasoning after this many tokens.",
+        aliases="thinking_budget thinking_token_budget",
+    )

@@ -10,12 +10,9 @@ from framework.chat import marks, reasoning
 from framework.chat import tools as toolbox
 from framework.chat.dialect import Dialect, dialect_of
 from framework.chat.draft import Draft
-from framework.chat.forms.conventions import HERMES
-from framework.chat.forms.writing import filled
 from framework.chat.messages import REASONING, Message, plain_data, read_messages
 from framework.chat.options import ChatOptions
 from framework.chat.reading.reader import ReplyReader
-from framework.chat.reading.syntax import CallSyntax
 from framework.chat.sandbox import TemplateError
 from framework.chat.templates import choose_template
 from framework.errors import OptionError
@@ -32,9 +29,14 @@ class ChatPrompt:
     ids: list[int]
     ends: tuple[str, ...]  # the template's marks for the end of a reply
     tools: toolbox.Tools = attrs.field(repr=False)  # those that the reply may call
-    schema: dict[str, Any] | None = attrs.field(repr=False)  # of the reply, when it has to be a call
+    must_call: bool = attrs.field(repr=False)
+    reasoning_budget: int | None = attrs.field(repr=False)
     dialect: Dialect = attrs.field(repr=False, eq=False)
     begun: tuple[tuple[str, bool], ...] = attrs.field(repr=False)  # see `Draft.begun`
+    is_reasoning: bool = attrs.field(repr=False)
+    may_reason: bool = attrs.field(repr=False)  # the model may yet open its reasoning
+    is_answering: bool = attrs.field(repr=False)
+    _is_exact: bool = attrs.field(repr=False)
     _find_resume_points: Callable[[], tuple[int, ...]] = attrs.field(repr=False, eq=False)
 
     @functools.cached_property
@@ -47,7 +49,7 @@ class ChatPrompt:
 
     def reader(self) -> ReplyReader:
         """For one reply to this prompt."""
-        return ReplyReader(self.dialect.syntax(self.tools), self.tools, self.begun)
+        return ReplyReader(self.dialect.syntax(self.tools, self._is_exact), self.tools, self.begun)
 
 
 def build_prompt(
@@ -55,7 +57,7 @@ def build_prompt(
     registry: Registry,
     messages: Any,
     options: ChatOptions,
-    is_constrained: bool = False,
+    has_schema: bool = False,
 ) -> ChatPrompt:
     conversation = read_messages(messages)
     offered = {} if options.tools is None else toolbox.read_tools(options.tools)
@@ -79,11 +81,6 @@ def build_prompt(
         draft.render(conversation, bool(options.add_generation_prompt))
     if options.add_generation_prompt and all(is_markup for _, is_markup in draft.begun):
         _settle_reasoning(draft, dialect, reasoning.is_wanted(options), bool(switched))
-    if must_call:
-        draft.close_reasoning()
-    elif is_constrained:
-        draft.open_text()
-    schema = _begin_call(draft, dialect, tools) if must_call else None
     ids = tokenizer.encode(draft.text, special=True, plain_spans=draft.spans)
 
     def tokens_before(other: Draft) -> int:
@@ -103,8 +100,21 @@ def build_prompt(
                 continue
         return tuple(sorted(points - {0}))
 
+    is_settled = draft.begun or draft.skips_reasoning or reasoning.is_wanted(options) is False
     return ChatPrompt(
-        draft.text, ids, dialect.ends, tools, schema, dialect, tuple(draft.begun), find_resume_points
+        text=draft.text,
+        ids=ids,
+        ends=dialect.ends,
+        tools=tools,
+        must_call=must_call,
+        reasoning_budget=reasoning.budget(options, switched),
+        dialect=dialect,
+        begun=tuple(draft.begun),
+        is_reasoning=draft.is_reasoning,
+        may_reason=bool(dialect.form.reasoning and not is_settled),
+        is_answering=draft.is_answering,
+        is_exact=has_schema or must_call,
+        find_resume_points=find_resume_points,
     )
 
 
@@ -160,20 +170,3 @@ def _settle_reasoning(draft: Draft, dialect: Dialect, wanted: bool | None, is_sw
     elif not wanted and not is_skipped and (draft.is_reasoning or not is_switched):
         draft.open_reasoning()
         draft.close_reasoning()
-
-
-def _begin_call(draft: Draft, dialect: Dialect, tools: toolbox.Tools) -> dict[str, Any]:
-    """Begins the reply for the model, so that all that is left is JSON, and returns the schema of that."""
-    form, patterns = dialect.call_form, dialect.syntax(tools).patterns
-    syntax = CallSyntax(form, patterns)
-    if form.arguments is None and not syntax.is_object and len(tools) == 1:
-        [name] = tools
-        slots = {"name": name, "index": 0, "id": "call00001"}
-        draft.add(filled(form.opening + form.before_name, **slots), is_markup=True)
-        draft.add(name, is_markup=False)
-        draft.add(filled(form.after_name, **slots), is_markup=True)
-        return toolbox.arguments_schema(tools[name])
-    if not (syntax.is_object and syntax.name_key):
-        form, syntax = HERMES, CallSyntax(HERMES, patterns)
-    draft.add(form.opening + form.before_name.partition("{")[0], is_markup=True)
-    return toolbox.call_schema(tools, syntax.name_key or "name", syntax.arguments_key or "arguments")

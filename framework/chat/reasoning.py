@@ -9,19 +9,29 @@ from framework.chat.forms.probe import Probe
 from framework.chat.options import ChatOptions
 from framework.errors import OptionError
 
+_BUDGETS = {"minimal": 256, "low": 1024, "medium": 4096}
 _EFFORT_VARIABLES = ("reasoning_effort", "thinking_effort", "reasoning_strength", "reasoning_level", "effort")
 
 
 def is_wanted(options: ChatOptions) -> bool | None:
     """None leaves it to the template."""
-    if options.reasoning_effort is None:
-        return None if options.reasoning is None else bool(options.reasoning)
-    wanted = options.reasoning_effort != "none"
-    if options.reasoning not in (None, wanted):
-        raise OptionError(
-            f"reasoning={options.reasoning} contradicts reasoning_effort={options.reasoning_effort!r}"
-        )
-    return wanted
+    said = {
+        "reasoning": None if options.reasoning is None else bool(options.reasoning),
+        "reasoning_effort": options.reasoning_effort and options.reasoning_effort != "none",
+        "reasoning_budget": False if options.reasoning_budget == 0 else None,
+    }
+    given = {name: bool(wanted) for name, wanted in said.items() if wanted is not None}
+    if len({*given.values()}) > 1:
+        raise OptionError(" contradicts ".join(f"{name}={getattr(options, name)!r}" for name in given))
+    return next(iter(given.values()), None)
+
+
+def budget(options: ChatOptions, variables: Mapping[str, Any]) -> int | None:
+    """In tokens. An effort that the template was not given as one of its `variables` becomes a budget."""
+    effort = options.reasoning_effort
+    if options.reasoning_budget is not None or effort is None or effort in variables.values():
+        return options.reasoning_budget
+    return _BUDGETS.get(effort)
 
 
 def reasoning_variables(
@@ -52,14 +62,17 @@ def reasoning_variables(
         for name, values in SWITCHES.items()
         if name in names and prompt(**{name: values[True]}) != prompt(**{name: values[False]})
     }
-    if wanted and not variables and not dialect.form.reasoning:
-        raise OptionError("reasoning cannot be turned on: this model's chat template knows of none")
-    if wanted and (effort := options.reasoning_effort):
-        if not (graded := with_effort(effort)):
-            raise OptionError(f"this model's chat template does not know reasoning_effort={effort!r}")
+    if wanted:
+        effort = options.reasoning_effort
+        graded = with_effort(effort) if effort else {}
+        # Where the effort is the template's only switch, or is above all that it knows.
+        if not graded and (
+            effort in ("xhigh", "max") or dialect.reply_start(prompt(**variables))[1] == "skipped"
+        ):
+            graded = with_effort("high")
         variables |= graded
-    elif wanted and dialect.reply_start(prompt(**variables))[1] == "skipped":
-        variables |= with_effort("high")  # the effort is its only switch
+        if not variables and not dialect.form.reasoning:
+            raise OptionError("reasoning cannot be turned on: this model's chat template knows of none")
     for name in variables.keys() & given.keys():
         if given[name] != variables[name]:
             raise OptionError(

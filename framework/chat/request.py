@@ -1,5 +1,6 @@
 """Starts the generation that answers a conversation."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,8 +10,8 @@ from framework.chat.options import ChatOptions
 from framework.chat.prompt import ChatPrompt, build_prompt
 from framework.chat.reply import ChatStream
 from framework.errors import OptionError
+from framework.generation import hints
 from framework.generation.generator import Generator
-from framework.generation.hints import resume_points
 from framework.generation.options import GenerationOptions
 from framework.validation import require_known
 
@@ -28,24 +29,27 @@ class Request:
 
     def prepare(self, messages: Any) -> Callable[[], ChatStream]:
         """Renders the prompt now, and returns what starts the reply."""
-        target, constraints = self._target, self._asked.constraints
-        prompt = build_prompt(
-            target.tokenizer, target.runner.registry, messages, self._chat, bool(constraints)
-        )
-        if prompt.schema and constraints:
-            raise OptionError(f"{constraints[0]} cannot be combined with a tool_choice that requires a call")
+        target, has_schema = self._target, "json_schema" in self._asked.constraints
+        prompt = build_prompt(target.tokenizer, target.runner.registry, messages, self._chat, has_schema)
+        if prompt.must_call and (
+            others := [each for each in self._asked.constraints if each != "json_schema"]
+        ):
+            raise OptionError(f"{others[0]} cannot be combined with a tool_choice that requires a call")
         return lambda: self._start(prompt)
 
     def _start(self, prompt: ChatPrompt) -> ChatStream:
         options, asked, controls = dict(self._options), self._asked, prompt.dialect.controls.ids
-        is_free = not prompt.schema and not asked.constraints
-        if prompt.schema:
-            options["json_schema"] = prompt.schema
-        elif is_free:  # a constraint ends the reply itself, and may well allow a stop string
+        is_free = not prompt.must_call and not asked.constraints
+        if is_free:  # a constraint ends the reply itself, and may well allow a stop string
             options["stop"] = (*asked.stop, *(end for end in prompt.ends if end not in controls))
+        guide = None
+        if not is_free or prompt.tools or prompt.reasoning_budget is not None:
+            from framework.chat.guiding.guide import Guide  # constraints are slow to import
+
+            guide = functools.partial(Guide, prompt)
         ends = () if asked.ignore_eos else prompt.ends
         reader = prompt.reader()
-        with resume_points(prompt.resume_points):
+        with hints.resume_points(prompt.resume_points), hints.guided(guide):
             stream = self._target.stream(prompt.ids, **options)
         return ChatStream(
             stream,

@@ -1,6 +1,8 @@
-"""The types that a JSON Schema allows at each place in a value."""
+"""What a JSON Schema allows at each place in a value."""
 
 import functools
+import json
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +16,29 @@ def type_of(value: Any) -> str:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def part_of(root: dict[str, Any], *path: str) -> Any:
+    """A schema within `root`, made to stand alone."""
+    part = functools.reduce(operator.getitem, path, root)
+    if '"$ref"' not in json.dumps(part):
+        return part
+    return {"allOf": [_moved(part)], "$defs": {"root": _moved(root)}}
+
+
+def _moved(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_moved(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    moved = {key: _moved(each) for key, each in schema.items() if key not in ("$id", "$schema")}
+    if isinstance(target := moved.get("$ref"), str) and target[:2] in ("#", "#/"):
+        moved["$ref"] = "#/$defs/root" + target[1:]
+    return moved
+
+
+def _count(value: Any, default: int | None) -> int | None:
+    return value if type(value) is int and value >= 0 else default
 
 
 class Place:
@@ -59,7 +84,56 @@ class Place:
 
     @property
     def takes_any_text(self) -> bool:
-        return any("string" in _listed(each.get("type")) and "enum" not in each for each in self._schemas)
+        return any(
+            "string" in _listed(each.get("type")) and not each.keys() & {"enum", "const"}
+            for each in self._schemas
+        )
+
+    @property
+    def choices(self) -> list[Any] | None:
+        """The values that are listed, if any are, and any other text is ruled out."""
+        listed = [[each["const"]] if "const" in each else _listed(each.get("enum")) for each in self._schemas]
+        return None if self.takes_any_text or not any(listed) else [each for some in listed for each in some]
+
+    def _only(self, kind: str) -> dict[str, Any]:
+        """The one schema that speaks of this type. Nothing, if several do."""
+        found = [each for each in self._schemas if kind in _listed(each.get("type"))]
+        return found[0] if len(found) == 1 else {}
+
+    @property
+    def text_pattern(self) -> str | None:
+        """A regular expression for a whole string, from its `pattern` or else its lengths."""
+        schema = self._only("string")
+        if isinstance(pattern := schema.get("pattern"), str):
+            start, end = (
+                "" if is_anchored else "(?s:.*)" for is_anchored in (pattern[:1] == "^", pattern[-1:] == "$")
+            )
+            return f"{start}(?:{pattern.removeprefix('^').removesuffix('$')}){end}"
+        least, most = _count(schema.get("minLength"), 0), _count(schema.get("maxLength"), None)
+        return f"(?s:.){{{least},{'' if most is None else most}}}" if least or most is not None else None
+
+    @property
+    def item_counts(self) -> tuple[int, int | None]:
+        schema = self._only("array")
+        return _count(schema.get("minItems"), 0) or 0, _count(schema.get("maxItems"), None)
+
+    @property
+    def keys(self) -> dict[str, bool]:
+        """Those of an object, with whether each is required."""
+        schema = self._only("object")
+        named = schema.get("properties")
+        return (
+            {key: key in _listed(schema.get("required")) for key in named} if isinstance(named, dict) else {}
+        )
+
+    @property
+    def scalar_schemas(self) -> list[dict[str, Any]]:
+        """For the numbers, truth values and nulls that are allowed."""
+        scalars = ("integer", "number", "boolean", "null")
+        kinds = (
+            (each, [kind for kind in _listed(each.get("type")) if kind in scalars]) for each in self._schemas
+        )
+        return [{**each, "type": allowed} for each, allowed in kinds if allowed and "$ref" not in each]
 
     def member(self, key: str) -> "Place":
         def of(schema: dict[str, Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The tools on offer: checking them, choosing among them, and their schema."""
+"""The tools on offer: checking them, and choosing among them."""
 
 import reprlib
 from typing import Any
@@ -85,46 +85,11 @@ def _completed(schema: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:
         kind = given.get("type") or max(Place([given], root).types - {"null"}, default="string")
         return _completed({**given, "type": kind, "description": given.get("description") or ""}, root)
 
-    schema = dict(schema)
+    is_nested, schema = schema is not root, dict(schema)
     if isinstance(properties := schema.get("properties"), dict):
         schema["properties"] = {key: part(each) for key, each in properties.items()}
     if schema["type"] == "array":
         schema["items"] = part(schema.get("items"))
+    elif schema["type"] == "object" and is_nested:
+        schema.setdefault("additionalProperties", True)
     return schema
-
-
-def arguments_schema(tool: dict[str, Any]) -> dict[str, Any]:
-    parameters = {"type": "object", **(tool["function"].get("parameters") or {"properties": {}})}
-    if "properties" in parameters and not parameters.keys() & {"allOf", "anyOf", "oneOf", "$ref"}:
-        parameters.setdefault("additionalProperties", False)  # a function takes no others
-    return parameters
-
-
-def call_schema(tools: Tools, name_key: str, arguments_key: str) -> dict[str, Any]:
-    """The JSON Schema of a call to any one of them."""
-    definitions, calls = {}, []
-    for index, (name, tool) in enumerate(tools.items()):
-        place = f"#/$defs/tool{index}"
-        definitions[f"tool{index}"] = _moved(arguments_schema(tool), place)
-        properties = {name_key: {"const": name}, arguments_key: {"$ref": place}}
-        calls.append(
-            {
-                "type": "object",
-                "properties": properties,
-                "required": [*properties],
-                "additionalProperties": False,
-            }
-        )
-    return {"anyOf": calls, "$defs": definitions}
-
-
-def _moved(schema: Any, place: str) -> Any:
-    """With its references to its own parts pointing below `place`."""
-    if isinstance(schema, list):
-        return [_moved(each, place) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
-    moved = {key: _moved(each, place) for key, each in schema.items() if key not in ("$id", "$schema")}
-    if isinstance(target := moved.get("$ref"), str) and target[:2] in ("#", "#/"):
-        moved["$ref"] = place + target[1:]
-    return moved

@@ -210,31 +210,3 @@ def test_a_control_token_may_open_a_call(tmp_path):
     with framework.load(scripted_checkpoint(tmp_path, [chain], ["[TOOL_CALLS]", "[ARGS]"])) as model:
         done = model.chat([user("Hi")], tools=[{"name": "f"}])
     assert (done.text, done.tool_calls) == ("", (ToolCall("f", {}),))
-
-
-SWITCH = {
-    "name": "switch",
-    "parameters": {
-        "properties": {"state": {"$ref": "#/$defs/State"}},
-        "required": ["state"],
-        "$defs": {"State": {"enum": ["on", "off"]}},
-    },
-}
-
-
-@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "switch"}}])
-@pytest.mark.parametrize("template", [None, '{{ tools }} "parameters": ', "{{ tools }}{# [TOOL_CALLS] #}"])
-def test_a_required_call_fits_its_schema(smollm2, choice, template):
-    done = smollm2.chat([user("Hi")], tools=[WEATHER, SWITCH], tool_choice=choice, template=template, seed=1)
-    [call] = done.tool_calls
-    assert (done.text, done.finish_reason) == ("", "tool_calls")
-    if choice == "required" and call.name == "weather":
-        assert len(call.arguments["city"]) <= 20
-        assert call.arguments.keys() <= {"city", "days"}
-    else:
-        assert call in (ToolCall("switch", {"state": "on"}), ToolCall("switch", {"state": "off"}))
-
-
-def test_a_required_call_excludes_another_constraint(smollm2):
-    with pytest.raises(framework.OptionError, match="regex cannot be combined"):
-        smollm2.chat([user("Hi")], tools=[WEATHER], tool_choice="required", regex="a")

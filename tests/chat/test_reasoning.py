@@ -94,7 +94,7 @@ def test_an_option_becomes_the_templates_variable(tokenizer, name, option, varia
         ({"reasoning_effort": "high"}, "knows of none"),
         ({"reasoning_effort": "lots"}, "must be one of"),
         ({"reasoning": False, "reasoning_effort": "low"}, "contradicts"),
-        ({"template": GRADED, "reasoning_effort": "max"}, "does not know"),
+        ({"reasoning": True, "reasoning_budget": 0}, "contradicts"),
         (
             {
                 "template": GRADED,

@@ -5,24 +5,16 @@ The turns are rendered by plain Jinja, so the truth owes nothing to what we lear
 
 import itertools
 import json
-import os
 import random
 import re
-from pathlib import Path
 
 import jinja2
 import pytest
-from support.chat import assistant, byte_tokenizer, call, read, system, tool, user
-from support.corpus import MODERN
+from support.chat import assistant, byte_tokenizer, call, each_template, read, system, tags_in, tool, user
 
 from framework.chat import render
 
-FOLDER = Path(os.environ.get("FRAMEWORK_TEST_TEMPLATES", MODERN / "templates"))
-TEMPLATES = sorted(FOLDER.glob("*.jinja"))
-pytestmark = [
-    pytest.mark.skipif(not TEMPLATES, reason=f"there are no templates in {FOLDER}"),
-    pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem),
-]
+pytestmark = each_template
 
 STRING = {"type": "string", "description": "Text"}
 TYPES = {"flag": "boolean", "count": "integer", "ratio": "number"}
@@ -31,7 +23,12 @@ PROPERTIES = {
     "postcode": STRING,
     **{key: {"type": kind, "description": "A value"} for key, kind in TYPES.items()},
     "tags": {"type": "array", "items": STRING, "description": "Words"},
-    "place": {"type": "object", "properties": {"town": STRING}, "description": "Where"},
+    "place": {
+        "type": "object",
+        "properties": {"town": STRING},
+        "additionalProperties": STRING,
+        "description": "Where",
+    },
 }
 TOOLS = [tool(name, **PROPERTIES) for name in ("send", "send_all", "look-up")]
 WORDS = [
@@ -146,12 +143,7 @@ def test_a_turn_is_read_back_at_any_split(path, has_controls, tmp_path):
     example = turn_of(write, "Thought", "", [("send", {"body": "b"})]) + turn_of(
         write, "Thought", "Answer", []
     )
-    tags = (
-        re.findall(r"\]<\]minimax\[>\[|<[^<>\s=]+>|<\|\"\|>|\[/?[A-Z_]+\]", example + opening)
-        if has_controls
-        else []
-    )
-    tokenizer = byte_tokenizer(tmp_path, {tag: 0 for tag in tags if not re.search("body|item", tag)})
+    tokenizer = byte_tokenizer(tmp_path, tags_in(example + opening) if has_controls else [])
     prompt = render(tokenizer, [user(QUESTION)], template=source, tools=TOOLS, template_variables=ON)
     is_open = re.search(r"think>\s*$|steps:\s*$", opening) and not re.search(r"</[\w:]*think>\s*$", opening)
     is_open = is_open or reply_in(turn_of(write, "Thought", "Answer", []), opening).lstrip().startswith(

@@ -1,7 +1,20 @@
 """Messages and tools for the chat tests, and ways to put words in a model's mouth."""
 
+import os
+import re
+from pathlib import Path
+
+import pytest
+
 import framework
+from support.corpus import MODERN
 from support.scripted import write_controls
+
+_FOLDER = Path(os.environ.get("FRAMEWORK_TEST_TEMPLATES", MODERN / "templates"))
+_NONE = pytest.param(_FOLDER, marks=pytest.mark.skip(reason=f"there are no templates in {_FOLDER}"))
+each_template = pytest.mark.parametrize(
+    "path", sorted(_FOLDER.glob("*.jinja")) or [_NONE], ids=lambda path: path.stem
+)
 
 WEATHER = {
     "type": "function",
@@ -36,6 +49,16 @@ def call(name, arguments, id="abcdefghi"):
 def tool(name, **properties):
     parameters = {"type": "object", "properties": properties, "required": []}
     return {"type": "function", "function": {"name": name, "description": "A tool", "parameters": parameters}}
+
+
+def tags_in(text):
+    """What a model's vocabulary may have as control tokens: its tags, except those named after arguments."""
+    tags = re.findall(r"\]<\]minimax\[>\[|<[^<>\s=]+>|\[/?[A-Z_]+\]", text)
+    return [
+        tag
+        for tag in dict.fromkeys(tags)
+        if not re.fullmatch("</?(body|item|rooms|level|is_loud|code|state)>", tag)
+    ]
 
 
 def byte_tokenizer(folder, controls=()):

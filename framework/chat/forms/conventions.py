@@ -32,6 +32,7 @@ def _tagged(before_key: str, opening: str, closing: str) -> Pairs:
 HERMES = attrs.evolve(
     _objects(""), before_name='<tool_call>\n{"name": "', closing="}\n</tool_call>", separator="\n"
 )
+BARE = _objects("")
 _FUNCTION = CallForm(before_name="<function=", after_name=">", closing="</function>", separator="")
 _PARAMETERS = attrs.evolve(_FUNCTION, arguments=_tagged("\n<parameter=", ">\n", "\n</parameter>"))
 _SECTION = CallForm(
@@ -54,7 +55,7 @@ COMMON_CALLS = (
     _objects("functools[", "]"),
     _objects("```json\n", "\n```"),
     _objects("```\n", "\n```"),
-    _objects(""),
+    BARE,
     CallForm(before_name="[TOOL_CALLS]", after_name="${any}[ARGS]", separator=""),
     _FUNCTION,
     _PARAMETERS,
@@ -94,6 +95,7 @@ _HARMONY = ReplyForm(
         CallForm(
             before_name="<|channel|>commentary to=functions.", after_name=" <|constrain|>json<|message|>"
         ),
+        CallForm(before_name=" to=functions.", after_name="<|channel|>commentary json<|message|>"),
         CallForm(before_name="<|channel|>${type} to=functions.", after_name="${any}<|message|>"),
         CallForm(before_name=" to=functions.", after_name="${any}<|message|>"),
     ),

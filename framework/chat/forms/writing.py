@@ -5,11 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from framework.chat import marks
+from framework.chat.schemas import type_of
 from framework.plugin.replies import CallForm, Pairs
-
-
-def filled(mark: str, **slots: object) -> str:
-    return marks.SLOT.sub(lambda slot: str(slots.get(slot[1], "")), mark)
 
 
 def write_calls(form: CallForm, calls: Sequence[dict[str, Any]], own: Callable[[str], str] = str) -> str:
@@ -25,7 +22,11 @@ def write_calls(form: CallForm, calls: Sequence[dict[str, Any]], own: Callable[[
         if isinstance(value, str):
             text = text[1:-1] if pairs.escapes else value
         return (
-            mark(pairs.before_key) + key + mark(block.opening, key=key) + text + mark(block.closing, key=key)
+            mark(pairs.before_key)
+            + key
+            + mark(block.opening, key=key, type=type_of(value))
+            + text
+            + mark(block.closing, key=key)
         )
 
     def call(index: int, given: dict[str, Any]) -> str:

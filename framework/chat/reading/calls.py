@@ -29,6 +29,7 @@ class CallReader:
         self._index = -1
         self._name = self._id = ""
         self._parts: list[str] = []
+        self.is_open = False
         self.calls: list[ToolCall] = []
         self.deltas: list[ToolCallDelta] = []
 
@@ -40,17 +41,21 @@ class CallReader:
         """Reads one call to the end of its arguments, or raises `MalformedError`."""
         self._scanner.accept(head)
         yield from self._scanner.run()
-        if syntax.is_object:
-            yield from self._object(syntax)
-        else:
-            place = self._begin(head[group_of(head, "name") or 0])
-            yield from self._arguments(syntax, place)
+        try:
+            if syntax.is_object:
+                yield from self._object(syntax)
+            else:
+                place = self._begin(head[group_of(head, "name") or 0])
+                yield from self._arguments(syntax, place)
+        finally:
+            self.is_open = False
         # The last brace comes only now, so that the deltas of a broken call never add up to JSON.
         self._emit("}")
         self.calls.append(ToolCall(self._name, json.loads("".join(self._parts)), self._id))
 
     def _begin(self, name: str) -> Place:
         self._index += 1
+        self.is_open = True
         self._name, self._id, self._parts = name, new_id(), ["{"]
         self.deltas.append(ToolCallDelta(self._index, "{", name, self._id))
         parameters = self._tools[name]["function"].get("parameters")

@@ -71,12 +71,14 @@ class ReplyReader:
     def __init__(self, syntax: Syntax, tools: Tools, begun: Sequence[tuple[str, bool]] = ()) -> None:
         """`begun` is the start of the reply that the prompt holds: texts, and whether each is markup."""
         self._syntax = syntax
+        self.patterns = syntax.patterns
         self._codes = syntax.patterns.codes
         self._scanner = Scanner()
         self._calls = CallReader(self._scanner, syntax.patterns, tools)
         self._text = _Prose(holds_space=bool(tools or syntax.form.texts))
         self._reasoning = _Prose(holds_space=True)
         self._last_call: CallSyntax | None = None
+        self.is_reasoning = False
         self._reading = self._read()
         if begun:
             self._feed("".join(syntax.patterns.coded(text) if is_own else text for text, is_own in begun))
@@ -86,6 +88,16 @@ class ReplyReader:
     @property
     def calls(self) -> list[ToolCall]:
         return self._calls.calls
+
+    @property
+    def is_in_call(self) -> bool:
+        """Past the name of a call, and before the end of its arguments."""
+        return self._calls.is_open
+
+    @property
+    def undecided(self) -> str:
+        """The end of the reply that may yet be markup or a call."""
+        return self._scanner.undecided
 
     def push(
         self, text: str, tokens: Iterable[int] = (), is_last: bool = False
@@ -128,9 +140,11 @@ class ReplyReader:
         scanner, syntax = self._scanner, self._syntax
         self._text.interrupt()
         self._reasoning.interrupt()
+        self.is_reasoning = True
         yield from scanner.run()
         yield from scanner.take(syntax.reasoning_opening)  # some models repeat the prompt's
         yield from scanner.until(syntax.reasoning_stop, self._reasoning.add)
+        self.is_reasoning = False
         yield from scanner.take(syntax.reasoning_closing)
         self._text.interrupt()
 
@@ -174,7 +188,7 @@ class ReplyReader:
             self._last_call = syntax
             yield from self._skip(syntax.closing)
             head = yield from scanner.match(syntax.next_head)
-        if syntax.is_object and syntax.end[:1] != ["]"]:
+        if syntax.is_object and not "".join(syntax.end).startswith("]"):
             yield from self._skip(["]"])
             yield from self._skip(syntax.closing)
         yield from self._skip(syntax.end)

@@ -187,7 +187,7 @@ class Text:
         elif is_string is None and place.takes_any_text:
             self._others -= {"number"}  # so that a postcode stays one
         elif is_string is False:
-            self._others |= {"null"}
+            self._others |= {"null", "string"}  # a string is in quotes then
         self._held: list[str] | None = []
         self._start = ""
         self.add("")
@@ -208,6 +208,8 @@ class Text:
             return bool(others)
         if start[0] in "[({":
             return bool(others & {"array", "object"}) or "string" not in self._place.types
+        if start[0] in _STRING_STOPS:
+            return "string" in others
         if start[0] in "-0123456789":
             return "number" in others or "string" not in self._place.types
         return any(constant.startswith(start) for constant in _CONSTANTS)

@@ -1,0 +1,210 @@
+"""Holds a call's arguments to the tool's schema, in the model's own form.
+
+They are held one at a time, so that the model may give them in any order. A grammar for all of them
+fixes one, and then an optional argument is lost once the model has passed its place.
+"""
+
+import json
+from collections.abc import Generator
+from typing import Any
+
+from framework.chat import marks
+from framework.chat.guiding.literals import SPACE, Literals, edges
+from framework.chat.reading.patterns import Patterns
+from framework.chat.reading.scanner import END, group_of
+from framework.chat.schemas import Place, part_of
+from framework.generation.constraints.parts import Choice, Json, Part, Regex, Repeat, Sequence, Text
+from framework.plugin.replies import Block, CallForm, Pairs
+
+# Yields the constraint on each step, and is sent the text that satisfied it.
+Steps = Generator[Part, str, None]
+
+_JSON = Pairs(before_key='"', string=Block('":'), other=Block('":'), separator=",", escapes=True)
+_NOT_BY_KEY = {
+    "$ref",
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "enum",
+    "const",
+    "patternProperties",
+    "minProperties",
+    "maxProperties",
+}
+_ANY_KEY = Regex(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
+_PYTHON_CONSTANTS = {"boolean": ("True", "False"), "null": ("None",)}
+_AFTER_CALL = Regex(r"[ \n,\]]{0,4}")  # lets the last token go on, as it would
+# Past these a value has to be JSON, whose grammar does not grow with them.
+_DEEPEST = 3
+_MOST_COUNTED = 16
+
+
+def _with_commas(members: list[tuple[Part, bool]]) -> Part:
+    """Each comes with whether it is required."""
+    choices: list[Part] = []
+    for at, (first, is_required) in enumerate(members):
+        later = (
+            Repeat(Sequence(Text(","), part), int(is_needed), 1) for part, is_needed in members[at + 1 :]
+        )
+        choices.append(Sequence(first, *later))
+        if is_required:
+            return Choice(*choices)
+    return Choice(Sequence(), *choices)
+
+
+class Arguments:
+    def __init__(
+        self,
+        form: CallForm,
+        function: dict[str, Any],
+        literals: Literals,
+        patterns: Patterns,
+        is_forced: bool,
+    ) -> None:
+        self._form = form
+        self._name = function["name"]
+        self._literals = literals
+        self._patterns = patterns
+        self._is_forced = is_forced
+        self._is_strict = function.get("strict") is True
+        self._schema = {"type": "object", **(function.get("parameters") or {"properties": {}})}
+        properties, required = self._schema.get("properties"), self._schema.get("required")
+        self._is_by_key = isinstance(properties, dict) and not self._schema.keys() & _NOT_BY_KEY
+        if self._is_by_key:
+            self._schema.setdefault("additionalProperties", False)  # a function takes no others
+        self._takes_others = not self._is_by_key or self._schema["additionalProperties"] is not False
+        self._properties = properties if isinstance(properties, dict) else {}
+        self.required = (
+            {each for each in required if isinstance(each, str)} if isinstance(required, list) else set()
+        )
+        self.are_possible = bool(self._properties or self._takes_others)
+        self._pairs = form.arguments if isinstance(form.arguments, Pairs) else _JSON
+
+    def whole(self) -> Json:
+        return self._json(self._schema)
+
+    def steps(self) -> Steps:
+        """From the end of `after_name` through the call's closing."""
+        form, pairs = self._form, self._pairs
+        closing = form.closing if form.closing.strip() or pairs is _JSON else form.end
+        end = Sequence(SPACE, self._literals.of(closing, name=self._name), _AFTER_CALL)
+        if callable(form.arguments):
+            yield self._literals.until(closing) if closing.strip() else Sequence()
+            return
+        lead: Part = SPACE
+        if pairs is _JSON:
+            if self._takes_others or not self.required <= self._properties.keys():
+                yield Sequence(SPACE, self.whole(), end)
+                return
+            lead, end = Sequence(SPACE, Text("{"), SPACE), Sequence(SPACE, Text("}"), end)
+        left = {key: None for key, schema in self._properties.items() if schema is not False}
+        left |= dict.fromkeys(sorted(self.required))
+        separator, may_end = pairs.separator.strip(), True
+        while True:
+            missing = self.required & left.keys()
+            choices: list[Part] = [end] if may_end and not missing else []
+            for key in [*left, None] if self._takes_others else left:
+                tails: list[Part] = [end] if missing <= {key} else []
+                if len(left) > 1 or self._takes_others:
+                    tails.append(self._literals.of(separator))
+                choices.append(Sequence(self._pair(key), Choice(*tails) if separator else Sequence(), SPACE))
+                if self._lets_go(key):
+                    choices[-1] = self._head(key, pairs.string)
+            text = yield Sequence(lead, Choice(*choices))
+            key = self._key_in(text, left)
+            if key is None or self._lets_go(key) or (separator and not text.rstrip().endswith(separator)):
+                return
+            left.pop(key, None)
+            lead, may_end = SPACE, not separator
+
+    def _key_in(self, text: str, left: dict[str, None]) -> str | None:
+        """That of the pair which a step has written."""
+        pairs = self._pairs
+        if pairs is _JSON:
+            text = text.lstrip("{ \n")
+            return next((key for key in left if text.startswith(json.dumps(key, ensure_ascii=False))), None)
+        after_key = marks.common_start(pairs.string.opening, pairs.other.opening)
+        found = self._patterns.any_of(pairs.before_key + "${key}" + after_key).match(text.lstrip() + END)
+        return found[group_of(found, "key") or 0] if found else None
+
+    def _lets_go(self, key: str | None) -> bool:
+        """Where quotes in a string are not escaped, no grammar can tell its end. Guessing would cut it."""
+        is_ambiguous = not self._pairs.escapes and self._pairs.string.closing in ("'", '"')
+        place = self._place(key)
+        return is_ambiguous and not self._is_forced and place.takes_any_text and not place.text_pattern
+
+    def _place(self, key: str | None) -> Place:
+        return Place([self._schema], self._schema).member(key or "")
+
+    def _head(self, key: str | None, block: Block) -> Part:
+        pairs, literal = self._pairs, self._literals.of
+        spelt = json.dumps(key, ensure_ascii=False)[1:-1] if pairs is _JSON else key or ""
+        return Sequence(
+            literal(pairs.before_key), _ANY_KEY if key is None else Text(spelt), literal(block.opening)
+        )
+
+    def _pair(self, key: str | None) -> Part:
+        pairs, place = self._pairs, self._place(key)
+        schema = part_of(self._schema, "properties", key) if key and key in self._properties else {}
+        slots = {} if key is None else {"key": key}
+        choices = []
+        if not pairs.escapes and (not place.types or "string" in place.types):
+            string = self._string(place, pairs.string.closing, slots)
+            choices.append(Sequence(self._head(key, pairs.string), edges(pairs.string.opening)[1], string))
+        if not choices or place.types != {"string"}:
+            values: list[Part] = [self._json(schema)]
+            if pairs is not _JSON and place.choices is None:
+                values += [Text(each) for kind in place.types for each in _PYTHON_CONSTANTS.get(kind, ())]
+            if marks.TAG.fullmatch(pairs.string.closing) and not pairs.other.closing:
+                values += self._containers(place, _DEEPEST)
+            closing = Sequence(SPACE, self._literals.of(pairs.other.closing, **slots))
+            ending = closing if pairs.other.closing.strip() else Sequence()
+            choices.append(Sequence(self._head(key, pairs.other), SPACE, Choice(*values), ending))
+        return Choice(*choices)
+
+    def _json(self, schema: Any) -> Json:
+        return Json(
+            schema if isinstance(schema, dict) else {},
+            self._is_strict,
+            name=f"the parameters of {self._name}",
+        )
+
+    def _string(self, place: Place, closing: str, slots: dict[str, str]) -> Part:
+        """One that is not escaped, with its closing."""
+        ending = Sequence(edges(closing)[0], self._literals.of(closing, **slots))
+        if texts := [Text(each) for each in place.choices or () if isinstance(each, str)]:
+            return Sequence(Choice(*texts), ending)
+        if pattern := place.text_pattern:
+            return Sequence(Regex(pattern, name=f"the parameters of {self._name}"), ending)
+        return self._literals.until(closing, **slots)
+
+    def _containers(self, place: Place, depth: int) -> list[Part]:
+        """Lists and objects where strings have the form's own quotes, and keys have none."""
+        found: list[Part] = []
+        least, most = place.item_counts
+        is_short = max(least, most or 0) <= _MOST_COUNTED
+        if (
+            depth
+            and is_short
+            and "array" in place.types
+            and (item := self._own_value(place.item(0), depth - 1))
+        ):
+            more = Repeat(Sequence(Text(","), item), max(least - 1, 0), most and most - 1)
+            items = Repeat(Sequence(item, more), min(least, 1), 0 if most == 0 else 1)
+            found.append(Sequence(Text("["), items, Text("]")))
+        if depth and "object" in place.types and 0 < len(keys := place.keys) <= _MOST_COUNTED:
+            members: list[tuple[Part, bool]] = []
+            for key in sorted(keys):  # as such templates write them
+                if value := self._own_value(place.member(key), depth - 1):
+                    members.append((Sequence(Text(f"{key}:"), value), keys[key]))
+            if len(members) == len(keys):
+                found.append(Sequence(Text("{"), _with_commas(members), Text("}")))
+        return found
+
+    def _own_value(self, place: Place, depth: int) -> Part | None:
+        quote = self._pairs.string.closing
+        choices = self._containers(place, depth)
+        if "string" in place.types:
+            choices.append(Sequence(self._literals.of(quote), self._string(place, quote, {})))
+        choices += map(self._json, place.scalar_schemas)
+        return Choice(*choices) if choices else None
