@@ -82,7 +82,9 @@ def completed(tool: dict[str, Any]) -> dict[str, Any]:
 def _completed(schema: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:
     def part(given: Any) -> dict[str, Any]:
         given = given if isinstance(given, dict) else {}
-        kind = given.get("type") or max(Place([given], root).types - {"null"}, default="string")
+        kind = given.get("type")
+        if not isinstance(kind, str) or kind == "null":  # templates take one plain type
+            kind = max(Place([given], root).types - {"null"}, default="string")
         return _completed({**given, "type": kind, "description": given.get("description") or ""}, root)
 
     is_nested, schema = schema is not root, dict(schema)

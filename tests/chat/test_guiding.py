@@ -6,7 +6,7 @@ import random
 import jsonschema
 import numpy as np
 import pytest
-from support.chat import WEATHER, assistant, each_template, tags_in, user
+from support.chat import WEATHER, assistant, each_template, tags_in, tool, user
 from support.scripted import scripted_checkpoint
 
 import framework
@@ -44,6 +44,7 @@ SWITCH = {
         },
     },
 }
+NOTE = tool("note", body={"type": "string"}, size={"type": ["integer", "null"]}, more={})
 TOOLS = [SWITCH, {"name": "switch_off"}]
 
 
@@ -87,6 +88,9 @@ def test_calls_are_held_in_each_templates_form(path, has_controls, tmp_path, tok
     folder = scripted_checkpoint(tmp_path, [], tags_in(written) if has_controls else [], context_length=8192)
     options = {"template": source, "tools": TOOLS, "reasoning": False}
     with framework.load(folder, threads=1) as model:
+        note = {"id": "abcdefghi", "function": {"name": "note", "arguments": {"size": 1, "body": "a < b\nc"}}}
+        done = model.chat(HI, **{**options, "tools": [NOTE]}, **wishing(model, write_calls(form, [note])))
+        assert done.tool_calls == (ToolCall(**note["function"]),)
         # Arguments in any order pass, and no wish for something else does.
         for choice in "auto", "required":
             done = model.chat(HI, tool_choice=choice, **options, **wishing(model, written))
@@ -148,6 +152,9 @@ def test_tools_with_a_schema_allow_a_call_or_the_answer(model):
     done = model.chat(HI, **options, **wishing(model, '<tool_call>\n{"name": "switch"'))
     assert (done.text, done.finish_reason) == ("", "tool_calls")
     assert_sound(done.tool_calls[0])
+    call = '<tool_call>\n{"name": "switch_off", "arguments": {}}\n</tool_call>\n'
+    done = model.chat(HI, **options, **wishing(model, f"{call}{call}Prose"))
+    assert (done.text, len(done.tool_calls)) == ("", 2)
 
 
 @pytest.mark.parametrize(("template", "start"), [(OPENING, ""), (MAY_REASON, "<think>"), (None, "<think>")])
@@ -178,8 +185,8 @@ def test_only_a_schema_that_has_to_hold_is_refused(model):
     unique = {"name": "f", "parameters": {"properties": {"x": {"type": "array", "uniqueItems": True}}}}
     broken = {"name": "f", "parameters": {"properties": {"x": {"$ref": "#/nowhere"}}}}
     reply = '<tool_call>\n{"name": "f", "arguments": {"x": [1]}}\n</tool_call>'
-    for tool in unique, broken:
-        assert model.chat(HI, tools=[tool], **wishing(model, reply)).tool_calls == (
+    for loose in unique, broken:
+        assert model.chat(HI, tools=[loose], **wishing(model, reply)).tool_calls == (
             ToolCall("f", {"x": [1]}),
         )
     for options in {"tools": [{**unique, "strict": True}]}, {"tools": [broken], "tool_choice": "required"}:

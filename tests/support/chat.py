@@ -57,7 +57,7 @@ def tags_in(text):
     return [
         tag
         for tag in dict.fromkeys(tags)
-        if not re.fullmatch("</?(body|item|rooms|level|is_loud|code|state)>", tag)
+        if not re.fullmatch("</?(body|size|item|rooms|level|is_loud|code|state)>", tag)
     ]
 
 

@@ -107,10 +107,13 @@ class Arguments:
                 tails: list[Part] = [end] if missing <= {key} else []
                 if len(left) > 1 or self._takes_others:
                     tails.append(self._literals.of(separator))
-                choices.append(Sequence(self._pair(key), Choice(*tails) if separator else Sequence(), SPACE))
+                tail = Sequence(Choice(*tails) if separator else Sequence(), SPACE)
                 if self._lets_go(key):
-                    choices[-1] = self._head(key, pairs.string)
-            text = yield Sequence(lead, Choice(*choices))
+                    choices.append(self._head(key, pairs.string))
+                else:
+                    choices += (Sequence(pair, tail) for pair in self._ways_to_write(key))
+            # Each is followed apart: in one grammar, a lexer commits to one of two that begin alike.
+            text = yield Choice(*(Sequence(lead, each) for each in choices))
             key = self._key_in(text, left)
             if key is None or self._lets_go(key) or (separator and not text.rstrip().endswith(separator)):
                 return
@@ -143,11 +146,11 @@ class Arguments:
             literal(pairs.before_key), _ANY_KEY if key is None else Text(spelt), literal(block.opening)
         )
 
-    def _pair(self, key: str | None) -> Part:
+    def _ways_to_write(self, key: str | None) -> list[Part]:
         pairs, place = self._pairs, self._place(key)
         schema = part_of(self._schema, "properties", key) if key and key in self._properties else {}
         slots = {} if key is None else {"key": key}
-        choices = []
+        choices: list[Part] = []
         if not pairs.escapes and (not place.types or "string" in place.types):
             string = self._string(place, pairs.string.closing, slots)
             choices.append(Sequence(self._head(key, pairs.string), edges(pairs.string.opening)[1], string))
@@ -159,8 +162,8 @@ class Arguments:
                 values += self._containers(place, _DEEPEST)
             closing = Sequence(SPACE, self._literals.of(pairs.other.closing, **slots))
             ending = closing if pairs.other.closing.strip() else Sequence()
-            choices.append(Sequence(self._head(key, pairs.other), SPACE, Choice(*values), ending))
-        return Choice(*choices)
+            choices += (Sequence(self._head(key, pairs.other), SPACE, value, ending) for value in values)
+        return choices
 
     def _json(self, schema: Any) -> Json:
         return Json(

@@ -13,7 +13,7 @@ from framework.chat.prompt import ChatPrompt
 from framework.chat.reading.scanner import END, group_of
 from framework.errors import OptionError
 from framework.generation.constraints.constraint import Constraint
-from framework.generation.constraints.parts import Choice, Json, Part, Regex, Sequence, Text, Token
+from framework.generation.constraints.parts import Choice, Json, Part, Regex, Repeat, Sequence, Text, Token
 from framework.generation.constraints.table import Mask, TokenTable
 from framework.plugin.replies import CallForm
 
@@ -52,6 +52,8 @@ class Guide:
         self._constraint: Constraint | None = None
         self._steps: Steps | None = None  # those that are left, where the constraint is one of several
         self._written: list[str] = []  # in the present step
+        self._called_form = dialect.call_form
+        self._is_bound = bool(asked) or prompt.must_call
         self._answer = self._answer_part(asked)
         self._check_schemas()
         if self._answer:
@@ -114,6 +116,8 @@ class Guide:
             self._constraint = Constraint(self._table, part)
         except StopIteration:
             self._constraint = self._steps = None
+            if self._answer and not self._prompt.must_call:
+                self._constraint = Constraint(self._table, self._more_calls(self._called_form))
         except OptionError as error:
             if self._prompt.must_call:
                 raise
@@ -129,6 +133,14 @@ class Guide:
         if asked and not prompt.must_call:
             opening = texts[0].opening if texts and not prompt.is_answering else ""
             choices.append(Sequence(self._literals.of(opening), edges(opening)[1], asked))
+        return Choice(*choices)
+
+    def _more_calls(self, form: CallForm) -> Part:
+        """What may follow a call where free text would pass for the answer."""
+        choices: list[Part] = [Sequence(), Sequence(SPACE, self._literals.of(form.end))]
+        if form.separator is not None:
+            separator = Repeat(self._literals.of(form.separator), 0, 1)  # the last token may have had it
+            choices.append(Sequence(SPACE, separator, SPACE, self._head(form, form.before_name)))
         return Choice(*choices)
 
     def _check_schemas(self) -> None:
@@ -175,7 +187,7 @@ class Guide:
 
     def _arguments(self, form: CallForm, name: str) -> Arguments:
         function = self._prompt.tools[name]["function"]
-        return Arguments(form, function, self._literals, self._patterns, self._prompt.must_call)
+        return Arguments(form, function, self._literals, self._patterns, self._is_bound)
 
     def _names(self, form: CallForm) -> Iterator[Part]:
         for name in self._prompt.tools:
@@ -218,8 +230,7 @@ class Guide:
         for form in self._forms:
             found = self._patterns.any_of(*cues.naming_cues(form)).match(cue.string)
             if found and (name := found[group_of(found, "name") or 0]) in self._prompt.tools:
-                if not self._prompt.must_call:
-                    self._answer = None  # more calls may follow
+                self._called_form = form
                 self._take_steps(self._arguments(form, name).steps())
                 for token, text in self._spelling(cue.string[found.start(group_of(found, "rest") or 0) : -1]):
                     self._advance(token, text)
