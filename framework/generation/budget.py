@@ -18,7 +18,6 @@ from framework.runtime.engine import Engine
 _SHARE_OF_HOST = 0.8  # of its spare memory; the rest is for passes, results and the program around them
 _SHARE_OF_DEVICE = 0.9
 _REFRESH_SECONDS = 1
-_RETURN_SECONDS = 0.005  # between looks at whether a borrower is done
 _LEAST_ROOM = 64 << 20  # bytes under `ulimit`, without which threads and results begin to fail
 _USUAL_LENGTH = 8192  # at which to see how a sequence's cache is divided among devices
 
@@ -32,7 +31,6 @@ class Budget:
         self.prefixes = PrefixCache(engine)
         self.last_draft: Context | None = None  # where this model last left off as another's draft
         self.borrowers: set[int] = set()  # threads
-        self._was_returned = False
         self._set(self._spare() if cache_bytes is None else cache_bytes)
 
     def refresh(self) -> None:
@@ -65,16 +63,11 @@ class Budget:
             self.borrowers.add(threading.get_ident())
             yield
         finally:
-            self._was_returned = True
             self.borrowers.discard(threading.get_ident())
 
-    def awaits_return(self) -> bool:
-        """Whether what found no room should be tried again, because of a borrower."""
-        if self.borrowers - {threading.get_ident()}:
-            time.sleep(_RETURN_SECONDS)
-            return True
-        was_returned, self._was_returned = self._was_returned, False
-        return was_returned
+    @property
+    def is_lent(self) -> bool:
+        return bool(self.borrowers - {threading.get_ident()})
 
     def give_back(self) -> None:
         """When the last job leaves. A single page in use can keep all the addresses below it."""

@@ -54,6 +54,7 @@ class Job(abc.ABC):
         self.leader: tuple[Job, int] | None = None  # it waits until that job has evaluated so many tokens
         self.marks: list[int] = []  # the lengths at which to keep a copy of its context, in order
         self.claim = 0  # the bytes of cache that it was admitted for
+        self.refusals = 0  # of memory, while it ran alone, since its last pass
         self.overtaken = 0  # by how many smaller jobs, while it waited for memory
 
     @property

@@ -118,6 +118,7 @@ class Passes:
                 rows, results[job.hidden] = rows[:n_outputs], rows[n_outputs:]
             context.logits, self._spare = None, context.logits if is_one_row else None
             context.tokens += tokens
+            job.refusals = 0
             if n_outputs and not job.hidden:
                 context.logits = rows[-1:] if n_outputs > 1 else rows
             if job.marks:

@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import time
 from collections.abc import Callable
 
 from framework.errors import Error, OutOfMemoryError
@@ -18,6 +19,8 @@ from framework.runtime.engine import Engine
 _WORTH_SHARING = 16  # tokens that make up for starting a pass later
 _LOOKAHEAD = 256  # new tokens that a job is admitted for; beyond them it may be preempted
 _SMALL_PASS = 32  # tokens; below this, memory is better found by running fewer jobs
+_MOST_REFUSALS = 10
+_RETRY_SECONDS = 0.005
 
 
 class State(enum.Enum):
@@ -247,12 +250,21 @@ class Scheduler:
             self._room = max(n_tokens // 2, len(active))
         elif active[1:]:
             self._preempt(active)
-        elif not self._budget.awaits_return():
-            try:
-                self._budget.require_fit(len(active[0].tokens))
-                active[0].fail(OutOfMemoryError(message))
-            except Error as error:
-                active[0].fail(error)
+        else:
+            self._refuse(active[0], message)
+
+    def _refuse(self, job: Job, message: str) -> None:
+        """Not at once, since other threads free their sessions at moments of their own."""
+        try:
+            self._budget.require_fit(len(job.tokens))
+        except Error as error:
+            job.fail(error)
+            return
+        job.refusals += not self._budget.is_lent
+        if job.refusals > _MOST_REFUSALS:
+            job.fail(OutOfMemoryError(message))
+        else:
+            time.sleep(_RETRY_SECONDS)
 
     def _preempt(self, active: list[Job]) -> None:
         job = last_served(active, collections.Counter(each.group for each in active))

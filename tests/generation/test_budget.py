@@ -260,6 +260,22 @@ def test_a_call_waits_for_the_memory_of_a_session_that_is_being_saved(
         assert calls[0].result().size
 
 
+def test_a_call_gets_the_memory_of_a_session_that_closes_meanwhile(tiny, tiny_folder):
+    with framework.load(tiny_folder, cache_bytes=room_for(tiny, 1, 200)) as tight:
+        session, step = tight.session(), tight.runner.engine.step
+        session.append(random_ids(192))
+        session.append([1])
+
+        def closing(*arguments):
+            try:
+                return step(*arguments)
+            finally:
+                session.close()
+
+        tight.runner.engine.step = closing
+        assert tight.logits([2]).size
+
+
 def test_what_a_model_kept_as_a_draft_makes_room(tiny, tiny_folder):
     with framework.load(tiny_folder, cache_bytes=room_for(tiny, 1, 200)) as draft:
         assert tiny.generate(
