@@ -3,7 +3,7 @@ add_library(framework_runtime SHARED ${runtime_sources} kernels/dispatch.cpp)
 add_library(framework::runtime ALIAS framework_runtime)
 framework_compile_options(framework_runtime)
 # No contraction: a value must not depend on which copy of a loop computed it.
-target_compile_options(framework_runtime PRIVATE -ffp-contract=off -fno-math-errno)
+target_compile_options(framework_runtime PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
 target_include_directories(framework_runtime PUBLIC include PRIVATE .)
 find_package(Threads REQUIRED)
 target_link_libraries(framework_runtime PUBLIC ggml::ggml PRIVATE Threads::Threads)

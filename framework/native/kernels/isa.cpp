@@ -15,7 +15,7 @@ const Product* grid_product() {
   return &kQuantisedProduct<Format>;
 }
 
-const Product* product(ggml_type type) {
+const Product* product(ggml_type type, [[maybe_unused]] bool keeps_floats) {
   switch (type) {
       // clang-format off
     case GGML_TYPE_Q1_0: return &kQuantisedProduct<Q1_0>;
@@ -48,7 +48,7 @@ const Product* product(ggml_type type) {
     // clang-format on
     case GGML_TYPE_BF16:
 #ifdef __AVX512F__
-      if (__builtin_cpu_supports("avx512bf16")) return &kFloatProduct<PairedBF16>;
+      if (!keeps_floats && __builtin_cpu_supports("avx512bf16")) return &kFloatProduct<PairedBF16>;
 #endif
       return &kFloatProduct<BF16>;
     default:

@@ -116,7 +116,8 @@ struct HeadScan {
 
 struct Kernels {
   const char* name;
-  const Product* (*product)(ggml_type type);  // null for a type that is left to ggml
+  // Null for a type that is left to ggml. With `keeps_floats`, unquantised weights get their inputs in F32.
+  const Product* (*product)(ggml_type type, bool keeps_floats);
   // x = activation(x), times `factor` unless that is null.
   void (*activate)(Activation activation, float* x, const float* factor, int64_t count);
   // Layer norm if `centre`, else RMS norm. `weight` and `bias` may be null.

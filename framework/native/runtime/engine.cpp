@@ -17,7 +17,7 @@ Engine::Engine(Forward forward, Settings settings, const std::vector<Declaration
   executor_ = std::make_unique<Executor>(resources_.weights.devices());
   executor_->set_capacity(capacity_);
   executor_->check(dry_run);
-  demands_ = resources_.weights.plan(kernels);
+  demands_ = resources_.weights.plan(kernels, resources_.amplifies_rounding);
 }
 
 void Engine::gather_batch(const std::vector<Feed>& feeds) {

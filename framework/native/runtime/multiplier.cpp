@@ -40,6 +40,9 @@ void Operand::interleave(const std::byte* alone, int token, int n_tokens, std::b
 void Multiplier::multiply(int64_t index, int64_t group, const std::byte* tile, int n_tokens,
                           float* sums) const {
   const std::byte* data = matrix->data + index * matrix->matrix_bytes();
+  const float* values =
+      bias ? reinterpret_cast<const float*>(bias->data) + index * matrix->height() : nullptr;
+  if (bias) each_panel(group, [&](int64_t first, int, int) { __builtin_prefetch(values + first); });
   if (matrix->product) {
     const size_t panel = matrix->panel_bytes();
     matrix->product->multiply(data + group * panel, groups * panel, matrix->blocks(), tile, n_tokens, sums);
@@ -61,7 +64,6 @@ void Multiplier::multiply(int64_t index, int64_t group, const std::byte* tile, i
     for (float& sum : std::span(sums, n_tokens * kGroupRows)) sum *= factor;
   }
   if (!bias) return;
-  const float* values = reinterpret_cast<const float*>(bias->data) + index * matrix->height();
   each_panel(group, [&](int64_t first, int at, int n_rows) {
     for (int t = 0; t < n_tokens; ++t) {
       for (int r = 0; r < n_rows; ++r) sums[t * kGroupRows + at + r] += values[first + r];

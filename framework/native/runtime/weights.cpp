@@ -137,7 +137,7 @@ const Weight& WeightStore::use(const std::string& name, int uses) {
   return weight;
 }
 
-std::vector<Demand> WeightStore::plan(const kernels::Kernels* kernels) {
+std::vector<Demand> WeightStore::plan(const kernels::Kernels* kernels, bool keeps_floats) {
   planned_ = true;
   std::vector<Demand> demands;
   for (const std::string& name : order_) {
@@ -148,7 +148,7 @@ std::vector<Demand> WeightStore::plan(const kernels::Kernels* kernels) {
       continue;
     }
     if (kernels && ((weight.uses & ~kTable) == kMatrix || weight.uses == kStack))
-      weight.product = kernels->product(weight.tensor->type);
+      weight.product = kernels->product(weight.tensor->type, keeps_floats);
     if (!kernels && weight.uses == kMatrix) weight.ggml_repack = find_ggml_repack(weight.tensor);
     demands.push_back(
         {name, weight.tensor->type, row_step(weight), !weight.product && !weight.ggml_repack, nullptr});

@@ -64,7 +64,7 @@ class FRAMEWORK_API WeightStore {
 
   // In this order: plan, borrow what has no room in memory, allocate, write the rest: a weight
   // at a time, from its first row to its last.
-  std::vector<Demand> plan(const kernels::Kernels* kernels);
+  std::vector<Demand> plan(const kernels::Kernels* kernels, bool keeps_floats);
   // The weight is read, unpacked, from `offset` in the file's pages. False if it cannot be.
   bool borrow(const std::string& name, int file, int64_t offset);
   // To call before and after a pass over borrowed weights. False if any have been cut off their file.
