@@ -114,4 +114,4 @@ def _covers(newer: Context, older: Context) -> bool:
     is_prefix = shared_length(newer.tokens, older.tokens) == len(older.tokens)
     if not is_prefix or (newer.is_shifted and not older.is_shifted):
         return False
-    return newer.tokens == older.tokens or newer.can_rewind(len(older.tokens) - 1)
+    return newer.can_rewind(older.engine.earliest(older.sequence))

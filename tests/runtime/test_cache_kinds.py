@@ -107,3 +107,10 @@ def test_a_shift_equals_a_fresh_run(tmp_path, kind, kernels):
         assert relative_error(feed(engine, sequence, ids[-1:]), expected) < (
             2e-3 if kernels == "ggml" else 1e-4
         )
+
+
+def test_a_longer_text_does_not_replace_one_whose_window_reaches_further_back(models):
+    with framework.load(models("sinks")[0], threads=1) as model:
+        for length in 300, 400:
+            model.generate(IDS[:length], max_tokens=1)
+        assert model.generate(IDS[:290] + IDS[:5], max_tokens=1).timings.cached_tokens == 290
