@@ -15,6 +15,7 @@ from framework.plugin.rope_config import huggingface_rope
 from framework.plugin.transformer import Layers, Settings, Transformer, refuse_unless
 
 ATTENTION_LAYERS = ("attn_q", "attn_k", "attn_v", "attn_output")
+HEAD_NORMS = ("attn_q_norm", "attn_k_norm")
 FEED_FORWARD_LAYERS = ("ffn_gate", "ffn_up", "ffn_down")
 DECODER_LAYERS = ("attn_norm", *ATTENTION_LAYERS, "ffn_norm", *FEED_FORWARD_LAYERS)
 

@@ -67,6 +67,14 @@ class Experts:
             checkpoint=checkpoint,
         )
 
+    @classmethod
+    def if_any(
+        cls, checkpoint: Checkpoint, scoring: Scoring = Scoring.SOFTMAX, normalise: bool = False
+    ) -> "Experts | None":
+        """For an architecture that also has dense models."""
+        has_experts = checkpoint.settings.integer("expert_count", 0, least=0) > 0
+        return cls.of(checkpoint, scoring, normalise) if has_experts else None
+
     @property
     def settings(self) -> dict[str, float]:
         """Those that the C++ block reads."""

@@ -31,12 +31,7 @@ class TestQwen2Moe(Conformance):
 
 
 class TestQwen3Moe(Conformance):
-    config = small_config(
-        "qwen3_moe",
-        **QWEN_EXPERTS | {"shared_expert_intermediate_size": None},
-        head_dim=64,
-        norm_topk_prob=True,
-    )
+    config = small_config("qwen3_moe", **QWEN_EXPERTS, head_dim=64, norm_topk_prob=True)
 
 
 class TestQwen3Next(Conformance):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from support.corpus import relative_error
+from support.families import edit_tensors
 from support.ggufs import rewrite_gguf
 from support.models import (
     QWEN_EXPERTS,
@@ -20,10 +21,12 @@ from support.models import (
 
 import framework
 from framework.testing import small_config
+from framework.testing.peer import SOURCE_VARIABLE, llama_cpp_convert
 
 IDS = random_ids(50)
 ROUTED = {key: value for key, value in QWEN_EXPERTS.items() if "shared" not in key}
 WINDOW = {"use_sliding_window": True, "sliding_window": 7}
+EYES = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 128}
 NEXT = small_config("qwen3_next", **QWEN_HYBRID, **QWEN_EXPERTS)
 DENSE = small_config("qwen3_5_text", **QWEN_HYBRID)
 SPARSE = small_config("qwen3_5_moe_text", **QWEN_HYBRID, **QWEN_EXPERTS)
@@ -80,7 +83,6 @@ def test_experts_as_transformers_holds_them_in_memory(tmp_path, config):
 
 @pytest.mark.parametrize("text", [DENSE, SPARSE], ids=["qwen35", "qwen35moe"])
 def test_the_text_model_of_a_published_checkpoint(tmp_path, text):
-    eyes = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 128}
     rope = {
         "rope_theta": 1e7,
         "mrope_section": [3, 3, 2],
@@ -96,7 +98,7 @@ def test_the_text_model_of_a_published_checkpoint(tmp_path, text):
     config = {
         "model_type": text["model_type"].removesuffix("_text"),
         "text_config": text | stated,
-        "vision_config": eyes,
+        "vision_config": EYES,
     }
     reference = random_checkpoint(tmp_path, config)
     inner = getattr(reference.model, "language_model", reference.model)
@@ -108,6 +110,33 @@ def test_the_text_model_of_a_published_checkpoint(tmp_path, text):
     save_file(tensors, tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert distance(tmp_path, reference) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("model_type", "text", "as_checkpoint"),
+    [
+        ("qwen3_vl", {"head_dim": 32}, True),
+        ("qwen3_vl_moe", {"head_dim": 32, **ROUTED}, False),
+        ("qwen2_5_vl", {}, False),
+    ],
+)
+def test_the_text_model_of_a_vision_model(tmp_path, model_type, text, as_checkpoint):
+    rope = {"rope_type": "default", "rope_theta": 5e6, "mrope_section": [6, 5, 5]}
+    config = {
+        "model_type": model_type,
+        "text_config": small_config(f"{model_type}_text", **text, rope_parameters=rope),
+        "vision_config": EYES | {"deepstack_visual_indexes": [0]},
+    }
+    reference = random_checkpoint(tmp_path, config)
+    if as_checkpoint:
+        assert distance(tmp_path, reference) < 1e-4
+    # The published checkpoints hold each expert transposed.
+    edit_tensors(
+        tmp_path, lambda held: {key: w.mT.contiguous() if "experts" in key else w for key, w in held.items()}
+    )
+    if not (path := llama_cpp_convert(tmp_path, tmp_path / "theirs.gguf")):
+        pytest.skip(f"{SOURCE_VARIABLE} does not name llama.cpp's source")
+    assert distance(path, reference) < 1e-4
 
 
 def join(tensors, whole, *parts, groups=1):

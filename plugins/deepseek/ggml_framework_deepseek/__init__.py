@@ -12,7 +12,7 @@ def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
     # The first files state no scoring. Only routers with sigmoids have a bias for choosing.
     is_sigmoid = any(name.endswith("exp_probs_b.bias") for name in checkpoint.tensors)
     scoring = plugin.Scoring.SIGMOID if is_sigmoid else plugin.Scoring.SOFTMAX
-    experts = plugin.Experts.of(checkpoint, scoring) if stated.integer("expert_count", 0, least=0) else None
+    experts = plugin.Experts.if_any(checkpoint, scoring)
     attention = model.shapes(("attn_norm", "ffn_norm")) | model.shapes(latent.layers(model.width))
     dense = model.shapes(plugin.FEED_FORWARD_LAYERS)
     temperature = stated.number("attention.temperature_scale", 0)  # Mistral Large 3 has one

@@ -5,7 +5,6 @@ from typing import Any
 from framework import plugin
 
 NORMS = ("attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm")
-HEAD_NORMS = ("attn_q_norm", "attn_k_norm")
 LAYERS = (*NORMS, *plugin.ATTENTION_LAYERS, *plugin.FEED_FORWARD_LAYERS)
 NAMING = plugin.DECODER_NAMES | plugin.Naming.in_blocks(
     {
@@ -13,7 +12,7 @@ NAMING = plugin.DECODER_NAMES | plugin.Naming.in_blocks(
         "pre_feedforward_layernorm": "ffn_norm",
         "post_feedforward_layernorm": "post_ffw_norm",
     },
-    weight_offsets=dict.fromkeys((*NORMS, *HEAD_NORMS, "output_norm"), 1),
+    weight_offsets=dict.fromkeys((*NORMS, *plugin.HEAD_NORMS, "output_norm"), 1),
 )
 # The published configs of the multimodal models state only what differs from these.
 DEFAULTS = {
@@ -60,7 +59,7 @@ def describe_gemma3(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
         **plugin.window_rope_settings(checkpoint, model.key_size, WINDOW_BASE),
         **common_settings(stated, model, layers_of_27b=62),
     }
-    return plugin.decoder_blueprint(checkpoint, (*LAYERS, *HEAD_NORMS), settings, model)
+    return plugin.decoder_blueprint(checkpoint, (*LAYERS, *plugin.HEAD_NORMS), settings, model)
 
 
 def common_keys(config: plugin.Metadata) -> dict[str, Any]:

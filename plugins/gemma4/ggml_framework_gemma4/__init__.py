@@ -18,8 +18,7 @@ def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
     if set(slides[:n_with_cache]) != set(slides):
         raise plugin.VersionMismatchError("a layer shares a cache, but no earlier layer of its kind has one")
     per_layer = stated.integer("embedding_length_per_layer_input", 0, least=0)
-    has_experts = stated.integer("expert_count", 0, least=0) > 0
-    experts = plugin.Experts.of(checkpoint, normalise=True) if has_experts else None
+    experts = plugin.Experts.if_any(checkpoint, normalise=True)
 
     def layers(i: int) -> plugin.Shapes:
         block = model.block(i)

@@ -5,7 +5,6 @@ from typing import Any
 from framework import plugin
 
 LAYERS = ("attn_norm", *plugin.ATTENTION_LAYERS, "post_attention_norm")
-HEAD_NORMS = ("attn_q_norm", "attn_k_norm")
 NAMES = plugin.Naming.in_blocks({"post_attention_layernorm": "post_attention_norm"})
 DEFAULTS = {
     "max_position_embeddings": 131072,
@@ -24,7 +23,7 @@ def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
     model = plugin.Transformer.of(checkpoint, experts=True)
     experts = plugin.Experts.of(checkpoint, plugin.Scoring.SIGMOID)
     attention = model.shapes(
-        LAYERS + HEAD_NORMS if "blk.0.attn_q_norm.weight" in checkpoint.tensors else LAYERS
+        LAYERS + plugin.HEAD_NORMS if "blk.0.attn_q_norm.weight" in checkpoint.tensors else LAYERS
     )
     return plugin.decoder_blueprint(
         checkpoint, lambda i: attention | experts.or_dense(model, i), experts.settings, model

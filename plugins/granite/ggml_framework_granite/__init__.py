@@ -7,8 +7,7 @@ from . import huggingface
 
 def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
     stated, model = checkpoint.settings, plugin.Transformer.of(checkpoint, experts=True, per_layer=True)
-    has_experts = stated.integer("expert_count", 0, least=0) > 0
-    experts = plugin.Experts.of(checkpoint, normalise=True) if has_experts else None
+    experts = plugin.Experts.if_any(checkpoint, normalise=True)
     has_mamba = not all(model.block(layer).n_head_kv for layer in range(model.n_layer))
     mamba = plugin.Mamba2.of(checkpoint) if has_mamba else None
 

@@ -9,10 +9,8 @@ FINAL_NORM = "token_embd_norm"
 
 
 def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
-    stated = checkpoint.settings
-    has_experts = stated.integer("expert_count", 0, least=0) > 0
-    model = plugin.Transformer.of(checkpoint, experts=True, per_layer=True)
-    experts = plugin.Experts.of(checkpoint, plugin.Scoring.SIGMOID, normalise=True) if has_experts else None
+    stated, model = checkpoint.settings, plugin.Transformer.of(checkpoint, experts=True, per_layer=True)
+    experts = plugin.Experts.if_any(checkpoint, plugin.Scoring.SIGMOID, normalise=True)
     convolution = {
         "shortconv.in_proj": (model.width, 3 * model.width),
         "shortconv.conv": (stated.integer("shortconv.l_cache"), model.width),
@@ -21,7 +19,7 @@ def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
 
     def layers(layer: int) -> plugin.Shapes:
         block = model.block(layer)
-        mixer = [*plugin.ATTENTION_LAYERS, "attn_q_norm", "attn_k_norm"] if block.n_head_kv else convolution
+        mixer = [*plugin.ATTENTION_LAYERS, *plugin.HEAD_NORMS] if block.n_head_kv else convolution
         feed_forward = experts.or_dense(model, layer) if experts else block.shapes(plugin.FEED_FORWARD_LAYERS)
         return block.shapes(["attn_norm", "ffn_norm"]) | block.shapes(mixer) | feed_forward
 

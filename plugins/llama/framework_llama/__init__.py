@@ -9,12 +9,9 @@ from framework_llama.old_files import OLD_NAMES, old_readings
 
 def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
     settings = {"window": checkpoint.settings.integer("attention.sliding_window", 0, least=0)}
-    if not checkpoint.settings.integer("expert_count", 0, least=0):
+    if not (experts := plugin.Experts.if_any(checkpoint, normalise=True)):
         return plugin.decoder_blueprint(checkpoint, plugin.DECODER_LAYERS, settings)
-    model, experts = (
-        plugin.Transformer.of(checkpoint, experts=True),
-        plugin.Experts.of(checkpoint, normalise=True),
-    )
+    model = plugin.Transformer.of(checkpoint, experts=True)
     shared = model.shapes(["attn_norm", *plugin.ATTENTION_LAYERS, "ffn_norm"])
     return plugin.decoder_blueprint(
         checkpoint, lambda layer: shared | experts.shapes(layer), settings | experts.settings, model

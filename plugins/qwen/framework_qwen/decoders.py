@@ -5,8 +5,10 @@ from typing import Any
 
 from framework import plugin
 
-HEAD_NORMS = ("attn_q_norm", "attn_k_norm")
 NAMING = plugin.DECODER_NAMES | plugin.expert_naming("mlp")
+# A vision model has several axes of positions, but on text they agree, and it is one of these.
+VISION_GGUFS = {"qwen2": ("qwen2vl",), "qwen3": ("qwen3vl",), "qwen3moe": ("qwen3vlmoe",)}
+VISION_CHECKPOINTS = {"qwen3": ("qwen3_vl",)}
 
 
 def dense(norms: tuple[str, ...]) -> Callable[[plugin.Checkpoint], plugin.Blueprint]:
@@ -14,17 +16,25 @@ def dense(norms: tuple[str, ...]) -> Callable[[plugin.Checkpoint], plugin.Bluepr
     return lambda model: plugin.decoder_blueprint(model, layers, plugin.window_settings(model))
 
 
-def sparse(norms: tuple[str, ...], normalise: bool) -> Callable[[plugin.Checkpoint], plugin.Blueprint]:
-    def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
-        model = plugin.Transformer.of(checkpoint, experts=True)
-        experts = plugin.Experts.of(checkpoint, normalise=normalise)
-        shared = model.shapes(["attn_norm", *plugin.ATTENTION_LAYERS, *norms, "ffn_norm"])
-        settings: dict[str, Any] = {**experts.settings, **plugin.window_settings(checkpoint)}
-        return plugin.decoder_blueprint(
-            checkpoint, lambda layer: shared | feed_forward(model, experts, layer), settings, model
-        )
+def describe_qwen2_moe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
+    return with_experts(checkpoint, plugin.Experts.of(checkpoint), ())
 
-    return describe
+
+def describe_qwen3_moe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
+    # It has no shared expert, but configs that began as Qwen 2's state a width for one.
+    routed = checkpoint.stating({"expert_shared_feed_forward_length": 0})
+    return with_experts(checkpoint, plugin.Experts.of(routed, normalise=True), plugin.HEAD_NORMS)
+
+
+def with_experts(
+    checkpoint: plugin.Checkpoint, experts: plugin.Experts, norms: tuple[str, ...]
+) -> plugin.Blueprint:
+    model = plugin.Transformer.of(checkpoint, experts=True)
+    shared = model.shapes(["attn_norm", *plugin.ATTENTION_LAYERS, *norms, "ffn_norm"])
+    settings: dict[str, Any] = {**experts.settings, **plugin.window_settings(checkpoint)}
+    return plugin.decoder_blueprint(
+        checkpoint, lambda layer: shared | feed_forward(model, experts, layer), settings, model
+    )
 
 
 def feed_forward(model: plugin.Transformer, experts: plugin.Experts, layer: int) -> plugin.Shapes:
@@ -52,8 +62,10 @@ def family(
     model_type: str, describe: Callable[[plugin.Checkpoint], plugin.Blueprint], **defaults: int
 ) -> plugin.Architecture:
     name = model_type.replace("_", "")
+    multimodal = VISION_CHECKPOINTS.get(name, ())
     translation = plugin.HuggingFace(
-        model_types=(model_type,),
+        model_types=(model_type, *(f"{each}_text" for each in multimodal)),
+        multimodal=multimodal,
         defaults={"max_position_embeddings": 32768, "sliding_window": 4096, **defaults},
         settings=settings_from_config,
         naming=NAMING,
@@ -62,7 +74,7 @@ def family(
         name=name,
         extension=f"{__package__}._qwen",
         describe=describe,
-        gguf_names=(name,),
+        gguf_names=(name, *VISION_GGUFS.get(name, ())),
         from_gguf=plugin.with_separate_qkv,
         huggingface=(translation,),
         default_pre="qwen2",
@@ -71,11 +83,11 @@ def family(
 
 DECODERS = (
     family("qwen2", dense(())),
-    family("qwen3", dense(HEAD_NORMS), head_dim=128),
-    family("qwen2_moe", sparse((), normalise=False), num_experts=60, num_experts_per_tok=4),
+    family("qwen3", dense(plugin.HEAD_NORMS), head_dim=128),
+    family("qwen2_moe", describe_qwen2_moe, num_experts=60, num_experts_per_tok=4),
     family(
         "qwen3_moe",
-        sparse(HEAD_NORMS, normalise=True),
+        describe_qwen3_moe,
         num_experts=128,
         num_experts_per_tok=8,
         norm_topk_prob=False,

@@ -15,7 +15,7 @@ NAMING = (
     | delta_net.NAMES
     | plugin.Naming.in_blocks(
         {"post_attention_layernorm": "post_attention_norm"},
-        weight_offsets=dict.fromkeys((*NORMS, *decoders.HEAD_NORMS, "output_norm"), 1),
+        weight_offsets=dict.fromkeys((*NORMS, *plugin.HEAD_NORMS, "output_norm"), 1),
     )
 )
 DEFAULTS = {"max_position_embeddings": 32768, "head_dim": 256}
@@ -32,7 +32,7 @@ def recurrent_layers(checkpoint: plugin.Checkpoint) -> list[bool]:
 def attention_layers(model: plugin.Transformer) -> dict[str, plugin.Shape]:
     """Each query head is followed by the gate of its result."""
     usual = model.layer_shapes()
-    layers = {name: usual[name] for name in (*plugin.ATTENTION_LAYERS, *decoders.HEAD_NORMS)}
+    layers = {name: usual[name] for name in (*plugin.ATTENTION_LAYERS, *plugin.HEAD_NORMS)}
     return layers | {"attn_q": (model.width, model.n_head * (model.key_size + model.value_size))}
 
 
