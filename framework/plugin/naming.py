@@ -166,8 +166,8 @@ def elementwise(function: Callable[[Floats], NDArray[Any]]) -> Transform:
 
 
 def without_ones(tensor: Tensor, _: Metadata) -> Tensor:
-    """Drops the dimensions of size 1, such as that of a depthwise convolution's inputs."""
-    return tensor.reshaped(tuple(size for size in tensor.shape if size > 1) or (1,))
+    """Drops the dimensions of size 1 after the first, such as that of a depthwise convolution's inputs."""
+    return tensor.reshaped((tensor.width, *(size for size in tensor.shape[1:] if size > 1)))
 
 
 def _parts(name: str) -> re.Match[str]:

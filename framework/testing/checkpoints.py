@@ -71,7 +71,8 @@ def random_checkpoint(folder: Path, config: Mapping[str, Any], seed: int = 0, **
     settings = _settings(config)
     is_causal = type(settings) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     kind = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForImageTextToText
-    model = kind.from_config(settings, attn_implementation="eager").eval()
+    # torch's grouped product refuses experts whose rows are not a multiple of 16 bytes.
+    model = kind.from_config(settings, attn_implementation="eager", experts_implementation="eager").eval()
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             if parameter.ndim > 1:
@@ -81,9 +82,8 @@ def random_checkpoint(folder: Path, config: Mapping[str, Any], seed: int = 0, **
                 is_offset = "bias" in name or ("norm" in name and not parameter.any())
                 parameter.normal_(0 if is_offset else 1, 0.2)
         for name, buffer in model.named_buffers():
-            if re.search(
-                r"(expert|correction)_bias$", name
-            ):  # a router's, which training sets by other means
+            # A router's bias, which training sets by other means than gradients.
+            if re.search(r"(expert|correction)_bias$", name):
                 buffer.normal_(0, 0.2)
     model.save_pretrained(folder, **saving)
     write_byte_tokenizer(Path(folder))
