@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.adapters import MODELS, every_model, random_adapter
+from support.adapters import ALL_MODELS, random_adapter
 from support.corpus import cases, relative_error
 from support.generation import GREEDY
 from support.models import TINY_LLAMA, random_checkpoint, random_ids, reference_logits
@@ -25,19 +25,23 @@ def deep(tmp_path_factory):
     return folder, ids, reference_logits(random_checkpoint(folder, DEEP), ids)
 
 
+def architecture_of(name):
+    return max((each for each in framework.architectures() if f"{name}-".startswith(f"{each}-")), key=len)
+
+
 def test_every_architecture_is_among_the_models():
-    bundled = {name.partition("-")[0].rstrip("23") for name in MODELS}
-    assert {name.rstrip("23") for name in framework.architectures()} <= bundled
+    assert set(map(architecture_of, ALL_MODELS)) == framework.architectures().keys()
 
 
-@every_model
-def test_an_architecture_with_an_adapter_and_a_saved_session(config, shared_workers, tmp_path):
-    adapted = random_adapter(tmp_path / "lora", random_checkpoint(tmp_path / "base", config))
+@pytest.mark.parametrize("name", ALL_MODELS)
+def test_an_architecture_with_an_adapter_and_a_saved_session(name, shared_workers, tmp_path):
+    adapted = random_adapter(tmp_path / "lora", random_checkpoint(tmp_path / "base", ALL_MODELS[name]))
     ids, options = random_ids(40), {"lora": tmp_path / "lora", **EXACT}
     with (
         framework.load(tmp_path / "base", rpc=shared_workers, tensor_split=[1, 2], **options) as split,
         framework.load(tmp_path / "base", device="cpu", **options) as local,
     ):
+        assert split.info.architecture == architecture_of(name)
         assert set(devices_of(split).values()) == {"CPU", "RPC0", "RPC1"}
         # ggml's GELU looks its values up in an F16 table.
         assert relative_error(split.logits(ids), reference_logits(adapted, ids)[-1]) < 2e-3

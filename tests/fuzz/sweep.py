@@ -1,6 +1,6 @@
 """Damages every file of the corpus in many ways, and runs each result under a 4 GB memory cap.
 
-python tests/fuzz/sweep.py [ROUNDS] [SEED]
+python tests/fuzz/sweep.py [ROUNDS] [SEED] [PART OF A PATH]
 
 A failure leaves the file that caused it in the folder that is printed first.
 """
@@ -17,7 +17,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from support.corpus import CORPUS
+from support.corpus import CORPUS, MODERN
 from support.damage import damaged, require_no_plugin_failed, use
 
 import framework
@@ -35,12 +35,12 @@ def targets():
             found |= dict.fromkeys(sorted(parts), (model, None))
             if case.get("lora"):
                 found[listing.with_name(case["lora"])] = model, case["lora"]
-    return found
+    return found | {model: (model, None) for model in sorted(MODERN.glob("*.gguf"))}
 
 
-def main(rounds=100, seed=0):
-    if not (files := targets()):
-        sys.exit(f"the corpus is not at {CORPUS}")
+def main(rounds=100, seed=0, part=""):
+    if not (files := {file: uses for file, uses in targets().items() if part in str(uses[0])}):
+        sys.exit(f"no such models are in {CORPUS} or {MODERN}")
     resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
     logging.disable()
     faulthandler.enable()
@@ -65,4 +65,4 @@ def main(rounds=100, seed=0):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:3]), *sys.argv[3:])

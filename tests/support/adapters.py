@@ -7,7 +7,9 @@ import warnings
 import numpy as np
 import pytest
 
-from support.models import TINY_LLAMA
+from framework.testing import small_config
+from support import families, hybrids
+from support.models import QWEN_EXPERTS, QWEN_HYBRID, TINY_LLAMA
 
 _GPT = {"vocab_size": 300, "n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 128}
 _PLAIN = {"vocab_size": 300, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -29,6 +31,36 @@ MODELS = {
 }
 every_model = pytest.mark.parametrize("config", MODELS.values(), ids=MODELS)
 
+_WINDOWS = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 24, "head_dim": 32}
+# Each name is an architecture's, and may go on after a hyphen.
+ALL_MODELS = MODELS | {
+    "llama-experts": small_config("mixtral", num_local_experts=5, intermediate_size=96),
+    "deepseek2": families.DEEPSEEK3,
+    "gemma2": small_config("gemma2", **_WINDOWS),
+    "gemma3": small_config("gemma3_text", **_WINDOWS),
+    "gemma4-small": families.GEMMA4_SMALL,
+    "gemma4-experts": families.GEMMA4_EXPERTS,
+    "glm4": small_config("glm4", head_dim=32),
+    "glm4moe": families.GLM4_MOE,
+    "gpt-oss": families.GPT_OSS,
+    "granite": small_config("granite", attention_multiplier=0.1),
+    "granitemoe": hybrids.GRANITE_MOE,
+    "granitehybrid": hybrids.GRANITE_HYBRID,
+    "lfm2": hybrids.LFM2,
+    "lfm2moe": hybrids.LFM2_MOE,
+    "mistral3": small_config("ministral3", head_dim=32),
+    "nemotron_h": hybrids.NEMOTRON,
+    "nemotron_h_moe": hybrids.NEMOTRON_MOE,
+    "olmo2": small_config("olmo3", **_WINDOWS),
+    "phi3": small_config("phi3", original_max_position_embeddings=1024),
+    "qwen2moe": small_config("qwen2_moe", **QWEN_EXPERTS),
+    "qwen3moe": small_config("qwen3_moe", **QWEN_EXPERTS),
+    "qwen3next": small_config("qwen3_next", **QWEN_HYBRID, **QWEN_EXPERTS),
+    "qwen35": small_config("qwen3_5_text", **QWEN_HYBRID),
+    "qwen35moe": small_config("qwen3_5_moe_text", **QWEN_HYBRID, **QWEN_EXPERTS),
+    "smollm3": small_config("smollm3", no_rope_layers=[1, 0]),
+}
+
 
 def random_adapter(folder, model, seed=1, **settings):
     """Saves a PEFT adapter whose every trainable value is random, and returns peft's adapted copy."""
@@ -36,7 +68,10 @@ def random_adapter(folder, model, seed=1, **settings):
     import torch
 
     torch.manual_seed(seed)
-    config = peft.LoraConfig(**{"r": 4, "lora_alpha": 6, "target_modules": "all-linear", **settings})
+    usual = {"r": 4, "lora_alpha": 6, "target_modules": "all-linear"}
+    if model.config.model_type == "nemotron_h":  # peft refuses Mamba's out_proj
+        usual["target_modules"] = r".*mixer\.(in|q|k|v|o|up|down)_proj"
+    config = peft.LoraConfig(**usual | settings)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # about Conv1D layers and tied embeddings
         adapted = peft.get_peft_model(copy.deepcopy(model), config).eval()

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from framework.testing import relative_error as relative_error
@@ -22,3 +23,19 @@ def cases(wanted=lambda case: True):
     ]
     chosen = [pytest.param(case, id=case["logits"].removesuffix(".npy")) for case in found if wanted(case)]
     return chosen if found else [pytest.param(None, marks=needs_corpus)]
+
+
+def modern_cases():
+    """The same for the models of today's architectures."""
+    if not MODERN.is_dir():
+        return [pytest.param(None, marks=needs_modern)]
+    listed = json.loads((MODERN / "models.json").read_text())
+    return [pytest.param(case, id=case["file"].removesuffix(".gguf")) for case in listed]
+
+
+def check_modern_case(model, case):
+    assert model.info.architecture == case["gguf_architecture"]
+    found = model.logits(case["tokens"], all_positions=True)
+    expected = np.load(MODERN / case["logits"]).astype(np.float32)
+    errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    assert np.mean(errors <= case["tolerance"]) >= 0.9  # the rest may be near-ties in routing
