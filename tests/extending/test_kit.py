@@ -1,15 +1,20 @@
 """The pieces that plugins are described with, against numpy and files that llama.cpp's converter wrote."""
 
+import types
+from pathlib import Path
+
 import gguf
 import numpy as np
 import pytest
 from support.corpus import MODERN, needs_modern
 from support.ggufs import SETTINGS, random_tensors, write_gguf
+from support.models import edit_config, random_checkpoint, random_ids, reference_logits
 
 import framework
 from framework import plugin
 from framework.formats.container import Source
 from framework.plugin import Metadata, Naming, Tensor, TensorType
+from framework.testing import relative_error, small_config
 
 NO_SETTINGS = Metadata({})
 
@@ -206,3 +211,20 @@ def test_blocks_that_predict_further_tokens_are_set_aside(tmp_path):
     paths = write_gguf(tmp_path / "with.gguf", settings, extra), write_gguf(tmp_path / "without.gguf")
     with framework.load(paths[0]) as first, framework.load(paths[1]) as second:
         np.testing.assert_array_equal(first.logits([1, 2, 3]), second.logits([1, 2, 3]))
+
+
+def test_the_documented_example_runs_a_model(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/plugin-kit.md").read_text()
+    source = page.partition("```python\n")[2].partition("```")[0]
+    # Qwen 3's maths is the example's.
+    source = source.replace('f"{__name__}._mine"', '"framework_qwen._qwen"')
+    exec(source, vars(module := types.ModuleType("mine")))
+    config = small_config(
+        "qwen3_moe", num_experts=5, num_experts_per_tok=2, moe_intermediate_size=24, sliding_window=7
+    )
+    reference = random_checkpoint(tmp_path, config | {"use_sliding_window": True})
+    edit_config(tmp_path, model_type="mine", layer_types=["sliding_attention"] * 2)
+    registry, ids = framework.Registry(), random_ids(20)
+    registry.register(module, "mine")
+    with framework.load(tmp_path, registry=registry, cache_type="f32") as model:
+        assert relative_error(model.logits(ids), reference_logits(reference, ids)[-1]) < 1e-4
