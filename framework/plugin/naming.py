@@ -1,6 +1,7 @@
 """Brings another format's tensors to GGUF's names, shapes and row order."""
 
 import functools
+import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from framework.formats.codecs import Floats
 from framework.formats.metadata import Metadata
 from framework.formats.tensor import Order, Tensor
 from framework.formats.types import TensorType
-from framework.formats.weight_scales import scale_name
+from framework.formats.weight_scales import folded, scale_name
 from framework.plugin.orders import RowOrder, Split
 
 T = TypeVar("T")
@@ -112,7 +113,8 @@ class Naming:
                 for new, part in parts.items():
                     _add(renamed, new, part if new == name else self._treat(new, part, settings), new)
                 origins |= dict.fromkeys(parts, name)
-        return _sharing_scales(renamed, origins)
+        renamed = _sharing_scales(renamed, origins)
+        return _without_scales(renamed, [name for name in origins if self.rearrangement(name)])
 
     def reorder(self, name: str, tensor: Tensor, settings: Metadata) -> Tensor:
         """The weight or bias that GGUF calls `name`, or an adapter's B matrix for it, in GGUF's order."""
@@ -194,6 +196,16 @@ def _sharing_scales(tensors: dict[str, Tensor], origins: Mapping[str, str]) -> d
     wholes = set(shared.values())
     scales = {new: tensors[old] for new, old in shared.items() if old in tensors}
     return {name: each for name, each in tensors.items() if name not in wholes} | scales
+
+
+def _without_scales(tensors: dict[str, Tensor], names: Collection[str]) -> dict[str, Tensor]:
+    """Multiplies these weights by their one factor, which fits only the matrix that they once were."""
+    spread = {}
+    for name in names:
+        if (scale := tensors.get(scale_name(name))) and scale.size == 1:
+            count = math.prod(tensors[name].shape[2:])
+            spread[scale_name(name)] = Tensor.stacked([scale] * count).reshaped((count,))
+    return folded(tensors | spread, names) if spread else tensors
 
 
 def _stacked(stack: Mapping[str, Tensor]) -> Tensor:

@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from support.corpus import relative_error
+from support.families import DEEPSEEK3
 from support.ggufs import random_tensors, write_gguf
 from support.models import TINY_LLAMA, random_checkpoint, random_ids, reference_logits
 
@@ -121,10 +122,10 @@ SCHEMES = {
 }
 
 
-def write_checkpoint(folder, scheme):
+def write_checkpoint(folder, scheme, config=TINY_LLAMA):
     """Returns transformers' model of the rounded weights."""
     settings, encode = SCHEMES[scheme]
-    reference, stored = random_checkpoint(folder, TINY_LLAMA), {}
+    reference, stored = random_checkpoint(folder, config), {}
     for name, weight in load_file(folder / "model.safetensors").items():
         if name.endswith("proj.weight"):
             parts, reference.get_parameter(name).data = encode(weight)
@@ -150,6 +151,13 @@ def test_a_checkpoint_runs_as_its_rounded_weights(tmp_path, scheme):
     converted = framework.convert(tmp_path, tmp_path / "out.gguf")
     assert np.array_equal(logits(converted), logits(tmp_path))
     assert ("fp4" in scheme) == (scheme[-5:] in framework.sniff(converted).tensor_types)
+
+
+def test_a_scaled_matrix_that_is_cut_into_one_for_each_head(tmp_path):
+    reference = write_checkpoint(tmp_path, "compressed nvfp4", DEEPSEEK3 | {"first_k_dense_replace": 2})
+    assert relative_error(logits(tmp_path, quantize="f32"), reference_logits(reference, IDS)[-1]) < 0.003
+    converted = framework.convert(tmp_path, tmp_path / "out.gguf")
+    assert np.array_equal(logits(converted), logits(tmp_path))
 
 
 @pytest.mark.parametrize("scheme", ["fp8 block", "compressed nvfp4"])
