@@ -79,7 +79,7 @@ INLINE void five_bit_quants(Block block, Slice& out) {
 }
 
 struct Q5_0 : BlockLayout<32, 22, 1>, Quants<31, 16> {
-  static INLINE auto shuffle(int word, auto x) { return word == 0 ? spread_bits(x) : x; }
+  static INLINE void shuffle(int first, auto& words) { if (first == 0) words[0] = spread_bits(words[0]); }
   static INLINE void decode(Columns<Q5_0> block, int, Slice& out) {
     five_bit_quants(block, out);
     out.scales[0] = block.half(0);
@@ -87,7 +87,7 @@ struct Q5_0 : BlockLayout<32, 22, 1>, Quants<31, 16> {
 };
 
 struct Q5_1 : BlockLayout<32, 24, 2>, Quants<31, kHasOffsets> {
-  static INLINE auto shuffle(int word, auto x) { return word == 0 ? spread_bits(x) : x; }
+  static INLINE void shuffle(int first, auto& words) { if (first == 0) words[0] = spread_bits(words[0]); }
   static INLINE void decode(Columns<Q5_1> block, int, Slice& out) {
     five_bit_quants(block, out);
     scale_and_offset(block, out);
@@ -102,7 +102,7 @@ struct Q8_0 : BlockLayout<32, 34, 1>, Quants<kSignedBytes, 0> {
 };
 
 struct Q1_0 : BlockLayout<128, 18, 1>, Quants<2, 1> {
-  static INLINE auto shuffle(int, auto x) { return spread_bits(x); }
+  static INLINE void shuffle(int, auto& words) { UNROLL for (auto& x : words) x = spread_bits(x); }
   static INLINE void decode(Columns<Q1_0> block, int s, Slice& out) {
     UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = spread_bit(block.word(s), j, 1);
     out.scales[0] = block.half(0);
@@ -111,8 +111,8 @@ struct Q1_0 : BlockLayout<128, 18, 1>, Quants<2, 1> {
 
 struct Q2_0 : BlockLayout<64, 18, 1>, Quants<3, 1> {
   // Transposes a word's four bytes of four weights.
-  static INLINE auto shuffle(int, auto x) {
-    return exchange_bits(exchange_bits(x, 0x00cc00cc, 6), 0x0000f0f0, 12);
+  static INLINE void shuffle(int, auto& words) {
+    UNROLL for (auto& x : words) x = exchange_bits(exchange_bits(x, 0x00cc00cc, 6), 0x0000f0f0, 12);
   }
   static INLINE void decode(Columns<Q2_0> block, int s, Slice& out) {
     UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(2 * s + j / 4), j % 4 * 2, 2);
@@ -145,8 +145,18 @@ struct TQ1_0 : BlockLayout<256, 54, 1, 52>, Quants<2, 1> {
 };
 
 struct TQ2_0 : BlockLayout<256, 66, 1, 64>, Quants<3, 1> {
+  // Each of four words has weights of four slices. Transposed, it has those of one.
+  static INLINE void shuffle(int, auto& words) {
+    UNROLL for (int distance : {1, 2}) {
+      UNROLL for (int i : {0, 3 - distance}) {
+        const auto moved = (words[i] >> 2 * distance ^ words[i + distance]) & (distance == 1 ? 0x33333333 : 0x0f0f0f0f);
+        words[i] ^= moved << 2 * distance;
+        words[i + distance] ^= moved;
+      }
+    }
+  }
   static INLINE void decode(Columns<TQ2_0> block, int s, Slice& out) {
-    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(s / 4 * 8 + j), s % 4 * 2, 2);
+    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(s / 4 * 8 + j / 4 * 4 + s % 4), j % 4 * 2, 2);
     out.scales[0] = block.half(0);
   }
 };

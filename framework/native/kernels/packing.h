@@ -30,8 +30,8 @@ struct BlockLayout {
     return word_offset(kWords, 0) + 2 * (half * kPanelRows + row);
   }
   static constexpr int byte_offset(int row) { return half_offset(kHalves, 0) + row; }
-  // A format may reorder the bits of a word, by a permutation that is its own inverse.
-  static INLINE auto shuffle(int /*word*/, auto bits) { return bits; }
+  // A format may reorder the bits of the four words from `first`, by a permutation that is its own inverse.
+  static INLINE void shuffle(int /*first*/, auto& /*words*/) {}
 };
 
 // Four rows' blocks, `stride` bytes apart, go to rows [row, row + 4) of a panel's block.
@@ -43,9 +43,9 @@ INLINE void pack_four(const std::byte* block, size_t stride, int row, std::byte*
     UNROLL for (int r = 0; r < 4; ++r) words[r] =
         load<__m128>(block + r * stride + Format::kWordsAt + 4 * first);
     _MM_TRANSPOSE4_PS(words[0], words[1], words[2], words[3]);
-    UNROLL for (int i = 0; i < 4; ++i) {
-      store(panel + Format::word_offset(first + i, row), Format::shuffle(first + i, FourWords(words[i])));
-    }
+    FourWords columns[] = {FourWords(words[0]), FourWords(words[1]), FourWords(words[2]), FourWords(words[3])};
+    Format::shuffle(first, columns);
+    UNROLL for (int i = 0; i < 4; ++i) store(panel + Format::word_offset(first + i, row), columns[i]);
   }
   for (int r = 0; Format::kHasByte && r < 4; ++r) panel[Format::byte_offset(row + r)] = block[r * stride];
   int half = 0;
@@ -90,9 +90,12 @@ template <class Format>
 void unpack(const std::byte* panel, int row, size_t row_bytes, std::byte* out) {
   for (size_t at = 0; at < row_bytes; at += Format::kBytes, panel += Format::kPanelBytes) {
     std::byte block[Format::kBytes];
-    for (int i = 0; i < Format::kWords; ++i) {
-      const auto word = load<uint32_t>(panel + Format::word_offset(i, row));
-      store(block + Format::kWordsAt + 4 * i, Format::shuffle(i, word));
+    for (int next = 0; next < Format::kWords; next += 4) {
+      const int first = least(next, Format::kWords - 4);
+      uint32_t words[4];
+      for (int i = 0; i < 4; ++i) words[i] = load<uint32_t>(panel + Format::word_offset(first + i, row));
+      Format::shuffle(first, words);
+      std::memcpy(block + Format::kWordsAt + 4 * first, words, sizeof words);
     }
     for (int i = 0; i < Format::kHalves; ++i) {
       store(block + Format::kHalvesAt + 2 * i, load<uint16_t>(panel + Format::half_offset(i, row)));
