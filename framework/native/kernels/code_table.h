@@ -26,17 +26,14 @@ class CodeTable {
   // Loads and blends, because the gather instruction is slow on AMD's processors and on many of Intel's.
   void gather(std::byte* at, size_t size) const {
     for (const std::byte* end = at + size; at < end; at += sizeof(__m256i)) {
-      __m256i halves[2];
-      UNROLL for (int half = 0; half < 2; ++half) {
-        const auto one = [&](int lane) {
-          return _mm256_set1_epi32(
-              load<int32_t>(codes_ + 1 - half + load<uint16_t>(at + 4 * lane + 2 * half)));
-        };
-        const auto two = [&](int lane) { return _mm256_blend_epi32(one(lane), one(lane + 1), 0xaa); };
-        const auto four = [&](int lane) { return _mm256_blend_epi32(two(lane), two(lane + 2), 0xcc); };
-        halves[half] = _mm256_blend_epi32(four(0), four(4), 0xf0);
-      }
-      store(at, _mm256_blend_epi16(halves[0], halves[1], 0xaa));
+      const auto one = [&](int lane) {
+        const auto indices = load<uint32_t>(at + 4 * lane);
+        return _mm256_blend_epi16(_mm256_set1_epi32(load<int32_t>(codes_ + 1 + (indices & 0xffff))),
+                                  _mm256_set1_epi32(load<int32_t>(codes_ + (indices >> 16))), 0xaa);
+      };
+      const auto two = [&](int lane) { return _mm256_blend_epi32(one(lane), one(lane + 1), 0xaa); };
+      const auto four = [&](int lane) { return _mm256_blend_epi32(two(lane), two(lane + 2), 0xcc); };
+      store(at, _mm256_blend_epi32(four(0), four(4), 0xf0));
     }
   }
 

@@ -79,7 +79,9 @@ INLINE void five_bit_quants(Block block, Slice& out) {
 }
 
 struct Q5_0 : BlockLayout<32, 22, 1>, Quants<31, 16> {
-  static INLINE void shuffle(int first, auto& words) { if (first == 0) words[0] = spread_bits(words[0]); }
+  static INLINE void shuffle(int first, auto& words) {
+    if (first == 0) words[0] = spread_bits(words[0]);
+  }
   static INLINE void decode(Columns<Q5_0> block, int, Slice& out) {
     five_bit_quants(block, out);
     out.scales[0] = block.half(0);
@@ -87,7 +89,9 @@ struct Q5_0 : BlockLayout<32, 22, 1>, Quants<31, 16> {
 };
 
 struct Q5_1 : BlockLayout<32, 24, 2>, Quants<31, kHasOffsets> {
-  static INLINE void shuffle(int first, auto& words) { if (first == 0) words[0] = spread_bits(words[0]); }
+  static INLINE void shuffle(int first, auto& words) {
+    if (first == 0) words[0] = spread_bits(words[0]);
+  }
   static INLINE void decode(Columns<Q5_1> block, int, Slice& out) {
     five_bit_quants(block, out);
     scale_and_offset(block, out);
@@ -149,14 +153,16 @@ struct TQ2_0 : BlockLayout<256, 66, 1, 64>, Quants<3, 1> {
   static INLINE void shuffle(int, auto& words) {
     UNROLL for (int distance : {1, 2}) {
       UNROLL for (int i : {0, 3 - distance}) {
-        const auto moved = (words[i] >> 2 * distance ^ words[i + distance]) & (distance == 1 ? 0x33333333 : 0x0f0f0f0f);
+        const auto moved =
+            (words[i] >> 2 * distance ^ words[i + distance]) & (distance == 1 ? 0x33333333 : 0x0f0f0f0f);
         words[i] ^= moved << 2 * distance;
         words[i + distance] ^= moved;
       }
     }
   }
   static INLINE void decode(Columns<TQ2_0> block, int s, Slice& out) {
-    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] = bits(block.word(s / 4 * 8 + j / 4 * 4 + s % 4), j % 4 * 2, 2);
+    UNROLL for (int j = 0; j < 8; ++j) out.quants[j] =
+        bits(block.word(s / 4 * 8 + j / 4 * 4 + s % 4), j % 4 * 2, 2);
     out.scales[0] = block.half(0);
   }
 };

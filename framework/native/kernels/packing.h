@@ -43,7 +43,8 @@ INLINE void pack_four(const std::byte* block, size_t stride, int row, std::byte*
     UNROLL for (int r = 0; r < 4; ++r) words[r] =
         load<__m128>(block + r * stride + Format::kWordsAt + 4 * first);
     _MM_TRANSPOSE4_PS(words[0], words[1], words[2], words[3]);
-    FourWords columns[] = {FourWords(words[0]), FourWords(words[1]), FourWords(words[2]), FourWords(words[3])};
+    FourWords columns[] = {FourWords(words[0]), FourWords(words[1]), FourWords(words[2]),
+                           FourWords(words[3])};
     Format::shuffle(first, columns);
     UNROLL for (int i = 0; i < 4; ++i) store(panel + Format::word_offset(first + i, row), columns[i]);
   }

@@ -153,6 +153,10 @@ struct Decoder<Format> : GroupBlock<Format> {
   GridSlice slices[kVectors][kSlices];
 
   INLINE Decoder(GroupBlock<Format> block) : GroupBlock<Format>(block) {
+    // Splitting reads a block out of order, and then waits for memory once a block despite our prefetches,
+    // unless the processor has first seen its lines read in order. Narrower vectors are too slow to wait.
+    if constexpr (kLanes == 16)
+      touch<Format::kPanelBytes>(block.start), touch<Format::kPanelBytes>(block.start + block.gap);
     _Pragma("GCC unroll 1") for (int v = 0; v < kVectors; ++v) {
       UNROLL for (int s = 0; s < kSlices; ++s)
           Format::split(block.columns(v * kLanes), s, runs[v][s], slices[v][s]);

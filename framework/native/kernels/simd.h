@@ -185,5 +185,11 @@ INLINE void prefetch(const std::byte* from) {
   }
 }
 
+// Reads from each cache line of `kBytes`, in order.
+template <int kBytes>
+INLINE void touch(const std::byte* from) {
+  UNROLL for (int line = 0; line < kBytes; line += 64) asm volatile("" : : "r"(load<uint32_t>(from + line)));
+}
+
 }  // namespace
 }  // namespace framework::kernels
