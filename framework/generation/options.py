@@ -53,6 +53,20 @@ def _is_id(value: Any) -> bool:
     return check.is_integer(value) and value >= 0
 
 
+def _is_bias(value: Any) -> bool:
+    return check.is_number(value) and (abs(value) < 1e30 or value == -math.inf)
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) and 0 < len(value) <= 256 and all(map(_is_id, value))
+
+
+def _is_biased_sequence(value: Any) -> bool:
+    return (
+        isinstance(value, list | tuple) and len(value) == 2 and _is_sequence(value[0]) and _is_bias(value[1])
+    )
+
+
 def _is_draft(value: Any) -> bool:
     return value == "lookup" if isinstance(value, str) else isinstance(value, Draft)
 
@@ -60,10 +74,7 @@ def _is_draft(value: Any) -> bool:
 _biases = check.expect(
     lambda biases: (
         isinstance(biases, Mapping)
-        and all(
-            _is_id(token) and check.is_number(bias) and (abs(bias) < 1e30 or bias == -math.inf)
-            for token, bias in biases.items()
-        )
+        and all(_is_id(token) and _is_bias(bias) for token, bias in biases.items())
     ),
     "a mapping from token ids to numbers",
 )
@@ -94,6 +105,18 @@ class GenerationOptions:
         help="Without it, until the model ends the text or the context is full.",
         flags="-n --max-tokens --n-predict --predict",
         resembles="max_new_tokens max_completion_tokens max_length n_predict num_predict",
+    )
+    min_tokens: int | None = _length(
+        default=None,
+        validator=check.integer(0),
+        help="Do not let the model end the text before so many tokens.",
+        aliases="min_new_tokens",
+    )
+    min_length: int = _length(
+        default=0,
+        validator=check.integer(0),
+        help="Without min_tokens, the same with the prompt counted.",
+        flags="",
     )
     stop: tuple[str, ...] = _length(
         default=(),
@@ -244,6 +267,9 @@ class GenerationOptions:
     frequency_penalty: float = _sampling(
         default=0.0, validator=_penalty, help="Subtracted for each time that a token was generated."
     )
+    no_repeat_ngram_size: int = _sampling(
+        default=0, validator=check.integer(0), help="No run of so many tokens comes twice; 0 is off."
+    )
     dry_multiplier: float = _sampling(
         default=0.0, validator=check.number(0, 1e3), help="The penalty for repeating a passage; 0 is off."
     )
@@ -278,7 +304,30 @@ class GenerationOptions:
         help="Never write this token.",
         flags="--ban",
         metavar="ID",
-        resembles="suppress_tokens bad_words_ids",
+        resembles="suppress_tokens",
+    )
+    banned_first_tokens: tuple[int, ...] = _sampling(
+        default=(),
+        converter=_as_tuple,
+        validator=_ids,
+        help="Do not begin with this token.",
+        flags="",
+        resembles="begin_suppress_tokens",
+    )
+    banned_sequences: tuple[Sequence[int], ...] = _sampling(
+        default=(),
+        converter=_as_tuple,
+        validator=_list_of(_is_sequence, "a list of lists, each of 1 to 256 token ids"),
+        help="Never complete this run of tokens.",
+        flags="",
+        resembles="bad_words_ids",
+    )
+    sequence_bias: tuple[tuple[Sequence[int], float], ...] = _sampling(
+        default=(),
+        converter=_as_tuple,
+        validator=_list_of(_is_biased_sequence, "a list of pairs, each of 1 to 256 token ids and a number"),
+        help="Add to the logit of a token that would complete this run of tokens.",
+        flags="",
     )
     banned_strings: tuple[str, ...] = _sampling(
         default=(),
@@ -294,6 +343,14 @@ class GenerationOptions:
         validator=_samplers,
         help="Run this sampler, a plugin's or a built-in one, before the others.",
         flags="--sampler",
+        metavar="NAME",
+    )
+    ignore_defaults: tuple[str, ...] = _sampling(
+        default=(),
+        converter=_as_tuple,
+        validator=_strings,
+        help="Do without this one of the model's own defaults.",
+        flags="--ignore-default",
         metavar="NAME",
     )
 

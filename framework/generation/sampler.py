@@ -10,6 +10,7 @@ import numpy as np
 
 from framework.errors import Error, OptionError, PluginError
 from framework.formats.codecs import Floats
+from framework.generation import sequences
 from framework.generation.hints import Guide
 from framework.generation.jobs import not_a_number
 from framework.generation.options import GenerationOptions
@@ -84,6 +85,12 @@ class Sampler:
         biases.update(dict.fromkeys((*banned, *options.banned_tokens), -math.inf))
         if biases:
             yield partial(candidates.add, list(map(int, biases)), list(map(float, biases.values())))
+        for rule in sequences.rules(self._runner, options, self._history):
+            yield partial(self._follow, rule)
+
+    def _follow(self, rule: sequences.Rule) -> None:
+        if amounts := rule():
+            self._candidates.add(list(amounts), list(amounts.values()))
 
     def _chain(self) -> Iterator[Step]:
         options, listed = self._options, self._options.samplers

@@ -3,7 +3,8 @@
 Values are translated here, and checked by the call that would use them, so a bad one spoils nothing else.
 """
 
-import logging
+import json
+import math
 import re
 import reprlib
 from collections.abc import Mapping
@@ -17,12 +18,21 @@ from framework.formats.metadata import Metadata, decoded
 from framework.formats.safetensors import read_json
 from framework.validation import is_number
 
-logger = logging.getLogger(__name__)
-
 _PREFIX = "general.sampling."
 _FILE = "generation_config.json"
 
-# Each key's option, its type, and its other names in the file. llama.cpp has no keys for the last five.
+# What transformers does with the file and no option here can, each with the value that turns it off.
+UNIMPLEMENTED: dict[str, Any] = {
+    **dict.fromkeys(("num_beams", "guidance_scale", "encoder_repetition_penalty"), 1),
+    **dict.fromkeys(("penalty_alpha", "epsilon_cutoff", "eta_cutoff", "encoder_no_repeat_ngram_size"), 0),
+    **dict.fromkeys(("top_h", "max_time", "dola_layers", "watermarking_config"), None),
+    **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty"), None),
+    **dict.fromkeys(("force_words_ids", "constraints"), []),  # noqa: RUF024 (it is only compared)
+    "token_healing": False,
+}
+
+# Each key's option, its type, and its other names in the file. llama.cpp has no keys from `typical_p` on.
+# GGUF has no form for most of JSON's values, so one of the type `object` is held as JSON text.
 _KEYS: dict[str, tuple[Any, ...]] = {
     "temp": ("temperature", float, "temperature"),
     "top_k": ("top_k", int),
@@ -41,16 +51,15 @@ _KEYS: dict[str, tuple[Any, ...]] = {
     "penalty_freq": ("frequency_penalty", float, "frequency_penalty"),
     "max_tokens": ("max_tokens", int, "max_new_tokens"),
     "stop": ("stop", list, "stop_strings"),
+    "min_tokens": ("min_tokens", int, "min_new_tokens"),
+    "min_length": ("min_length", int),
+    "no_repeat_ngram_size": ("no_repeat_ngram_size", int),
+    "banned_first_tokens": ("banned_first_tokens", object, "begin_suppress_tokens"),
+    "banned_sequences": ("banned_sequences", object, "bad_words_ids"),
+    "sequence_bias": ("sequence_bias", object),
+    **{name: (name, object) for name in UNIMPLEMENTED},
 }
 KEYS = frozenset(_PREFIX + key for key in _KEYS)
-
-# What transformers could do with the file and no option here does, each with the value that turns it off.
-_UNIMPLEMENTED: dict[str, Any] = {
-    **dict.fromkeys(("num_beams", "guidance_scale"), 1),
-    **dict.fromkeys(("no_repeat_ngram_size", "min_length", "min_new_tokens", "penalty_alpha"), 0),
-    **dict.fromkeys(("epsilon_cutoff", "eta_cutoff", "top_h", "bad_words_ids", "sequence_bias"), 0),
-    **dict.fromkeys(("begin_suppress_tokens", "exponential_decay_length_penalty"), 0),
-}
 
 # llama.cpp's names, without their dashes. The last two do nothing there unless its caller asks.
 _SAMPLERS = {"topk": "top_k", "topp": "top_p", "nucleus": "top_p", "minp": "min_p", "temp": "temperature"}
@@ -73,7 +82,7 @@ def checkpoint_keys(container: Container, context_length: int) -> dict[str, Any]
         return {}
     config = Metadata(read_json(container.source.open(container.folder / _FILE)))
     values = {
-        key: _typed(config.get(name), kind)
+        key: json.dumps(config.get(name)) if kind is object else _typed(config.get(name), kind)
         for key, (_, kind, *names) in _KEYS.items()
         if (name := config.first_of(key, *names)) in config
     }
@@ -82,10 +91,6 @@ def checkpoint_keys(container: Container, context_length: int) -> dict[str, Any]
     if values.get("penalty_repeat", 1) != 1 and "penalty_repeat" not in config:
         # transformers penalises the whole text, and llama.cpp takes a window of -1 for none.
         values.setdefault("penalty_last_n", context_length)
-    if unused := [name for name, off in _UNIMPLEMENTED.items() if (config.get(name) or off) != off]:
-        logger.warning(
-            "%s asks for what is not implemented, and is used without: %s", _FILE, ", ".join(unused)
-        )
     return {_PREFIX + key: value for key, value in values.items()}
 
 
@@ -95,6 +100,9 @@ def as_options(values: Mapping[str, Any]) -> dict[str, Any]:
     options = {
         name: _typed(stated.get(key), kind) for key, (name, kind, *_) in _KEYS.items() if key in stated
     }
+    for name, unset in UNIMPLEMENTED.items():
+        if options.get(name) in (None, unset):
+            options.pop(name, None)
     for name, off in ("temperature", 0.0), ("top_k", 0):
         if isinstance(options.get(name), type(off)) and options[name] < 0:
             options[name] = off
@@ -105,6 +113,8 @@ def as_options(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _typed(value: Any, kind: type) -> Any:
     """What is not of the kind becomes something that its option refuses."""
+    if kind is object:
+        return _from_json(value)
     if kind is list:
         texts = map(decoded, value if isinstance(value, list) else [value])
         return [text if isinstance(text, str) else "" for text in texts]
@@ -114,6 +124,21 @@ def _typed(value: Any, kind: type) -> Any:
         # GGUF holds 0.6 as 0.60000002.
         return float(str(np.float32(value))) if float(np.float32(value)) == value else float(value)
     return value if isinstance(value, str) else reprlib.repr(value)
+
+
+def _from_json(value: Any) -> Any:
+    """An override need not be text."""
+    try:
+        text = value if isinstance(value, str) else json.dumps(value, default=lambda array: array.tolist())
+        return json.loads(text, parse_float=_finite, parse_constant=_finite)
+    except (ValueError, RecursionError, AttributeError, TypeError):
+        return reprlib.repr(value)
+
+
+def _finite(text: str) -> float | str:
+    """A bias of minus infinity is a ban, and so is the lowest number that an option takes."""
+    value = float(text)
+    return max(value, -1e29) if value < math.inf else text
 
 
 def _ordered(sequence: str, options: Mapping[str, Any]) -> dict[str, Any]:

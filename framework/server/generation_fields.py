@@ -15,7 +15,7 @@ _NUMBERS = [
     each
     for each in _OPTIONS.values()
     if each.topic == "Sampling" and each.kind in (int, float) and not each.is_list and each.name != "seed"
-]
+] + [_OPTIONS["min_tokens"]]
 # Clients turn these off with whatever is out of range.
 _LEAST = dict.fromkeys(("top_k", "top_n_sigma", "smoothing_factor", "dynatemp_range", "dynatemp_exponent"), 0)
 _LEAST["dry_allowed_length"] = 1
@@ -46,6 +46,7 @@ def sampling_options(fields: Fields) -> Options:
     return {
         **options,
         "ignore_eos": fields.get(_name(fields, "ignore_eos"), bool) or fields.get("bypass_eos", bool),
+        "ignore_defaults": fields.strings("ignore_defaults"),
         "logit_bias": _biases(fields),
         # KoboldAI's `banned_tokens` are texts, where the library's are ids.
         "banned_strings": fields.strings(fields.first("banned_strings", "banned_tokens")),

@@ -110,11 +110,79 @@ def test_an_unusable_value_fails_only_the_calls_that_need_it(stating, key, optio
         assert model.generate("a", max_tokens=1, ignore_eos=True, **{option: good}).tokens
 
 
-def test_what_is_absent_null_or_not_implemented(stating, caplog):
-    assert framework.sniff(stating(do_sample=True, top_k=None, num_beams=1)).generation_defaults == {}
-    assert not caplog.text
-    assert framework.sniff(stating(temperature=0.3, num_beams=4)).generation_defaults == {"temperature": 0.3}
-    assert "num_beams" in caplog.text
+@pytest.mark.parametrize(
+    "name", ["ngram1", "ngram2", "ngram3", "words", "first", "bias", "new", "all", "both"]
+)
+def test_bans_and_least_lengths_write_what_transformers_does(stating, plain, tmp_path, name):
+    prompt = random_ids(12)
+    prompt += plain.generate(prompt, temperature=0, max_tokens=6, ignore_eos=True).tokens + prompt
+    free = plain.generate(prompt, temperature=0, max_tokens=40, ignore_eos=True).tokens
+    ending = {"sequence_bias": [[[0], 50.0]]}
+    config = {
+        **{f"ngram{size}": {"no_repeat_ngram_size": size} for size in (1, 2, 3)},
+        "words": {"bad_words_ids": [[0], [prompt[-1], free[0]], free[2:5], free[7:8]]},
+        "first": {"begin_suppress_tokens": free[:2]},
+        "bias": {"sequence_bias": [[free[:2], float("-inf")], [[free[0], 9], 40.0], [[9, 9], 0.5]]},
+        "new": ending | {"min_new_tokens": 7, "bad_words_ids": [[0]]},
+        "all": ending | {"min_length": len(prompt) + 5},
+        "both": ending | {"min_length": len(prompt) + 5, "min_new_tokens": 2},
+    }[name]
+    if name.startswith("ngram"):  # makes it repeat itself
+        config["sequence_bias"] = [[[token], 30.0] for token in (5, 6, 7)]
+    folder = stating(do_sample=False, max_new_tokens=40, eos_token_id=0, **config)
+    reference = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    expected = [
+        each for each in reference.generate(torch.tensor([prompt]))[0, len(prompt) :].tolist() if each
+    ]
+    for path in folder, framework.convert(folder, tmp_path / "out.gguf"):
+        with framework.load(path, threads=1, cache_type="f32") as model:
+            json.dumps(model.info.generation_defaults, allow_nan=False)
+            assert model.generate(prompt).tokens == model.generate(prompt, draft="lookup").tokens == expected
+            others = model.info.generation_defaults.keys() - {"temperature", "max_tokens"}
+            assert (
+                model.generate(prompt, ignore_defaults=others - {"sequence_bias"} or others).tokens
+                != expected
+            )
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "needing", "free"),
+    [
+        ("num_beams", 4, {}, {"max_tokens": 0}),
+        ("eta_cutoff", 0.001, {}, {"temperature": 0}),
+        ("penalty_alpha", 0.6, {"temperature": 0}, {}),
+        ("exponential_decay_length_penalty", [5, 1.1], {"ignore_eos": False}, {}),
+    ],
+)
+def test_what_is_not_implemented_fails_only_the_calls_that_need_it(
+    stating, plain, tmp_path, name, value, needing, free
+):
+    folder = stating(**{name: value})
+    for path in folder, framework.convert(folder, tmp_path / "out.gguf"):
+        with framework.load(path, threads=1) as model:
+            with pytest.raises(framework.OptionError, match=rf'ignore_defaults=\["{name}"\]'):
+                model.generate("a", **SEEDED | needing)
+            for given in free, needing | {"ignore_defaults": name}:
+                assert (
+                    model.generate("a", **SEEDED | given).tokens
+                    == plain.generate("a", **SEEDED | given).tokens
+                )
+
+
+def test_flags_and_requests_can_do_without_a_default(stating):
+    folder = stating(num_beams=4)
+    run = ("run", folder, "-p", "a", "-n", "1", "-t", "1")
+    assert "--ignore-default num_beams" in run_cli(*run).stderr
+    assert run_cli(*run, "--ignore-default", "num_beams").returncode == 0
+    assert not framework.sniff(folder, overrides=sampling(num_beams=1)).generation_defaults
+    with serving(folder) as server:
+        for more, status in ({}, 400), ({"ignore_defaults": ["num_beams"]}, 200):
+            assert server.post("/v1/completions", json={"prompt": "a", **more}).status_code == status
+
+
+def test_what_is_absent_null_or_off(stating):
+    off = {"num_beams": 1, "guidance_scale": 1.0, "eta_cutoff": 0.0, "token_healing": False, "top_h": None}
+    assert framework.sniff(stating(do_sample=True, top_k=None, **off)).generation_defaults == {}
     with pytest.raises(framework.FormatError, match="do_sample"):
         framework.sniff(stating(do_sample="no"))
 
