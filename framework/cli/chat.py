@@ -15,6 +15,8 @@ from framework.errors import Error, OptionError
 
 if TYPE_CHECKING:
     from framework.api.model import Model
+    from framework.chat import ChatStream
+    from framework.chat.messages import Message
     from framework.cli.conversation import Conversation
 
 _COMMANDS = {
@@ -34,16 +36,18 @@ _KEYS = (
     "Ctrl-C stops a reply. Start a message with // to send a /."
 )
 _COMMAND = re.compile(r"/([a-z]+|\?)(?:\s+(.*))?", re.DOTALL)
+_REASONING = "[reasoning] "  # sets it apart without colour too
 _REPLY_ROOM = 1024  # tokens kept free for a reply, or a quarter of the context
 
 
 class Chat:
     def __init__(
-        self, model: "Model", conversation: "Conversation", template: str | None, settings: dict[str, Any]
+        self, model: "Model", conversation: "Conversation", form: dict[str, Any], settings: dict[str, Any]
     ) -> None:
+        """`form` holds the options that shape the prompt, and `settings` those of `generate`."""
         self._model = model
         self._conversation = conversation
-        self._template = template
+        self._form = form
         self._settings = settings
         self._tally = Tally(settings["seed"])
 
@@ -62,7 +66,7 @@ class Chat:
     def measure(self, messages: list[dict[str, Any]]) -> int:
         from framework.chat import render
 
-        return len(render(self._model, messages, template=self._template).ids)
+        return len(render(self._model, messages, **self._form).ids)
 
     def _handle(self, text: str) -> None:
         if found := _COMMAND.fullmatch(text):
@@ -86,24 +90,23 @@ class Chat:
             if reply is None:
                 self._conversation.undo()  # templates want the roles to alternate
             else:
-                self._conversation.messages.append({"role": "assistant", "content": reply})
+                self._conversation.messages.append(reply)
 
-    def _reply(self) -> str | None:
+    def _reply(self) -> "Message | None":
         size = self._model.context_length
         room = min(self._settings.get("max_tokens") or _REPLY_ROOM, _REPLY_ROOM, size // 4)
         if count := self._conversation.fit(self.measure, size - room, size):
             turns = "turn" if count == 1 else f"{count} turns"
             note(f"[the context is full: dropped the oldest {turns}]", "yellow")
         settings = {**self._settings, "seed": self._tally.next_seed()}
-        stream = self._model.stream_chat(self._conversation.seen(), template=self._template, **settings)
+        stream = self._model.stream_chat(self._conversation.seen(), **self._form, **settings)
         try:
             with self._tally.counting(stream):
-                for chunk in stream:
-                    write(chunk.text)
+                _show(stream)
         except KeyboardInterrupt:
             write("\n")
             note("[stopped]\n", "dim")
-            return stream.text or None
+            return stream.result().message if stream.text else None
         write("\n")
         done = stream.result()
         if done.finish_reason == "length":
@@ -111,7 +114,7 @@ class Chat:
             note(f"[cut short by {cause}]", "dim")
         if sys.stdout.isatty():
             write("\n")
-        return str(done.text)
+        return done.message
 
     def _do_system(self, text: str) -> str:
         if not text:
@@ -134,6 +137,8 @@ class Chat:
 
     def _do_history(self, _: str) -> None:
         for message in self._conversation.seen(0):
+            if reasoning := message.get("reasoning_content"):
+                note(f"{_REASONING}{reasoning}\n", "dim")
             write(f"{message['role']}: {message['content']}\n\n")
 
     def _do_save(self, name: str) -> str:
@@ -154,6 +159,19 @@ class Chat:
         raise EOFError
 
 
+def _show(stream: "ChatStream") -> None:
+    """The answer is the result, so it alone goes to stdout."""
+    is_reasoning = False
+    for chunk in stream:
+        if chunk.reasoning:
+            note(chunk.reasoning if is_reasoning else _REASONING + chunk.reasoning, "dim", end="")
+            is_reasoning = True
+        if is_reasoning and (chunk.text or chunk.finish_reason):
+            note("\n" if chunk.text else "")
+            is_reasoning = False
+        write(chunk.text)
+
+
 def _path(name: str, verb: str) -> Path:
     if not name or "\0" in name:
         raise OptionError(f"name the file: /{verb} FILE")
@@ -164,20 +182,15 @@ def _path(name: str, verb: str) -> Path:
 @options.model_argument
 @options.option("-sys", "--system", "--system-prompt", metavar="TEXT", help="The system prompt.")
 @options.option("--system-file", type=Path, help="Read it from a UTF-8 file.")
-@options.option(
-    "--template",
-    "--chat-template",
-    metavar="NAME",
-    help="chatml, alpaca, vicuna, llama2, llama3, dolly, starchat or rwkv.  [default: the model's own]",
-)
-@options.option("--template-file", "--chat-template-file", type=Path, help="Read a Jinja template from here.")
 @options.option("--load", type=Path, help="Go on with a conversation that /save wrote.")
 @options.option("--history", type=Path, help="Keep what you type here, for Up and Ctrl-R in later chats.")
 @options.option("--color/--no-color", "colour", help="[default: on a terminal, unless NO_COLOR is set]")
+@options.chat_options
 @generating.generation_options
 @options.load_options
 def command(**given: Any) -> None:
     """Talk with a model. From a pipe, each line is a message."""
+    from framework.chat import ChatOptions
     from framework.cli.conversation import Conversation
 
     location = options.model_location(given)
@@ -188,8 +201,10 @@ def command(**given: Any) -> None:
     system = options.text_or_file(given, "system")
     conversation.system = conversation.system if system is None else system.strip()
     template = options.text_or_file(given, "template")
+    form = options.pick(ChatOptions, {**given, "template": template})
+    ChatOptions(**form)  # a bad option should not have to wait for the model
     with generating.prepared(location, given) as (model, settings):
-        chat = Chat(model, conversation, template, settings)
+        chat = Chat(model, conversation, form, settings)
         chat.measure([{"role": "user", "content": "Hi"}])  # a bad template should show before anyone types
         if not template and not model.tokenizer.vocabulary.chat_template:
             note("This model has no chat template, so it gets ChatML. --template chooses another.", "yellow")

@@ -170,6 +170,25 @@ model_argument = together(
     option("-m", "--model", "named_model", metavar="MODEL", help="Another way to give MODEL."),
 )
 
+_chat_flags = (
+    option(
+        "--template",
+        "--chat-template",
+        metavar="NAME",
+        help="chatml, alpaca, vicuna, llama2, llama3, dolly, starchat or rwkv.  [default: the model's own]",
+    ),
+    option("--template-file", "--chat-template-file", type=Path, help="Read a Jinja template from here."),
+    option("--reasoning/--no-reasoning", help="Reason before answering.  [default: as the template has it]"),
+    option("--reasoning-effort", metavar="EFFORT", help="none, minimal, low, medium, high, xhigh or max."),
+    option(
+        "--reasoning-budget",
+        type=int,
+        callback=unset_by(-1),
+        help="End the reasoning after so many tokens.  [default: -1, no bound]",
+    ),
+)
+chat_options = section("Replies", *_chat_flags)
+
 prompt_options = together(
     option("-p", "--prompt", metavar="TEXT", help="The text."),
     option("-f", "--file", type=Path, help="Read the text from a UTF-8 file.  [default: a pipe]"),

@@ -42,14 +42,11 @@ def _by_id(locations: tuple[str, ...]) -> dict[str, str]:
     metavar="URL",
     help="Let this site's pages call the API.",
 )
-@options.option(
-    "--template", "--chat-template", metavar="NAME", help="As for `chat`.  [default: the model's own]"
-)
-@options.option("--template-file", "--chat-template-file", type=Path, help="Read a Jinja template from here.")
 @options.option("--max-queue", type=int, help="Requests that may run or wait at once.  [default: 256]")
 @options.option("--max-body-bytes", type=options.Size(), help="[default: 8 MiB]")
 @options.option("--shutdown-seconds", type=float, help="For running requests, after SIGTERM.  [default: 20]")
 @click.option("-v", "--verbose", is_flag=True, help="Log each request's route, status and time.")
+@options.chat_options
 @options.load_options
 def command(
     models: tuple[str, ...], named: tuple[str, ...], host: str, port: int, verbose: bool, **given: Any

@@ -88,11 +88,11 @@ def write(text: str, style: str | None = None) -> None:
         _send(harmless(text) if sys.stdout.isatty() else text)
 
 
-def note(message: str, style: str | None = None) -> None:
+def note(message: str, style: str | None = None, end: str = "\n") -> None:
     text = harmless(message)
     with contextlib.suppress(OSError):  # there is nowhere left to say so
         styled = _STYLES[style] + text + _PLAIN if style and _notes_in_colour() else text
-        print(styled, file=sys.stderr, flush=True)
+        print(styled, end=end, file=sys.stderr, flush=True)
 
 
 class NoteHandler(logging.Handler):

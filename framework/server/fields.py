@@ -95,6 +95,9 @@ class Fields:
             raise self.wrong(name, _KINDS[kind])
         return value
 
+    def flag(self, name: str) -> bool | None:
+        return None if self.given.get(name) is None else self.get(name, bool)
+
     def inner(self, name: str) -> "Fields":
         return Fields(self.get(name, dict), f"{self._prefix}{name}.")
 

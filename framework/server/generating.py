@@ -46,7 +46,7 @@ class GenerationRequest:
         schema = options.get("json_schema")
         text = to_json([schema.schema if isinstance(schema, Json) else schema, options.get("regex")])
         is_intricate = len(text) > _LONGEST_PLAIN or _MULTIPLYING.search(text) or options.get("grammar")
-        return bool(is_intricate) or options.get("tool_choice") not in (None, "auto", "none")
+        return bool(is_intricate or (options.get("tools") and options.get("tool_choice") != "none"))
 
     def streams(self, served: Served) -> Iterator[AnyStream]:
         """Each belongs in a thread, as tokenising, templates and grammars take time."""

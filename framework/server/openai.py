@@ -11,6 +11,7 @@ from framework.server.fields import Fields
 from framework.server.generating import Conversation, Gap, GenerationRequest, Options
 from framework.server.generation_fields import sampling_options
 from framework.server.logprobs import MOST_ALTERNATIVES
+from framework.server.reasoning_fields import reasoning_options
 from framework.server.rendering import Json
 from framework.server.replies import ChatReply, Echo, TextReply
 from framework.server.responses import RequestError, json_response, large_response
@@ -144,11 +145,15 @@ async def chat_completions(request: Request) -> Response:
     messages, tools = fields.get("messages", list), fields.get("tools", list)
     if not messages:
         raise fields.wrong("messages", 'a list such as [{"role": "user", "content": "Hi"}]')
+    defaults = service_of(request).settings.chat_options
     own = {
+        **defaults,
+        **await work.prepare(reasoning_options, fields, work.served, defaults),
         "logprobs": alternatives if fields.get("logprobs", bool) else None,
         "tools": tools or None,
         "tool_choice": fields.given.get("tool_choice"),
-        "template": service_of(request).settings.template,
+        "add_generation_prompt": fields.get("add_generation_prompt", bool, True),
+        "continue_final_message": fields.flag("continue_final_message"),
         "template_variables": fields.get("chat_template_kwargs", dict),
     }
     if (limit := fields.integer(fields.first("max_completion_tokens", "max_tokens"), None, 0)) is not None:

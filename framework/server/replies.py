@@ -1,6 +1,7 @@
 """Generations as OpenAI's objects, whole or as events."""
 
 import abc
+import collections
 import secrets
 import time
 from collections.abc import Sequence
@@ -11,7 +12,9 @@ from starlette.responses import Response
 from framework import Chunk, Completion, TokenLogprob
 from framework.chat import ChatChunk, ChatCompletion
 from framework.server.fields import Fields
+from framework.server.following import FirstCall, ReasoningCount, joined_by_call
 from framework.server.logprobs import TextLogprobs, chat_logprobs, joined
+from framework.server.reasoning_fields import shows_reasoning
 from framework.server.rendering import Json, slices, to_json
 from framework.server.responses import Emit, EventStream, large_response
 from framework.server.service import Work, finish_reason
@@ -30,6 +33,7 @@ class Reply(abc.ABC):
     id_prefix: str
     kind: str
     chunk_kind: str
+    follows = False
 
     def __init__(self, work: Work, fields: Fields) -> None:
         self.n = fields.integer("n", 1, 1, _MOST_CHOICES)
@@ -57,13 +61,19 @@ class Reply(abc.ABC):
         """Those of an event with nothing but text."""
 
     @abc.abstractmethod
-    def details(self, index: int, chunk: Chunk) -> Json:
-        """Those of an event with log-probabilities or calls."""
+    def details(self, index: int, chunk: Chunk) -> Json | None:
+        """Those of a chunk's event, if it has more than text."""
+
+    async def follow(self, index: int, chunk: Chunk) -> None:  # noqa: B027 (most replies need nothing)
+        """Sees each chunk, also where the answer is sent whole."""
+
+    def usage_details(self) -> Json:
+        return {}
 
     async def response(self) -> Response:
         if self._streams:
             return EventStream(self._produce, _event)
-        results = await self._work.finish()
+        results = await self._work.finish(self.follow if self.follows else None)
         choices = [_choice(i, self.whole(i, done), done.finish_reason) for i, done in enumerate(results)]
         return await large_response({**self._head, "choices": choices, **self._totals(results)})
 
@@ -76,8 +86,9 @@ class Reply(abc.ABC):
         around = [_event(content(index, self.text(_HOLE))).rsplit(to_json(_HOLE), 1) for index in indices]
 
         async def on_chunk(index: int, chunk: Chunk) -> None:
-            if chunk.logprobs or (chunk.finish_reason and isinstance(chunk, ChatChunk) and chunk.tool_calls):
-                await emit(_event(content(index, self.details(index, chunk))))
+            await self.follow(index, chunk)
+            if fields := self.details(index, chunk):
+                await emit(_event(content(index, fields)))
             elif chunk.text:
                 await emit(to_json(chunk.text).join(around[index]))
             if chunk.finish_reason:
@@ -108,6 +119,7 @@ class Reply(abc.ABC):
                 "prompt_tokens_details": {
                     "cached_tokens": sum(each.timings.cached_tokens for each in prompts)
                 },
+                **self.usage_details(),
             },
             "timings": {
                 "prompt_seconds": timings.prompt_seconds,
@@ -141,7 +153,7 @@ class TextReply(Reply):
         self._logprobs: dict[int, TextLogprobs] = {}
 
     def whole(self, index: int, done: Completion) -> Json:
-        rest = self.details(index, Chunk(done.text, done.tokens, logprobs=done.logprobs))
+        rest = self._scored(index, Chunk(done.text, done.tokens, logprobs=done.logprobs))
         if not (start := self.opening(index)):
             return rest
         if self._has_logprobs:
@@ -162,7 +174,10 @@ class TextReply(Reply):
     def text(self, text: str) -> Json:
         return {"text": text}
 
-    def details(self, index: int, chunk: Chunk) -> Json:
+    def details(self, index: int, chunk: Chunk) -> Json | None:
+        return self._scored(index, chunk) if chunk.logprobs else None
+
+    def _scored(self, index: int, chunk: Chunk) -> Json:
         if index not in self._logprobs:
             offset = len(self.echoes[index // self.n].text) if self.echoes else 0
             self._logprobs[index] = TextLogprobs(self._tokenizer, offset)
@@ -174,16 +189,31 @@ class ChatReply(Reply):
     id_prefix = "chatcmpl"
     kind = "chat.completion"
     chunk_kind = "chat.completion.chunk"
+    follows = True
 
     def __init__(self, work: Work, fields: Fields) -> None:
         super().__init__(work, fields)
-        self._calls = slice(None if fields.get("parallel_tool_calls", bool, True) else 1)
+        self._is_parallel = fields.get("parallel_tool_calls", bool, True)
+        self._shows_reasoning = shows_reasoning(fields)
+        self._first_calls: dict[int, FirstCall] = collections.defaultdict(FirstCall)
+        self._counts: dict[int, ReasoningCount] = collections.defaultdict(ReasoningCount)
+
+    async def follow(self, index: int, chunk: Chunk) -> None:
+        assert isinstance(chunk, ChatChunk)
+        self._counts[index].add(chunk)
+
+    def usage_details(self) -> Json:
+        n_tokens = sum(each.n_tokens for each in self._counts.values())
+        return {"completion_tokens_details": {"reasoning_tokens": n_tokens}}
 
     def whole(self, index: int, done: Completion) -> Json:
         assert isinstance(done, ChatCompletion)
-        message: Json = done.message | {"refusal": None}
-        if done.tool_calls:
-            message["tool_calls"] = message["tool_calls"][self._calls]
+        shown = attrs.evolve(
+            done,
+            tool_calls=done.tool_calls if self._is_parallel else done.tool_calls[:1],
+            reasoning=done.reasoning if self._shows_reasoning else None,
+        )
+        message = shown.message | {"refusal": None}
         logprobs = None if done.logprobs is None else chat_logprobs(self._tokenizer, done.logprobs)
         return {"message": message, "logprobs": logprobs}
 
@@ -193,11 +223,15 @@ class ChatReply(Reply):
     def text(self, text: str) -> Json:
         return {"delta": {"content": text} if text else {}}
 
-    def details(self, index: int, chunk: Chunk) -> Json:
+    def details(self, index: int, chunk: Chunk) -> Json | None:
         assert isinstance(chunk, ChatChunk)
-        fields = self.text(chunk.text)
-        if calls := chunk.tool_calls[self._calls]:
-            fields["delta"]["tool_calls"] = [{"index": at, **call.to_dict()} for at, call in enumerate(calls)]
-        if chunk.logprobs:
-            fields["logprobs"] = chat_logprobs(self._tokenizer, chunk.logprobs)
-        return fields
+        delta: Json = {}
+        if chunk.reasoning and self._shows_reasoning:
+            delta["reasoning_content"] = chunk.reasoning
+        pieces = chunk.tool_call_deltas
+        if pieces and (calls := pieces if self._is_parallel else self._first_calls[index].keep(pieces)):
+            delta["tool_calls"] = [each.to_dict() for each in joined_by_call(calls)]
+        if not (delta or chunk.logprobs):
+            return None
+        logprobs = chat_logprobs(self._tokenizer, chunk.logprobs) if chunk.logprobs else None
+        return {"delta": self.text(chunk.text)["delta"] | delta, "logprobs": logprobs}

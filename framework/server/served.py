@@ -1,12 +1,16 @@
 """A model under its id."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from framework import Model
+from framework import Error, Model
+from framework.chat import render
 from framework.server.health import Health
 from framework.server.responses import too_long
 
 Prompt = str | Sequence[int]
+
+_GREETING = [{"role": "user", "content": "Hi"}]
 
 
 class Served:
@@ -23,6 +27,17 @@ class Served:
         self.chat_template = tokenizer.vocabulary.chat_template if tokenizer else None
         if tokenizer:
             tokenizer.encode("Hi")  # builds its tables now, and not in the first request
+
+    def try_chat(self, **options: Any) -> None:
+        """Raises what any conversation with these options would."""
+        render(self.model, _GREETING, **options)
+
+    def can_reason(self, template: str | None) -> bool:
+        try:
+            self.try_chat(template=template, reasoning=True)
+        except Error:
+            return False
+        return True
 
     def require_short(self, n_characters: int) -> None:
         if n_characters > self.longest_text:

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from starlette.requests import Request
 
 from framework import Chunk, Completion, Model, OptionError
-from framework.chat import render
 from framework.server.generating import AnyStream, GenerationRequest
 from framework.server.lanes import Kind, in_lane
 from framework.server.metrics import Metrics
@@ -35,8 +34,10 @@ class Service:
         self.started = self.last_busy = time.time()
         self.latest: Completion | None = None
         self.n_generations = 0
-        if settings.template is not None:  # a bad one should show before anyone asks
-            render(self.first.model, [{"role": "user", "content": "Hi"}], template=settings.template)
+        if options := settings.chat_options:  # a bad one should show before anyone asks
+            for served in self.models.values():
+                if served.tokenizer or served is self.first:
+                    served.try_chat(**options)
 
     def find(self, name: str) -> Served:
         if name in self.models or not name or len(self.models) == 1:

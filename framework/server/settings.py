@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from framework import OptionError
+from framework.chat import ChatOptions
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s]+")
 
@@ -45,6 +46,19 @@ class Settings:
     allowed_hosts: tuple[str, ...] = attrs.field(default=(), converter=_tidied)
     allowed_origins: tuple[str, ...] = attrs.field(default=(), converter=_tidied, validator=_check_origins)
     template: str | None = None  # for chat, in place of each model's own
+    # For chat too, unless a request says otherwise.
+    reasoning: bool | None = None
+    reasoning_effort: str | None = None
+    reasoning_budget: int | None = None
     max_queue: int = attrs.field(default=256, validator=_count)  # requests, running or waiting
     max_body_bytes: int = attrs.field(default=8 << 20, validator=_count)
     shutdown_seconds: float = attrs.field(default=20, validator=_within(numbers.Real, 0, 86400))
+
+    def __attrs_post_init__(self) -> None:
+        ChatOptions(**self.chat_options)  # a bad option should not have to wait for the models
+
+    @property
+    def chat_options(self) -> dict[str, Any]:
+        """Those of the library's `chat` that are set here."""
+        given = {name: getattr(self, name, None) for name in attrs.fields_dict(ChatOptions)}
+        return {name: value for name, value in given.items() if value is not None}

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support.thinkers import REASONING, thinker
 
 from framework.generation.generator import Generator
 
@@ -84,3 +85,16 @@ def test_saving_replaces_no_other_kind_of_file(cli, scripted, tmp_path):
     assert status == 1
     assert "is not a conversation" in complaint
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_reasoning_stays_out_of_the_answer_and_in_the_history(cli, prompts, tmp_path):
+    folder, saved = thinker(tmp_path, "talker"), tmp_path / "saved.json"
+    status, printed, notes = cli("chat", folder, stdin=f"one\n/save {saved}\n".encode())
+    assert (status, printed) == (0, "Yes indeed!\n")
+    assert notes.startswith(f"[reasoning] {REASONING}\n")
+    assert "\x1b[2m me\x1b[0m" in cli("chat", folder, "--load", saved, "--color", stdin=b"two\n")[2]
+    assert f"<think>{REASONING}</think>Yes indeed!" in prompts[-1]
+    for flags in ["--no-reasoning"], ["--reasoning-effort", "none"], ["--reasoning-budget", 0]:
+        assert cli("chat", folder, *flags, stdin=b"one\n") == (0, "Yes indeed!\n", "")
+    _, printed, notes = cli("chat", folder, "--reasoning-budget", 2, stdin=b"one\n")
+    assert (printed, "Let" in notes, "see" in notes) == ("Yes indeed!\n", True, False)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.server import serving
+from support.thinkers import REASONING, thinker
 
 MARKUP = '<img src="x" onerror="throw 1"><b>bold</b>'
 
@@ -137,3 +138,23 @@ def test_sliders_follow_the_model_until_they_are_moved(page, tiny_folder, tmp_pa
         assert (body["top_k"], body["stop"], "temperature" in body) == (40, None, False)
         page.get_by_role("button", name="Reset").click()
         expect(page.get_by_label("Top-k")).to_have_value("20")
+
+
+def test_reasoning_is_folded_away_kept_and_sent_back(page, tmp_path):
+    with serving(thinker(tmp_path, "talker")) as server:
+        page.goto(server.url)
+        send(page, "Hi")
+        expect(page.locator("#speed")).to_contain_text("first after")
+        expect(page.locator(".assistant")).to_have_text("Reasoning Yes indeed!", use_inner_text=True)
+        page.reload()
+        page.locator(".reasoning summary").click()
+        expect(page.locator(".reasoning")).to_contain_text(REASONING, use_inner_text=True)
+        expect(page.locator("b")).to_have_count(0)
+
+        page.get_by_label("Most tokens").fill("2")
+        with page.expect_request("**/chat/completions") as sent:
+            send(page, "More")
+        reply = {"role": "assistant", "content": "Yes indeed!", "reasoning_content": REASONING}
+        assert sent.value.post_data_json["messages"][1] == reply
+        expect(page.locator("#speed")).to_contain_text("limit reached")
+        expect(page.locator(".reasoning").nth(1)).to_contain_text("Let")

@@ -16,7 +16,8 @@ function refresh() {
   $("send").hidden = Boolean(running);
   $("stop").hidden = !running;
   $("retry").disabled = running || !mode.canRetry;
-  $("copy").disabled = $("clear").disabled = running || !mode.text;
+  $("copy").disabled = running || !mode.text;
+  $("clear").disabled = running || !(mode.text || mode.canRetry);
   for (const tab of tabs) tab.disabled = running && tab.ariaSelected === "false";
 }
 
@@ -89,7 +90,7 @@ async function generate(again = false) {
     if (!running.signal.aborted) showError(error);
   }
   job.writer.endLine();
-  mode.end(job.writer.text);
+  mode.end(job.writer);
   running = null;
   refresh();
 }

@@ -18,9 +18,9 @@ export class Chat {
   #messages = [];
 
   constructor() {
-    for (const { role, content } of recall("sessionStorage", "chat", [])) {
-      const writer = this.#add(role, content);
-      writer.add({ text: content });
+    for (const { role, content, reasoning_content } of recall("sessionStorage", "chat", [])) {
+      const writer = this.#add(role, content, reasoning_content);
+      writer.add({ text: content, reasoning: reasoning_content });
       writer.endLine();
     }
   }
@@ -33,8 +33,8 @@ export class Chat {
     return this.#messages.at(-1)?.content ?? "";
   }
 
-  #add(role, content) {
-    this.#messages.push({ role, content });
+  #add(role, content, reasoning_content) {
+    this.#messages.push({ role, content, reasoning_content });
     return new Writer($("messages").appendChild(element("div", `message ${role}`)), role === "assistant");
   }
 
@@ -60,10 +60,10 @@ export class Chat {
     return { path: "v1/chat/completions", request, writer };
   }
 
-  end(text) {
+  end({ text, reasoning }) {
     $("messages").lastChild.classList.remove("writing");
-    this.#messages.at(-1).content = text;
-    if (!text) {
+    Object.assign(this.#messages.at(-1), { content: text, reasoning_content: reasoning || undefined });
+    if (!text && !reasoning) {
       // Templates want the roles to alternate, so an unanswered message goes back to be sent again.
       this.#pop();
       setInput([this.#pop(), $("input").value].filter(Boolean).join("\n"));

@@ -14,11 +14,13 @@ export function readChoice({ text, delta, logprobs }) {
         logprob: logprobs.token_logprobs[0],
         others: Object.entries(logprobs.top_logprobs[0]).sort((a, b) => b[1] - a[1]),
       };
-  return { text: text ?? delta.content ?? "", score };
+  return { text: text ?? delta.content ?? "", reasoning: delta?.reasoning_content, score };
 }
 
 export class Writer {
   text = "";
+  reasoning = "";
+  #fold = null; // holds the reasoning
   #root;
   #target;
   #findsCode;
@@ -30,8 +32,20 @@ export class Writer {
     this.#findsCode = findsCode;
   }
 
-  add({ text, score }) {
+  #addReasoning(text) {
+    if (!this.#fold) {
+      this.#fold = element("details", "reasoning");
+      this.#fold.append(element("summary", "", "Reasoning"));
+      this.#root.prepend(this.#fold);
+    }
+    this.#fold.append(text);
+    this.reasoning += text;
+    this.#weakest = null;
+  }
+
+  add({ text, reasoning, score }) {
     if (score && !(this.#weakest?.logprob < score.logprob)) this.#weakest = score;
+    if (reasoning) this.#addReasoning(reasoning);
     if (!text) return;
     this.text += text;
     // In parts that end with their line, and without colour on the space before a word.
