@@ -18,6 +18,8 @@ _UPPER, _LOWER = r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}", r"\p{Ll}\p{Lm}\p{Lo}\p{M}"
 PUNCTUATION = r"[\p{P}$+<=>^~|`]+"
 _CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 DIGIT, NUMBER, _THREE_DIGITS = r"\p{N}", r"\p{N}+", "[0-9][0-9][0-9]"
+# Threes, counted from the right. Only a number's first group looks ahead, which keeps the time linear.
+_THOUSANDS = r"(?<=\p{N})\p{N}{3}|\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))"
 _DEEPSEEK_LLM = (
     r"[\r\n]",
     # Its tokenizer.json lists the letters that have a case, but for these.
@@ -93,7 +95,8 @@ _FAMILIES = {
     ),
     "dbrx smaug-bpe chatglm-bpe": _family(_LLAMA3),
     "glm4 glm5": _family(_LLAMA3, whole_words=True),
-    "tekken pixtral": _cased_family("", DIGIT, whole_words=True, add_bos=True),
+    "tekken pixtral nemotron-3.5-embed": _cased_family("", DIGIT, whole_words=True, add_bos=True),
+    "tekken-num3": _cased_family("", _THOUSANDS, whole_words=True, add_bos=True),
     "gpt-4o llama4 kanana2 talkie minimax-m2": _cased_family(*_GPT4O),
     "granite-embed-multi-97m inkling2": _cased_family(*_GPT4O, whole_words=True),
     "seed-coder": _family(_SEED_CODER),
