@@ -31,7 +31,7 @@ class Passes:
         self._spare: Floats | None = None
 
     def plan(self, ready: list[Ready], room: int) -> list[Part]:
-        """Jobs that decode go first, and prefills share the tokens that are left of `room`."""
+        """Jobs that decode are served first, and prefills share the tokens that are left of `room`."""
         decoding: list[Ready] = []
         prefilling: list[Ready] = []
         for pair in ready:
@@ -51,7 +51,8 @@ class Passes:
             parts.append((job, context, feed, feed[2], len(guesses)))
         if prefilling:
             is_awaited = any(job.is_interactive for job, _ in decoding)
-            parts += self._prefills(prefilling, min(room, _PREFILL_CHUNK) if is_awaited else room)
+            # In front, since layers without a cache of their own skip the rows before the first output.
+            parts[:0] = self._prefills(prefilling, min(room, _PREFILL_CHUNK) if is_awaited else room)
         return parts
 
     def run(self, parts: list[Part], should_stop: Callable[[], bool]) -> None:

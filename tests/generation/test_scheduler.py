@@ -78,7 +78,7 @@ def test_a_long_prompt_goes_in_chunks_while_another_streams(tiny):
     next(stream)
     passes = record_passes(tiny)
     tiny.logits(random_ids(600))
-    assert all(feeds[0] == 1 and sum(feeds) <= 65 for feeds in passes)
+    assert all(feeds[-1] == 1 and sum(feeds) <= 65 for feeds in passes)
 
 
 def test_threads_share_a_model(model):

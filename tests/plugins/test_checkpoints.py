@@ -75,6 +75,13 @@ def test_weights_keep_their_precision(tmp_path, dtype, name):
     assert distance(tmp_path, reference.float()) < (0.02 if name == "bf16" else 1e-4)
 
 
+def test_a_router_gets_unrounded_inputs_from_bf16_weights(tmp_path):
+    reference = random_checkpoint(tmp_path, {**TINY_LLAMA, "model_type": "mixtral"}).to(torch.bfloat16)
+    reference.save_pretrained(tmp_path)
+    exact = type(reference).from_pretrained(tmp_path, dtype=torch.float32)
+    assert distance(tmp_path, exact) < 1e-4
+
+
 def test_what_other_tools_add_to_a_checkpoint(tmp_path):
     reference = random_checkpoint(tmp_path, TINY_LLAMA)
     edit_config(tmp_path, layer_types=["full_attention"] * 2, hidden_size=128.0, head_dim=None)
