@@ -12,8 +12,8 @@ inline int64_t tile_size_for(int64_t n_tokens) {
   return std::min(n_tokens, round_up(ceil_div(n_tokens, ceil_div(n_tokens, kernels::kTileTokens)), 4));
 }
 
-// The input in the form that one type of matrix multiplies. A type without a kernel of ours uses ggml's
-// dot product, on the same threads.
+// The input in the form that one type of matrix multiplies. A matrix that is not repacked, such as one that
+// stays in its file, uses ggml's dot product on the same threads.
 struct Operand {
   const Weight* matrix;
   size_t offset;  // in the scratch memory, per token
