@@ -203,3 +203,24 @@ def test_a_real_model_makes_a_required_call(smollm2):
 def test_a_required_call_excludes_a_constraint_on_the_whole_answer(smollm2):
     with pytest.raises(framework.OptionError, match="regex cannot be combined"):
         smollm2.chat(HI, tools=[WEATHER], tool_choice="required", regex="a")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I use the <tool_call> tag.",
+        "Calls go in `<tool_call>` tags, or in '<tool_call>'.",
+        'Write `<tool_call>{"name": "switch_off", "arguments": {}}</tool_call>` for that.',
+    ],
+)
+def test_a_mention_of_the_tag_is_no_call(model, reply):
+    done = model.chat(HI, tools=TOOLS, **wishing(model, reply))
+    assert (done.text, done.tool_calls) == (reply, ())
+
+
+@pytest.mark.parametrize("text", ["So. ", "Run `ls`", "```\nls\n```"])
+def test_a_call_within_a_line_is_held_too(model, text):
+    done = model.chat(HI, tools=TOOLS, **wishing(model, text + '<tool_call>\n{"name": "other"'))
+    [call] = done.tool_calls
+    assert done.text == text.strip()
+    assert_sound(call)

@@ -15,11 +15,13 @@ class Watch:
     def __init__(self, pattern: re.Pattern[str]) -> None:
         self._pattern = pattern
         self._held = ""
+        self.before = ""  # the character before the mark
 
     def push(self, text: str) -> re.Match[str] | None:
         """A match in a text that begins with the mark and ends with `END`."""
         begun = self._pattern.search(held := self._held + text)
-        self._held = held[begun.start() :] if begun else ""
+        start = begun.start() if begun else len(held)
+        self._held, self.before = held[start:], held[:start][-1:] or self.before
         found = self._pattern.match(self._held + END) if self._held else None
         if found:
             self._held = self._held[found.end() :]
@@ -39,6 +41,12 @@ def opening_cues(forms: Sequence[CallForm], reply: ReplyForm) -> list[str]:
         starts = itertools.accumulate(marks.pieces(lead))
         cues += [each for each in starts if each not in others and not marks.SLOT.search(each)][:1]
     return [cue for cue in cues if marks.TAG.search(cue) or cue.startswith("<")]
+
+
+def whole_leads(forms: Sequence[CallForm]) -> list[str]:
+    """Those that go on past their first tag, as no mention of the tag does."""
+    found = (lead for form in forms for lead in leads(form))
+    return [lead for lead in found if marks.TAG.search(lead) and len(marks.pieces(lead)) > 1]
 
 
 def after_blank(form: CallForm) -> tuple[str, str]:

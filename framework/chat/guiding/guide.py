@@ -18,6 +18,7 @@ from framework.generation.constraints.table import Mask, TokenTable
 from framework.plugin.replies import CallForm
 
 _BEFORE_ANSWER = Regex(r"\n{0,4}| ")  # only what the reader takes for no part of the text
+_BEFORE_MENTION = {*" `'\"(*\u201c\u2018"}  # a tag after one of these is part of a sentence
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class Guide:
         self._own_forms = (dialect.form.calls or (dialect.call_form,)) if holds_calls else ()
         self._forms = (*self._own_forms, BARE) if holds_calls and asked is None else self._own_forms
         self._opening = cues.Watch(patterns.any_of(*cues.opening_cues(self._own_forms, dialect.form)))
+        self._leading = cues.Watch(patterns.any_of(*cues.whole_leads(self._own_forms)))
         self._naming = cues.Watch(
             patterns.any_of(*(cue for form in self._forms for cue in cues.naming_cues(form)))
         )
@@ -72,7 +74,7 @@ class Guide:
         was_in_call, text = reader.is_in_call, self._decoder.push(token)
         reader.push(text, (token,))
         text += self._patterns.codes.get(token, "")
-        opened, named = (self._opening.push(text), self._naming.push(text)) if self._forms else (None, None)
+        opened, named = (self._opened_by(text), self._naming.push(text)) if self._forms else (None, None)
         is_complete = self._advance(token, text)
         if not (self._steps or was_in_call):
             if named and self._is_call(named) and self._hold_arguments(named):
@@ -84,6 +86,12 @@ class Guide:
             if self._budget <= 0:
                 self._end_reasoning()
         return is_complete
+
+    def _opened_by(self, text: str) -> re.Match[str] | None:
+        """To hold a model that only speaks of the tag would make it invent a call."""
+        tag, lead = self._opening.push(text), self._leading.push(text)
+        is_mentioned = tag and self._opening.before in _BEFORE_MENTION and tag[0][0] not in self._tokens
+        return lead or (None if is_mentioned else tag)
 
     def _advance(self, token: int, text: str) -> bool:
         if not (constraint := self._constraint):
@@ -183,7 +191,7 @@ class Guide:
         """What the reader has let through as text or reasoning is none."""
         reader = self._reader
         is_drafted = reader.is_reasoning and not self._dialect.form.calls_end_reasoning
-        return not is_drafted and cue[0].strip() in reader.undecided
+        return not is_drafted and not reader.is_quoting and cue[0].strip() in reader.undecided
 
     def _arguments(self, form: CallForm, name: str) -> Arguments:
         function = self._prompt.tools[name]["function"]

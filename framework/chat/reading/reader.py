@@ -21,10 +21,13 @@ class _Prose:
         self._space_before_markup: str | None = None  # None unless markup came last
         self._has_begun = False
         self._given = ""
+        self._backticks = 0  # in the last line
+        self.is_quoting = False  # the last character opens inline code
         self.unsent = ""
 
     def add(self, text: str) -> None:
-        text = without_codes(text)
+        if text := without_codes(text):
+            self._count_backticks(text)
         if self._given:
             given, self._given = self._given, self._given[len(text) :]
             text = text[len(given) :]
@@ -36,6 +39,12 @@ class _Prose:
             self._has_begun = True
         if len(body) < len(text):
             self._space.append(text[len(body) :])
+
+    def _count_backticks(self, text: str) -> None:
+        _, line_break, line = text.rpartition("\n")
+        self._backticks = line.count("`") + (0 if line_break else self._backticks)
+        is_fence = self._backticks == len("```")
+        self.is_quoting = line.endswith("`") and self._backticks % 2 == 1 and not is_fence
 
     def _resumed(self, text: str) -> str:
         before, self._space_before_markup = self._space_before_markup, None
@@ -51,6 +60,7 @@ class _Prose:
     def interrupt(self) -> None:
         self._space_before_markup = self._space_before_markup or "".join(self._space)
         self._space, self._given = [], ""
+        self._backticks, self.is_quoting = 0, False
 
     def forget(self, undecided: str) -> None:
         """All so far was the prompt's, and so is `undecided`, should that turn out to be prose."""
@@ -93,6 +103,11 @@ class ReplyReader:
     def is_in_call(self) -> bool:
         """Past the name of a call, and before the end of its arguments."""
         return self._calls.is_open
+
+    @property
+    def is_quoting(self) -> bool:
+        """What comes next is inline code, and so no call."""
+        return self._text.is_quoting
 
     @property
     def undecided(self) -> str:
@@ -153,7 +168,7 @@ class ReplyReader:
         scanner, syntax = self._scanner, self._syntax
         stop, closing = syntax.in_text(self._last_call)
         while (yield from scanner.until(stop, self._text.add)):
-            if is_call := (yield from self._read_calls(syntax.calls_in_text)):
+            if is_call := (yield from self._read_calls(() if self.is_quoting else syntax.calls_in_text)):
                 return
             if is_call is not None:
                 continue
