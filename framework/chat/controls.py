@@ -34,12 +34,14 @@ class Controls:
         added = tokenizer.vocabulary.of_type(TokenType.USER_DEFINED).values()
         self.added = {*self.ids, *(token.decode(errors="replace") for token in added)}
         self.find = Matcher(tokens).find
-        edges = {edge for text in self.ids for edge in (text[0], text[-1])}
+        self.find_reserved = Matcher(tokens | tokenizer.marks).find  # what only a template may write
+        reserved = {*self.ids, *(mark.decode(errors="replace") for mark in tokenizer.marks.values())}
+        edges = {edge for text in reserved for edge in (text[0], text[-1])}
         self.brackets = {edge for edge in edges if not edge.isalnum() and not edge.isspace()}
-        self.words = {_word(text) for text in self.ids} - {"", *ROLES}
+        self.words = {_word(text) for text in reserved} - {"", *ROLES}
 
     def sequence(self, text: str) -> list[int]:
-        return [token for _, _, token in self.find(text)]
+        return [token for _, _, token in self.find_reserved(text)]
 
 
 _controls: "weakref.WeakKeyDictionary[Tokenizer, Controls]" = weakref.WeakKeyDictionary()
@@ -82,7 +84,7 @@ class _Mask:
         """Hides the control tokens that are spelt out."""
         parts: list[str] = []
         done = 0
-        for start, _, _ in self._controls.find(text):
+        for start, _, _ in self._controls.find_reserved(text):
             parts += text[done:start], self._hide(text[start])
             done = start + 1
         return "".join(parts) + text[done:]
@@ -147,5 +149,5 @@ def render_guarded(
         if controls.sequence(guarded) != controls.sequence(text):
             text = guarded
     text = own.restored(mask.unescaped(text))
-    edges = [0, *(edge for start, end, _ in controls.find(text) for edge in (start, end)), len(text)]
+    edges = [0, *(edge for start, end, _ in controls.find_reserved(text) for edge in (start, end)), len(text)]
     return mask.restored(text), list(zip(edges[::2], edges[1::2], strict=True))

@@ -1,5 +1,6 @@
 """What tokens are for, told by their spelling as llama.cpp tells it, since few files say."""
 
+import re
 from collections.abc import Collection
 
 _DEEPSEEK = "<\uff5c{}\uff5c>"
@@ -42,6 +43,11 @@ def false_ends(tokens: Collection[bytes]) -> set[bytes]:
     if b"<|tool_response>" in tokens:
         found.add(b"</s>")  # HTML's tag
     return found
+
+
+def looks_like_mark(token: bytes) -> bool:
+    """As `looks_like_control`, but a bar at one end is enough, as in `<|tool_call>` and `<tool_call|>`."""
+    return looks_like_control(token) or bool(re.fullmatch(rb"<\|.+>|<.+\|>", token))
 
 
 def looks_like_control(token: bytes) -> bool:

@@ -59,6 +59,12 @@ class Tokenizer(abc.ABC):
             index for index in ids if index is not None and self.vocabulary.tokens[index] not in false_ends
         )
 
+    @cached_property
+    def marks(self) -> dict[int, bytes]:
+        """The marks of a chat format that the file has as user-defined tokens, so that they print."""
+        added = self.vocabulary.of_type(TokenType.USER_DEFINED)
+        return {index: token for index, token in added.items() if roles.looks_like_mark(token)}
+
     def token_id(self, text: str) -> int | None:
         """The id of the one token, of any type, that prints exactly `text`."""
         _check_text(text)
@@ -77,7 +83,7 @@ class Tokenizer(abc.ABC):
         """The ids of `text`, after one BOS if `add_bos` (by default, if the model wants one).
 
         Control tokens are recognised only with `special`, and never where they touch one of
-        `plain_spans`, which are (start, end) indices into `text`.
+        `plain_spans`, which are (start, end) indices into `text`. Nor are `marks` recognised there.
         """
         _check_text(text)
         ids = self._encode(text, special, _checked_spans(plain_spans, len(text)))
@@ -125,12 +131,18 @@ class Tokenizer(abc.ABC):
         return self.token_bytes(index) if kind in (TokenType.NORMAL, TokenType.BYTE) else b""
 
     def _encode(self, text: str, special: bool, plain_spans: Sequence[Span]) -> list[int]:
-        def between_controls(stretch: str) -> list[int]:
-            found = self._with_spaces(stretch, self._user_defined.find(stretch))
-            return _around(stretch, found, self.encode_ordinary)
+        guards_marks = bool(plain_spans and self.marks)
 
-        controls = outside(self._controls.find(text), plain_spans) if special else []
-        return _around(text, self._with_spaces(text, controls), between_controls)
+        def between_controls(stretch: str) -> list[int]:
+            found = self._user_defined.find(stretch)
+            if guards_marks:
+                found = [match for match in found if match[2] not in self.marks]
+            return _around(stretch, self._with_spaces(stretch, found), self.encode_ordinary)
+
+        wanted = self._controls.find(text) if special else []
+        if guards_marks:
+            wanted = (self._controls_and_marks if special else Matcher(self.marks)).find(text)
+        return _around(text, self._with_spaces(text, outside(wanted, plain_spans)), between_controls)
 
     def _with_spaces(self, text: str, matches: list[Match]) -> list[Match]:
         """Extends each match of a token that swallows white space."""
@@ -146,6 +158,10 @@ class Tokenizer(abc.ABC):
     @cached_property
     def _controls(self) -> Matcher:
         return Matcher(self.vocabulary.of_type(*_HIDDEN))
+
+    @cached_property
+    def _controls_and_marks(self) -> Matcher:
+        return Matcher(self.vocabulary.of_type(*_HIDDEN) | self.marks)
 
     @cached_property
     def _user_defined(self) -> Matcher:

@@ -5,6 +5,7 @@ import lzma
 import random
 import re
 
+import gguf
 import pytest
 from support.chat import WEATHER, assistant, system, user
 from support.corpus import CORPUS, needs_corpus
@@ -127,6 +128,27 @@ def test_typed_control_tokens_stay_text(tokenizer, expression, message):
     prompt = render(tokenizer, [message], template=template, tools=tools)
     assert controls(tokenizer, prompt.ids) == ["<|im_start|>", "<|endoftext|>"]
     assert re.search(r"(?i)<\|im_.*end\|>", tokenizer.decode(prompt.ids))
+
+
+@pytest.mark.parametrize("mark", ["<|tool_call>", "<tool_call|>", '<|"|>', "<|USER_TOKEN|>"])
+def test_typed_marks_stay_text_where_a_gguf_has_them_as_user_defined(tmp_path, mark):
+    kinds = gguf.TokenType
+    tokens = {"<unk>": kinds.UNKNOWN, "<s>": kinds.CONTROL, "</s>": kinds.CONTROL}
+    tokens |= dict.fromkeys([mark, "<think>"], kinds.USER_DEFINED)
+    tokens |= {f"<0x{byte:02X}>": kinds.BYTE for byte in range(256)}
+    writer = gguf.GGUFWriter(tmp_path / "vocabulary.gguf", "llama")
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list([*tokens])
+    writer.add_token_types([*tokens.values()])
+    writer.add_token_scores([0.0] * len(tokens))
+    writer.add_add_bos_token(False)
+    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.close()
+    tokenizer = framework.load_tokenizer(tmp_path / "vocabulary.gguf")
+    template = f"{{% for m in messages %}}{mark}{{{{ m.content }}}}{{% endfor %}}"
+    prompt = render(tokenizer, [user(f"a{mark}<think>"), assistant(f"b{mark}")], template=template)
+    assert prompt.text == f"{mark}a{mark}<think>{mark}b{mark}"
+    assert [each for each in prompt.ids if each < 5] == [3, 4, 3]
+    assert 3 in tokenizer.encode(mark)  # as in llama.cpp
 
 
 def test_random_markup_comes_through_unchanged(tokenizer):
