@@ -59,6 +59,8 @@ def _message(given: Any, name: str) -> Message:
     content = message.get("content", "")
     if message["role"] == "assistant":
         content = _take_reasoning(message, content or message.pop("refusal", content), name)
+    elif message["role"] == "tool" and _is_data(content):
+        content = json.dumps(content, ensure_ascii=False)
     message["content"] = _text(content, name)
     calls = message.pop(
         "tool_calls", [{"function": message.pop("function_call")}] if "function_call" in message else []
@@ -68,6 +70,13 @@ def _message(given: Any, name: str) -> Message:
     if calls:
         message["tool_calls"] = [_call(each, f"{name}.tool_calls") for each in calls]
     return message
+
+
+def _is_data(result: Any) -> bool:
+    """What a function returned, as against text or a list of parts."""
+    if isinstance(result, list):
+        return not all(isinstance(each, dict) and each.keys() & {"type", "text"} for each in result)
+    return not isinstance(result, str)
 
 
 def _kind(part: Any) -> str | None:

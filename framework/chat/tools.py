@@ -11,10 +11,11 @@ from framework.errors import OptionError
 Tools = dict[str, dict[str, Any]]  # {"type": "function", "function": {...}}, by the function's name
 
 _MOST_TOOLS = 512
+_SCHEMA_KEYS = ("inputSchema", "input_schema")  # MCP's and Anthropic's names for the parameters
 
 
 def read_tools(tools: Any) -> Tools:
-    """Takes OpenAI's form, the bare definitions, or Python functions."""
+    """Takes OpenAI's form, the bare definitions, MCP's, or Python functions."""
     if not isinstance(tools, list | tuple) or len(tools) > _MOST_TOOLS:
         raise OptionError(f"tools must be a list of up to {_MOST_TOOLS}, not {reprlib.repr(tools)}")
     found: Tools = {}
@@ -23,6 +24,9 @@ def read_tools(tools: Any) -> Tools:
         function = tool.get("function", tool) if isinstance(tool, dict) else None
         if not isinstance(function, dict) or not isinstance(name := function.get("name"), str) or not name:
             raise OptionError(f'tools[{index}] must be {{"type": "function", "function": {{"name": ...}}}}')
+        for key in _SCHEMA_KEYS:
+            if key in function and function.get("parameters") is None:
+                function["parameters"] = function.pop(key)
         if not isinstance(function.get("parameters") or {}, dict):
             raise OptionError(f"the parameters of tools[{index}] must be a JSON Schema, as a dict")
         if name in found:

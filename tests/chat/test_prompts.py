@@ -359,3 +359,16 @@ def test_a_template_without_tools_still_gets_them(tokenizer, template):
 def test_bad_input_is_named(tokenizer, messages, options, cause):
     with pytest.raises(framework.Error, match=cause):
         render(tokenizer, messages, **options)
+
+
+@pytest.mark.parametrize("key", ["inputSchema", "input_schema"])
+def test_a_tool_may_be_as_mcp_lists_it(tokenizer, key):
+    function = WEATHER["function"]
+    listed = {"name": "weather", "description": function["description"], key: function["parameters"]}
+    assert render(tokenizer, [user("Hi")], tools=[listed]).tools == {"weather": WEATHER}
+
+
+@pytest.mark.parametrize("result", [{"sky": "blå"}, 12.5, False, ["a", "b"], [{"id": 1}]])
+def test_a_tools_result_may_be_any_json(tokenizer, result):
+    text = render(tokenizer, [user("Hi"), {"role": "tool", "content": result}]).text
+    assert json.dumps(result, ensure_ascii=False) in text
