@@ -47,6 +47,11 @@ class ChatPrompt:
         """
         return self._find_resume_points()
 
+    @property
+    def prefill(self) -> str:
+        """The caller's start of the answer."""
+        return self.begun[-1][0] if self.is_answering else ""
+
     def reader(self) -> ReplyReader:
         """For one reply to this prompt."""
         return ReplyReader(self.dialect.syntax(self.tools, self._is_exact), self.tools, self.begun)

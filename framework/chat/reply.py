@@ -1,6 +1,7 @@
 """A reply: a generation that ends where its template says, split into reasoning, text and calls."""
 
 import collections
+import json
 from collections.abc import AsyncIterator, Collection, Iterator
 from typing import Any, Literal
 
@@ -29,6 +30,16 @@ class ChatCompletion(Completion):
     finish_reason: ChatFinishReason  # type: ignore[assignment]
     tool_calls: tuple[ToolCall, ...] = ()
     reasoning: str | None = None
+    prefill: str = attrs.field(default="", repr=False)  # the caller's start of the answer
+
+    @property
+    def _json_text(self) -> str:
+        """The prefill may begin the value, or only lead up to it."""
+        try:
+            json.loads(whole := self.prefill + self.text)
+        except (ValueError, RecursionError):
+            return self.text
+        return whole
 
     @property
     def message(self) -> dict[str, Any]:
@@ -50,11 +61,13 @@ class ChatStream(Iterator[ChatChunk], AsyncIterator[ChatChunk]):
         end_ids: Collection[int],
         reader: ReplyReader | None = None,
         drop_space: bool = False,
+        prefill: str = "",
     ) -> None:
         self._stream = stream
         self._end_ids = end_ids
         self._reader = reader
         self._drop_space = drop_space
+        self._prefill = prefill
         self._texts: list[str] = []
         self._reasonings: list[str] = []
         self._n_tokens = 0
@@ -88,7 +101,7 @@ class ChatStream(Iterator[ChatChunk], AsyncIterator[ChatChunk]):
         fields = attrs.asdict(done, recurse=False)
         kept = slice(self._n_tokens)  # without an end that the generation itself did not know
         fields.update(tokens=done.tokens[kept], logprobs=done.logprobs and done.logprobs[kept])
-        fields.update(text=self.text, finish_reason=last.finish_reason)
+        fields.update(text=self.text, finish_reason=last.finish_reason, prefill=self._prefill)
         return ChatCompletion(**fields, tool_calls=last.tool_calls, reasoning=self.reasoning or None)
 
     async def aresult(self) -> ChatCompletion:

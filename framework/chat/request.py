@@ -57,4 +57,5 @@ class Request:
             reader=reader,
             # After "ASSISTANT:" or "[/INST]", the first space belongs to the template.
             drop_space=is_free and not prompt.begun and not prompt.text[-1:].isspace(),
+            prefill=prompt.prefill,
         )

@@ -72,15 +72,20 @@ class Completion:
         """
         if self.json_schema is None or self.finish_reason != "stop" or self.stop_string is not None:
             return None
+        text = self._json_text
         try:
-            value = json.loads(self.text)
+            value = json.loads(text)
         except (ValueError, RecursionError):
             return None
         if not is_type(self.json_schema):
             return value
         from framework.generation.constraints.typed import value_of
 
-        return value_of(self.json_schema, self.text)
+        return value_of(self.json_schema, text)
+
+    @property
+    def _json_text(self) -> str:
+        return self.text
 
 
 @attrs.frozen

@@ -143,7 +143,8 @@ def test_a_model_need_not_reason_before_a_schema(model):
 
 def test_a_schema_goes_on_from_the_callers_start(model):
     for start, rest in {'{"a":': " 1}", "Here: ": '{"a": 1}'}.items():
-        assert model.chat([*HI, assistant(start)], json_schema=ANSWER, **wishing(model, rest)).text == rest
+        done = model.chat([*HI, assistant(start)], json_schema=ANSWER, **wishing(model, rest))
+        assert (done.text, done.parsed) == (rest, {"a": 1})
 
 
 def test_tools_with_a_schema_allow_a_call_or_the_answer(model):

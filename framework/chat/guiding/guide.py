@@ -173,7 +173,7 @@ class Guide:
         elif prompt.is_answering:
             # The caller's start of the answer may be the start of what the constraint describes.
             self._constraint = Constraint(self._table, answer)
-            if self._replay(prompt.begun[-1][0]) and self._constraint and not self._constraint.is_satisfied:
+            if self._replay(prompt.prefill) and self._constraint and not self._constraint.is_satisfied:
                 return
         self._constraint = Constraint(self._table, answer)
 
