@@ -225,3 +225,12 @@ def test_a_call_within_a_line_is_held_too(model, text):
     [call] = done.tool_calls
     assert done.text == text.strip()
     assert_sound(call)
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+@pytest.mark.parametrize("style", [{"indent": 2}, {"separators": (",", ":")}, {}], ids=str)
+def test_arguments_may_have_any_layout_and_escapes(model, choice, style):
+    arguments = {"body": "Köln 😀", "more": {"rows": [[1], {"a": "ü"}]}, "size": 1}
+    reply = f'<tool_call>\n{{"name": "note", "arguments": {json.dumps(arguments, **style)}}}\n</tool_call>'
+    done = model.chat(HI, tools=[NOTE], tool_choice=choice, **wishing(model, reply))
+    assert done.tool_calls == (ToolCall("note", arguments),)

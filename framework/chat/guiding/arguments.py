@@ -31,6 +31,8 @@ _NOT_BY_KEY = {
     "minProperties",
     "maxProperties",
 }
+# A model that may not break the line after "[" closes the list instead.
+_ANY_LAYOUT = {"whitespace_pattern": r"[ \t\n]{1,40}", "item_separator": ",", "key_separator": ":"}
 _ANY_KEY = Regex(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
 _PYTHON_CONSTANTS = {"boolean": ("True", "False"), "null": ("None",)}
 _AFTER_CALL = Regex(r"[ \n,\]]{0,4}")  # lets the last token go on, as it would
@@ -166,11 +168,8 @@ class Arguments:
         return choices
 
     def _json(self, schema: Any) -> Json:
-        return Json(
-            schema if isinstance(schema, dict) else {},
-            self._is_strict,
-            name=f"the parameters of {self._name}",
-        )
+        given = {"x-guidance": _ANY_LAYOUT, **(schema if isinstance(schema, dict) else {})}
+        return Json(given, self._is_strict, name=f"the parameters of {self._name}")
 
     def _string(self, place: Place, closing: str, slots: dict[str, str]) -> Part:
         """One that is not escaped, with its closing."""

@@ -15,8 +15,13 @@ from framework.generation.constraints.schemas import Rewriting, Schema
 HEADER = '%llguidance {"no_forcing": true}\n'
 LIMITS = llguidance.LLParserLimits(verbose_errors=False)
 
-# Where any white space is allowed, a small model may never stop writing it.
-_JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
+_JSON_STYLE = {
+    "whitespace_flexible": False,  # where any is allowed, a small model may never stop writing it
+    "item_separator": ", ?",
+    "key_separator": ": ?",
+    # Or else a model that begins to write ö as \u00f6 has to finish a control character.
+    "json_allow_general_unicode_escapes": True,
+}
 # llguidance enforces these only in some schemas.
 _FRAGILE = [
     "pattern",
