@@ -101,16 +101,14 @@ class Place:
         return found[0] if len(found) == 1 else {}
 
     @property
-    def text_pattern(self) -> str | None:
-        """A regular expression for a whole string, from its `pattern` or else its lengths."""
+    def pattern(self) -> str | None:
+        pattern = self._only("string").get("pattern")
+        return pattern if isinstance(pattern, str) else None
+
+    @property
+    def lengths(self) -> tuple[int, int | None]:
         schema = self._only("string")
-        if isinstance(pattern := schema.get("pattern"), str):
-            start, end = (
-                "" if is_anchored else "(?s:.*)" for is_anchored in (pattern[:1] == "^", pattern[-1:] == "$")
-            )
-            return f"{start}(?:{pattern.removeprefix('^').removesuffix('$')}){end}"
-        least, most = _count(schema.get("minLength"), 0), _count(schema.get("maxLength"), None)
-        return f"(?s:.){{{least},{'' if most is None else most}}}" if least or most is not None else None
+        return _count(schema.get("minLength"), 0) or 0, _count(schema.get("maxLength"), None)
 
     @property
     def item_counts(self) -> tuple[int, int | None]:

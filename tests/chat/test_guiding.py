@@ -17,6 +17,12 @@ HI = [user("Hi")]
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
 OPENING = TURNS + "<|im_start|>assistant\n<think>\n"
 MAY_REASON = TURNS + "<|im_start|>assistant\n{# </think> #}"
+TAGGED = (
+    "{{ tools | tojson }}{% for m in messages %}{{ m.role }}: {{ m.content }}{% for c in m.tool_calls %}"
+    "<call={{ c.function.name }}>{% for k, v in c.function.arguments.items() %}<arg={{ k }}>{{ v }}</arg>"
+    "{% endfor %}</call>{% endfor %}<|im_end|>{% endfor %}"
+    "{% if add_generation_prompt %}assistant: {% endif %}"
+)
 ANSWER = {
     "type": "object",
     "properties": {"a": {"const": 1}},
@@ -234,3 +240,21 @@ def test_arguments_may_have_any_layout_and_escapes(model, choice, style):
     reply = f'<tool_call>\n{{"name": "note", "arguments": {json.dumps(arguments, **style)}}}\n</tool_call>'
     done = model.chat(HI, tools=[NOTE], tool_choice=choice, **wishing(model, reply))
     assert done.tool_calls == (ToolCall("note", arguments),)
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [
+        (r"^(?!\.)(?!.*\.\.)[a-z.]+@[a-z]+$", "ada@host"),
+        ("^on$|^off$", "off"),
+        ("^a|b$", "and more"),
+        (r"^\d{,3}\$", "12$ each"),
+        (r"^(a)\1$", "aa"),
+    ],
+)
+def test_a_pattern_means_the_same_where_strings_have_no_quotes(model, choice, pattern, text):
+    tools = [tool("f", text={"type": "string", "pattern": pattern}, size={"const": 1})]
+    reply = f"<call=f><arg=text>{text}</arg><arg=size>2"
+    done = model.chat(HI, template=TAGGED, tools=tools, tool_choice=choice, **wishing(model, reply))
+    assert done.tool_calls == (ToolCall("f", {"text": text, "size": 1}),)

@@ -10,6 +10,7 @@ from typing import Any
 
 from framework.chat import marks
 from framework.chat.guiding.literals import SPACE, Literals, edges
+from framework.chat.guiding.strings import string_regex
 from framework.chat.reading.patterns import Patterns
 from framework.chat.reading.scanner import END, group_of
 from framework.chat.schemas import Place, part_of
@@ -39,6 +40,10 @@ _AFTER_CALL = Regex(r"[ \n,\]]{0,4}")  # lets the last token go on, as it would
 # Past these a value has to be JSON, whose grammar does not grow with them.
 _DEEPEST = 3
 _MOST_COUNTED = 16
+
+
+def _regex(place: Place) -> str | None:
+    return string_regex(place.pattern, *place.lengths)
 
 
 def _with_commas(members: list[tuple[Part, bool]]) -> Part:
@@ -136,7 +141,7 @@ class Arguments:
         """Where quotes in a string are not escaped, no grammar can tell its end. Guessing would cut it."""
         is_ambiguous = not self._pairs.escapes and self._pairs.string.closing in ("'", '"')
         place = self._place(key)
-        return is_ambiguous and not self._is_forced and place.takes_any_text and not place.text_pattern
+        return is_ambiguous and not self._is_forced and place.takes_any_text and not _regex(place)
 
     def _place(self, key: str | None) -> Place:
         return Place([self._schema], self._schema).member(key or "")
@@ -176,7 +181,7 @@ class Arguments:
         ending = Sequence(edges(closing)[0], self._literals.of(closing, **slots))
         if texts := [Text(each) for each in place.choices or () if isinstance(each, str)]:
             return Sequence(Choice(*texts), ending)
-        if pattern := place.text_pattern:
+        if pattern := _regex(place):
             return Sequence(Regex(pattern, name=f"the parameters of {self._name}"), ending)
         return self._literals.until(closing, **slots)
 
