@@ -12,6 +12,7 @@ from support.scripted import scripted_checkpoint
 import framework
 from framework.chat import ToolCall, render
 from framework.chat.forms.writing import write_calls
+from framework.generation.constraints import guard
 
 HI = [user("Hi")]
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -258,3 +259,13 @@ def test_a_pattern_means_the_same_where_strings_have_no_quotes(model, choice, pa
     reply = f"<call=f><arg=text>{text}</arg><arg=size>2"
     done = model.chat(HI, template=TAGGED, tools=tools, tool_choice=choice, **wishing(model, reply))
     assert done.tool_calls == (ToolCall("f", {"text": text, "size": 1}),)
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_no_child_compiles_a_schema_once_the_reply_has_begun(model, monkeypatch, choice):
+    tools = [tool("f", size={"anyOf": [{"const": 1}, {"const": choice}]})]
+    reply = '<tool_call>\n{"name": "f", "arguments": {"size": 1}}'
+    options = wishing(model, reply)
+    options["samplers"].insert(0, lambda *_: monkeypatch.setattr(guard, "_in_child", None))
+    done = model.chat(HI, tools=tools, tool_choice=choice, **options)
+    assert done.tool_calls == (ToolCall("f", {"size": 1}),)

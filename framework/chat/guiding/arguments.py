@@ -5,7 +5,7 @@ fixes one, and then an optional argument is lost once the model has passed its p
 """
 
 import json
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 from framework.chat import marks
@@ -86,9 +86,18 @@ class Arguments:
         )
         self.are_possible = bool(self._properties or self._takes_others)
         self._pairs = form.arguments if isinstance(form.arguments, Pairs) else _JSON
+        has_unknown_keys = self._takes_others or not self.required <= self._properties.keys()
+        self._is_whole = self._pairs is _JSON and has_unknown_keys
 
     def whole(self) -> Json:
         return self._json(self._schema)
+
+    def schemas(self) -> Iterator[Json]:
+        """Those that `steps` is built from."""
+        if self._is_whole:
+            yield self.whole()
+        else:
+            yield from (self._json(self._schema_of(key)) for key in self._properties)
 
     def steps(self) -> Steps:
         """From the end of `after_name` through the call's closing."""
@@ -99,10 +108,10 @@ class Arguments:
             yield self._literals.until(closing) if closing.strip() else Sequence()
             return
         lead: Part = SPACE
+        if self._is_whole:
+            yield Sequence(SPACE, self.whole(), end)
+            return
         if pairs is _JSON:
-            if self._takes_others or not self.required <= self._properties.keys():
-                yield Sequence(SPACE, self.whole(), end)
-                return
             lead, end = Sequence(SPACE, Text("{"), SPACE), Sequence(SPACE, Text("}"), end)
         left = {key: None for key, schema in self._properties.items() if schema is not False}
         left |= dict.fromkeys(sorted(self.required))
@@ -146,6 +155,9 @@ class Arguments:
     def _place(self, key: str | None) -> Place:
         return Place([self._schema], self._schema).member(key or "")
 
+    def _schema_of(self, key: str | None) -> Any:
+        return part_of(self._schema, "properties", key) if key and key in self._properties else {}
+
     def _head(self, key: str | None, block: Block) -> Part:
         pairs, literal = self._pairs, self._literals.of
         spelt = json.dumps(key, ensure_ascii=False)[1:-1] if pairs is _JSON else key or ""
@@ -154,8 +166,7 @@ class Arguments:
         )
 
     def _ways_to_write(self, key: str | None) -> list[Part]:
-        pairs, place = self._pairs, self._place(key)
-        schema = part_of(self._schema, "properties", key) if key and key in self._properties else {}
+        pairs, place, schema = self._pairs, self._place(key), self._schema_of(key)
         slots = {} if key is None else {"key": key}
         choices: list[Part] = []
         if not pairs.escapes and (not place.types or "string" in place.types):

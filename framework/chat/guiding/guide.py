@@ -13,6 +13,7 @@ from framework.chat.prompt import ChatPrompt
 from framework.chat.reading.scanner import END, group_of
 from framework.errors import OptionError
 from framework.generation.constraints.constraint import Constraint
+from framework.generation.constraints.graph import prepare
 from framework.generation.constraints.parts import Choice, Json, Part, Regex, Repeat, Sequence, Text, Token
 from framework.generation.constraints.table import Mask, TokenTable
 from framework.plugin.replies import CallForm
@@ -58,6 +59,13 @@ class Guide:
         self._is_bound = bool(asked) or prompt.must_call
         self._answer = self._answer_part(asked)
         self._check_schemas()
+        # Later, this would run between the passes that other replies wait for.
+        prepare(
+            schema
+            for form in self._own_forms[:1]
+            for name in prompt.tools
+            for schema in self._arguments(form, name).schemas()
+        )
         if self._answer:
             self._begin(self._answer)
 

@@ -3,7 +3,7 @@
 import functools
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import attrs
@@ -19,12 +19,13 @@ from framework.generation.constraints.followers import (
     refusal,
 )
 from framework.generation.constraints.gbnf import compile_gbnf
-from framework.generation.constraints.guard import compile_all
+from framework.generation.constraints.guard import compile_ahead, compile_all
 from framework.generation.constraints.marks import Marks
 from framework.generation.constraints.parts import Mark, Part
 from framework.generation.constraints.table import TokenTable
 
 LONGEST_CONSTRAINT = 1 << 18  # characters
+_MOST_PREPARED = 8 * LONGEST_CONSTRAINT
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +54,26 @@ Node = Fork | Stretch | Free | None  # None is the end of the text
 def lay_out(table: TokenTable, part: Part) -> Node:
     """Raises an OptionError that names the part which cannot be used."""
     return _Layout(table, part).node(part, None)
+
+
+def prepare(schemas: Iterable[parts.Json]) -> None:
+    """Does now what is slow in laying them out. It refuses none."""
+    sources, size = [], 0
+    for each in schemas:
+        try:
+            sources.append(_source(each))
+            size += len(sources[-1].text)
+        except OptionError:
+            size += LONGEST_CONSTRAINT
+        if size > _MOST_PREPARED:
+            break
+    compile_ahead(sources)
+
+
+def _source(leaf: parts.Json | parts.Regex) -> Source:
+    if isinstance(leaf, parts.Json):
+        return Source("json_schema", _text(leaf), leaf.strict)
+    return Source("regex", _text(leaf))
 
 
 def _text(part: parts.Json | parts.Regex | parts.Gbnf) -> str:
@@ -100,12 +121,7 @@ class _Layout:
     def __init__(self, table: TokenTable, whole: Part) -> None:
         self._table = table
         leaves = list(_leaves(whole))
-        sources = [
-            Source("json_schema", _text(leaf), leaf.strict)
-            if isinstance(leaf, parts.Json)
-            else Source("regex", _text(leaf))
-            for leaf in leaves
-        ]
+        sources = [*map(_source, leaves)]
         results = compile_all(sources)
         self._expressions: dict[int, str] = {}  # by the part's identity, as a schema has no hash
         for leaf, source in zip(leaves, sources, strict=True):

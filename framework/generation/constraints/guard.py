@@ -20,7 +20,8 @@ _CPU_SECONDS = 3
 _MEMORY = 1 << 30
 _STACK = 1 << 21  # a quarter of a thread's usual stack, so that what passes here is safe there
 _LONGEST_PLAIN = 2048
-_MOST_KEPT = 256
+_MOST_KEPT = 4096  # an agent's tools have a schema for each argument
+_MOST_KEPT_CHARACTERS = 1 << 25
 _MULTIPLYING = re.compile(r"\$ref|allOf|anyOf|oneOf|\\u00[2-7]")  # an escape could spell any of them
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
@@ -33,6 +34,7 @@ def compile_all(sources: Iterable[Source]) -> dict[Source, Result]:
     with _lock:
         known = {source: _kept.get(source) for source in sources}
     results = {source: result for source, result in known.items() if result}
+    n_known = len(results)
     results |= {each: compile_source(each) for each in known if each not in results and _is_plain(each)}
     if risky := [source for source in known if source not in results]:
         results |= zip(risky, _in_child(risky), strict=False)
@@ -41,9 +43,21 @@ def compile_all(sources: Iterable[Source]) -> dict[Source, Result]:
             if not result.error:
                 _kept[source] = result
                 _kept.move_to_end(source)
-        while len(_kept) > _MOST_KEPT:
-            _kept.popitem(last=False)
+        if len(results) > n_known:
+            _forget_oldest()
     return results
+
+
+def compile_ahead(sources: Iterable[Source]) -> None:
+    """Those that need the child, so that using one later waits for nothing. Errors come only then."""
+    compile_all(source for source in sources if not _is_plain(source))
+
+
+def _forget_oldest() -> None:
+    size = sum(len(source.text) + len(result.lark) for source, result in _kept.items())
+    while len(_kept) > _MOST_KEPT or size > _MOST_KEPT_CHARACTERS:
+        source, result = _kept.popitem(last=False)
+        size -= len(source.text) + len(result.lark)
 
 
 def _is_plain(source: Source) -> bool:
