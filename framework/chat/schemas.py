@@ -8,6 +8,7 @@ from typing import Any
 
 _TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 _OTHER_NAMES = {"integer": "number", "int": "number", "float": "number", "str": "string", "bool": "boolean"}
+_RULES_ON_KEYS = ("properties", "required", "patternProperties", "minProperties", "maxProperties")
 
 
 def type_of(value: Any) -> str:
@@ -122,6 +123,14 @@ class Place:
         named = schema.get("properties")
         return (
             {key: key in _listed(schema.get("required")) for key in named} if isinstance(named, dict) else {}
+        )
+
+    @property
+    def takes_any_keys(self) -> bool:
+        """As a dictionary does, of which nothing is said but what its values are."""
+        return not any(
+            each.get("additionalProperties") is False or any(map(each.get, _RULES_ON_KEYS))
+            for each in self._schemas
         )
 
     @property

@@ -7,6 +7,7 @@ import jsonschema
 import numpy as np
 import pytest
 from support.chat import WEATHER, assistant, each_template, tags_in, tool, user
+from support.corpus import MODERN, needs_modern
 from support.scripted import scripted_checkpoint
 
 import framework
@@ -97,7 +98,8 @@ def test_calls_are_held_in_each_templates_form(path, has_controls, tmp_path, tok
     with framework.load(folder, threads=1) as model:
         note = {"id": "abcdefghi", "function": {"name": "note", "arguments": {"size": 1, "body": "a < b\nc"}}}
         done = model.chat(HI, **{**options, "tools": [NOTE]}, **wishing(model, write_calls(form, [note])))
-        assert done.tool_calls == (ToolCall(**note["function"]),)
+        assert (done.text, done.tool_calls) == ("", (ToolCall(**note["function"]),))
+        assert model.detokenize(done.tokens, special=True) == write_calls(form, [note])
         # Arguments in any order pass, and no wish for something else does.
         for choice in "auto", "required":
             done = model.chat(HI, tool_choice=choice, **options, **wishing(model, written))
@@ -269,3 +271,36 @@ def test_no_child_compiles_a_schema_once_the_reply_has_begun(model, monkeypatch,
     options["samplers"].insert(0, lambda *_: monkeypatch.setattr(guard, "_in_child", None))
     done = model.chat(HI, tools=tools, tool_choice=choice, **options)
     assert done.tool_calls == (ToolCall("f", {"size": 1}),)
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_string_may_spell_its_own_closing(model, choice):
+    body = 'split("</arg>") or </arg> and so on'
+    reply = f"<call=note><arg=body>{body}</arg><arg=size>1</arg></call>"
+    done = model.chat(HI, template=TAGGED, tools=[NOTE], tool_choice=choice, **wishing(model, reply))
+    assert done.tool_calls == (ToolCall("note", {"body": body, "size": 1}),)
+
+
+@needs_modern
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_dictionaries_and_untyped_values_may_have_the_forms_own_quotes(model, choice):
+    tools = [tool("f", headers={"type": "object", "additionalProperties": {"type": "string"}}, more={})]
+    reply = "<|tool_call>call:f{headers:{Accept:'a',X-Id:'1'},more:[1,'b',None,{c:null}]}<tool_call|>"
+    template = (MODERN / "templates/google-gemma-4-31B-it.jinja").read_text()
+    options = wishing(model, reply.replace("'", '<|"|>'))
+    [call] = model.chat(HI, template=template, tools=tools, tool_choice=choice, **options).tool_calls
+    assert call.arguments == {"headers": {"Accept": "a", "X-Id": "1"}, "more": [1, "b", None, {"c": None}]}
+
+
+def test_an_optional_string_may_be_none_in_a_python_call(model):
+    template = (
+        TAGGED.replace("<call={{ c.function.name }}>", "<call>{{ c.function.name }}(")
+        .replace("<arg={{ k }}>{{ v }}</arg>", """{{ k }}={{ "'" + v + "'" if v is string else v }}""")
+        .replace("{% endfor %}</call>", "{{ '' if loop.last else ', ' }}{% endfor %})</call>")
+    )
+    tools = [tool("f", text={"type": ["string", "null"]})]
+    for written, value in {"None": None, "'it's'": "it's"}.items():
+        done = model.chat(
+            HI, template=template, tools=tools, **wishing(model, f"<call>f(text={written})</call>")
+        )
+        assert done.tool_calls == (ToolCall("f", {"text": value}),)

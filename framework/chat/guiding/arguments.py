@@ -5,6 +5,7 @@ fixes one, and then an optional argument is lost once the model has passed its p
 """
 
 import json
+import re
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -35,6 +36,9 @@ _NOT_BY_KEY = {
 # A model that may not break the line after "[" closes the list instead.
 _ANY_LAYOUT = {"whitespace_pattern": r"[ \t\n]{1,40}", "item_separator": ",", "key_separator": ":"}
 _ANY_KEY = Regex(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
+_GOES_ON = r" ?[^\s<]"
+_BARE_KEY = Regex(r"[\w$@][\w $@./-]{0,63}:")
+_ANY_SCALAR = {"type": ["number", "boolean", "null"]}
 _PYTHON_CONSTANTS = {"boolean": ("True", "False"), "null": ("None",)}
 _AFTER_CALL = Regex(r"[ \n,\]]{0,4}")  # lets the last token go on, as it would
 # Past these a value has to be JSON, whose grammar does not grow with them.
@@ -116,6 +120,7 @@ class Arguments:
         left = {key: None for key, schema in self._properties.items() if schema is not False}
         left |= dict.fromkeys(sorted(self.required))
         separator, may_end = pairs.separator.strip(), True
+        more_text: list[Part] = []
         while True:
             missing = self.required & left.keys()
             choices: list[Part] = [end] if may_end and not missing else []
@@ -126,15 +131,29 @@ class Arguments:
                 tail = Sequence(Choice(*tails) if separator else Sequence(), SPACE)
                 if self._lets_go(key):
                     choices.append(self._head(key, pairs.string))
-                else:
-                    choices += (Sequence(pair, tail) for pair in self._ways_to_write(key))
+                choices += (Sequence(pair, tail) for pair in self._ways_to_write(key))
             # Each is followed apart: in one grammar, a lexer commits to one of two that begin alike.
-            text = yield Choice(*(Sequence(lead, each) for each in choices))
+            step = Choice(*(Sequence(lead, each) for each in choices), *more_text)
+            text = yield step
+            while more_text and re.match(_GOES_ON, self._patterns.spelt(text)):
+                text = yield step
             key = self._key_in(text, left)
-            if key is None or self._lets_go(key) or (separator and not text.rstrip().endswith(separator)):
+            if key is None or (separator and not text.rstrip().endswith(separator)):
+                return
+            if self._lets_go(key) and text.endswith(pairs.string.opening):
                 return
             left.pop(key, None)
+            more_text = self._more_text(key, closing)
             lead, may_end = SPACE, not separator
+
+    def _more_text(self, key: str, end: str) -> list[Part]:
+        """A string may spell its own closing. As for the reader, it goes on if no tag follows that."""
+        pairs, place = self._pairs, self._place(key)
+        are_tags = all(each.strip().startswith("<") for each in (pairs.string.closing, pairs.before_key, end))
+        may_be_text = place.takes_any_text and (pairs.string == pairs.other or place.types == {"string"})
+        if not (are_tags and may_be_text) or _regex(place):
+            return []
+        return [Sequence(Regex(_GOES_ON), self._literals.until(pairs.string.closing, key=key), SPACE)]
 
     def _key_in(self, text: str, left: dict[str, None]) -> str | None:
         """That of the pair which a step has written."""
@@ -169,10 +188,11 @@ class Arguments:
         pairs, place, schema = self._pairs, self._place(key), self._schema_of(key)
         slots = {} if key is None else {"key": key}
         choices: list[Part] = []
-        if not pairs.escapes and (not place.types or "string" in place.types):
+        has_own_quotes = not pairs.escapes and (not place.types or "string" in place.types)
+        if has_own_quotes and not self._lets_go(key):
             string = self._string(place, pairs.string.closing, slots)
             choices.append(Sequence(self._head(key, pairs.string), edges(pairs.string.opening)[1], string))
-        if not choices or place.types != {"string"}:
+        if not has_own_quotes or place.types != {"string"}:
             values: list[Part] = [self._json(schema)]
             if pairs is not _JSON and place.choices is None:
                 values += [Text(each) for kind in place.types for each in _PYTHON_CONSTANTS.get(kind, ())]
@@ -201,16 +221,19 @@ class Arguments:
         found: list[Part] = []
         least, most = place.item_counts
         is_short = max(least, most or 0) <= _MOST_COUNTED
-        if (
-            depth
-            and is_short
-            and "array" in place.types
-            and (item := self._own_value(place.item(0), depth - 1))
-        ):
+        kinds = (place.types or {"array", "object"}) if depth else set()
+        if is_short and "array" in kinds and (item := self._own_value(place.item(0), depth - 1)):
             more = Repeat(Sequence(Text(","), item), max(least - 1, 0), most and most - 1)
             items = Repeat(Sequence(item, more), min(least, 1), 0 if most == 0 else 1)
             found.append(Sequence(Text("["), items, Text("]")))
-        if depth and "object" in place.types and 0 < len(keys := place.keys) <= _MOST_COUNTED:
+        if (
+            "object" in kinds
+            and place.takes_any_keys
+            and (entry := self._own_value(place.member(""), depth - 1))
+        ):
+            entry = Sequence(_BARE_KEY, entry)
+            found.append(Sequence(Text("{"), entry, Repeat(Sequence(Text(","), entry)), Text("}")))
+        if "object" in kinds and 0 < len(keys := place.keys) <= _MOST_COUNTED:
             members: list[tuple[Part, bool]] = []
             for key in sorted(keys):  # as such templates write them
                 if value := self._own_value(place.member(key), depth - 1):
@@ -222,7 +245,9 @@ class Arguments:
     def _own_value(self, place: Place, depth: int) -> Part | None:
         quote = self._pairs.string.closing
         choices = self._containers(place, depth)
-        if "string" in place.types:
+        if not place.types or "string" in place.types:
             choices.append(Sequence(self._literals.of(quote), self._string(place, quote, {})))
-        choices += map(self._json, place.scalar_schemas)
+        choices += map(self._json, place.scalar_schemas if place.types else [_ANY_SCALAR])
+        if not place.types or "null" in place.types:
+            choices.append(Text("None"))  # as Jinja prints it
         return Choice(*choices) if choices else None
