@@ -210,3 +210,15 @@ def test_a_control_token_may_open_a_call(tmp_path):
     with framework.load(scripted_checkpoint(tmp_path, [chain], ["[TOOL_CALLS]", "[ARGS]"])) as model:
         done = model.chat([user("Hi")], tools=[{"name": "f"}])
     assert (done.text, done.tool_calls) == ("", (ToolCall("f", {}),))
+
+
+def test_a_form_is_learnt_with_the_name_after_the_arguments_and_the_id(tokenizer):
+    template = (
+        "{{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
+        '<do>{"with": {{ c.function.arguments | tojson }}, "id": "{{ c.id }}", '
+        '"use": "{{ c.function.name }}"}</do>'
+        "{% endfor %}<|im_end|>{% endfor %}"
+    )
+    prompt = render(tokenizer, [user("Hi")], template=template, tools=[WEATHER])
+    reply = '<do>{"with": {"city": "Oslo"}, "id": "a1", "use": "weather"}</do>'
+    assert read(prompt, tokenizer, reply, random.Random(0)) == ("", "", [("weather", {"city": "Oslo"})])

@@ -16,7 +16,8 @@ from framework.plugin.replies import Block, CallForm, Pairs
 _NUMBER = 73519
 _ARGUMENTS = re.compile(rf"""\{{\s*["']{KEYS[0]}["']\s*:\s*["']{VALUES[0]}["']\s*\}}""")
 _QUOTED_ARGUMENTS = json.dumps(json.dumps({KEYS[0]: VALUES[0]}))
-_NAME_LAST = re.compile(rf'("\w+":\s*{_ARGUMENTS.pattern})(,\s*)("\w+":\s*"(?:{"|".join(NAMES)})")')
+_BETWEEN = rf',\s*(?:"\w+":\s*"(?:{"|".join(IDS)}|function)",\s*)*'
+_NAME_LAST = re.compile(rf'("\w+":\s*{_ARGUMENTS.pattern})({_BETWEEN})("\w+":\s*"(?:{"|".join(NAMES)})")')
 _SLOTS = {
     re.compile("|".join(IDS)): "${id}",
     re.compile("|".join(NAMES)): "${name}",
