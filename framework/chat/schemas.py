@@ -102,6 +102,10 @@ class Place:
         return found[0] if len(found) == 1 else {}
 
     @property
+    def string_schema(self) -> dict[str, Any]:
+        return {**self._only("string"), "type": "string"}
+
+    @property
     def pattern(self) -> str | None:
         pattern = self._only("string").get("pattern")
         return pattern if isinstance(pattern, str) else None

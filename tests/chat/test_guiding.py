@@ -292,15 +292,26 @@ def test_dictionaries_and_untyped_values_may_have_the_forms_own_quotes(model, ch
     assert call.arguments == {"headers": {"Accept": "a", "X-Id": "1"}, "more": [1, "b", None, {"c": None}]}
 
 
-def test_an_optional_string_may_be_none_in_a_python_call(model):
+def test_a_python_call_may_have_pythons_literals(model):
     template = (
         TAGGED.replace("<call={{ c.function.name }}>", "<call>{{ c.function.name }}(")
         .replace("<arg={{ k }}>{{ v }}</arg>", """{{ k }}={{ "'" + v + "'" if v is string else v }}""")
         .replace("{% endfor %}</call>", "{{ '' if loop.last else ', ' }}{% endfor %})</call>")
     )
-    tools = [tool("f", text={"type": ["string", "null"]})]
+    row = tool(
+        "", title={"type": "string"}, is_new={"type": "boolean"}, code={"type": "string", "maxLength": 2}
+    )
+    row = row["function"]["parameters"]
+    tools = [tool("f", text={"type": ["string", "null"]}, more={}, rows={"type": "array", "items": row})]
     for written, value in {"None": None, "'it's'": "it's"}.items():
         done = model.chat(
             HI, template=template, tools=tools, **wishing(model, f"<call>f(text={written})</call>")
         )
         assert done.tool_calls == (ToolCall("f", {"text": value}),)
+    rows, more = [{"title": "it's", "is_new": True}, {"title": "a\n"}], {"a": [1, "b", None]}
+    reply = f"<call>f(rows={rows}, more={more})</call>"
+    done = model.chat(HI, template=template, tools=tools, **wishing(model, reply))
+    assert done.tool_calls == (ToolCall("f", {"rows": rows, "more": more}),)
+    reply = """<call>f(rows=[{'code': "abc"}])</call>"""
+    [call] = model.chat(HI, template=template, tools=tools, **wishing(model, reply)).tool_calls
+    assert call.arguments["rows"][0]["code"] == "ab"

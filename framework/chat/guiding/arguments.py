@@ -10,12 +10,13 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 from framework.chat import marks
+from framework.chat.guiding.containers import containers_in, python_constants
 from framework.chat.guiding.literals import SPACE, Literals, edges
-from framework.chat.guiding.strings import string_regex
+from framework.chat.guiding.strings import regex_of
 from framework.chat.reading.patterns import Patterns
 from framework.chat.reading.scanner import END, group_of
 from framework.chat.schemas import Place, part_of
-from framework.generation.constraints.parts import Choice, Json, Part, Regex, Repeat, Sequence, Text
+from framework.generation.constraints.parts import Choice, Json, Part, Regex, Sequence, Text
 from framework.plugin.replies import Block, CallForm, Pairs
 
 # Yields the constraint on each step, and is sent the text that satisfied it.
@@ -37,30 +38,7 @@ _NOT_BY_KEY = {
 _ANY_LAYOUT = {"whitespace_pattern": r"[ \t\n]{1,40}", "item_separator": ",", "key_separator": ":"}
 _ANY_KEY = Regex(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
 _GOES_ON = r" ?[^\s<]"
-_BARE_KEY = Regex(r"[\w$@][\w $@./-]{0,63}:")
-_ANY_SCALAR = {"type": ["number", "boolean", "null"]}
-_PYTHON_CONSTANTS = {"boolean": ("True", "False"), "null": ("None",)}
 _AFTER_CALL = Regex(r"[ \n,\]]{0,4}")  # lets the last token go on, as it would
-# Past these a value has to be JSON, whose grammar does not grow with them.
-_DEEPEST = 3
-_MOST_COUNTED = 16
-
-
-def _regex(place: Place) -> str | None:
-    return string_regex(place.pattern, *place.lengths)
-
-
-def _with_commas(members: list[tuple[Part, bool]]) -> Part:
-    """Each comes with whether it is required."""
-    choices: list[Part] = []
-    for at, (first, is_required) in enumerate(members):
-        later = (
-            Repeat(Sequence(Text(","), part), int(is_needed), 1) for part, is_needed in members[at + 1 :]
-        )
-        choices.append(Sequence(first, *later))
-        if is_required:
-            return Choice(*choices)
-    return Choice(Sequence(), *choices)
 
 
 class Arguments:
@@ -92,6 +70,7 @@ class Arguments:
         self._pairs = form.arguments if isinstance(form.arguments, Pairs) else _JSON
         has_unknown_keys = self._takes_others or not self.required <= self._properties.keys()
         self._is_whole = self._pairs is _JSON and has_unknown_keys
+        self._containers = containers_in(self._pairs, literals, self._json, self._string)
 
     def whole(self) -> Json:
         return self._json(self._schema)
@@ -151,7 +130,7 @@ class Arguments:
         pairs, place = self._pairs, self._place(key)
         are_tags = all(each.strip().startswith("<") for each in (pairs.string.closing, pairs.before_key, end))
         may_be_text = place.takes_any_text and (pairs.string == pairs.other or place.types == {"string"})
-        if not (are_tags and may_be_text) or _regex(place):
+        if not (are_tags and may_be_text) or regex_of(place):
             return []
         return [Sequence(Regex(_GOES_ON), self._literals.until(pairs.string.closing, key=key), SPACE)]
 
@@ -169,7 +148,7 @@ class Arguments:
         """Where quotes in a string are not escaped, no grammar can tell its end. Guessing would cut it."""
         is_ambiguous = not self._pairs.escapes and self._pairs.string.closing in ("'", '"')
         place = self._place(key)
-        return is_ambiguous and not self._is_forced and place.takes_any_text and not _regex(place)
+        return is_ambiguous and not self._is_forced and place.takes_any_text and not regex_of(place)
 
     def _place(self, key: str | None) -> Place:
         return Place([self._schema], self._schema).member(key or "")
@@ -190,14 +169,14 @@ class Arguments:
         choices: list[Part] = []
         has_own_quotes = not pairs.escapes and (not place.types or "string" in place.types)
         if has_own_quotes and not self._lets_go(key):
-            string = self._string(place, pairs.string.closing, slots)
+            string = self._string(place, pairs.string.closing, **slots)
             choices.append(Sequence(self._head(key, pairs.string), edges(pairs.string.opening)[1], string))
         if not has_own_quotes or place.types != {"string"}:
             values: list[Part] = [self._json(schema)]
             if pairs is not _JSON and place.choices is None:
-                values += [Text(each) for kind in place.types for each in _PYTHON_CONSTANTS.get(kind, ())]
-            if marks.TAG.fullmatch(pairs.string.closing) and not pairs.other.closing:
-                values += self._containers(place, _DEEPEST)
+                values += python_constants(place)
+            if self._containers:
+                values += self._containers.of(place)
             closing = Sequence(SPACE, self._literals.of(pairs.other.closing, **slots))
             ending = closing if pairs.other.closing.strip() else Sequence()
             choices += (Sequence(self._head(key, pairs.other), SPACE, value, ending) for value in values)
@@ -207,47 +186,11 @@ class Arguments:
         given = {"x-guidance": _ANY_LAYOUT, **(schema if isinstance(schema, dict) else {})}
         return Json(given, self._is_strict, name=f"the parameters of {self._name}")
 
-    def _string(self, place: Place, closing: str, slots: dict[str, str]) -> Part:
+    def _string(self, place: Place, closing: str, **slots: str) -> Part:
         """One that is not escaped, with its closing."""
         ending = Sequence(edges(closing)[0], self._literals.of(closing, **slots))
         if texts := [Text(each) for each in place.choices or () if isinstance(each, str)]:
             return Sequence(Choice(*texts), ending)
-        if pattern := _regex(place):
+        if pattern := regex_of(place):
             return Sequence(Regex(pattern, name=f"the parameters of {self._name}"), ending)
         return self._literals.until(closing, **slots)
-
-    def _containers(self, place: Place, depth: int) -> list[Part]:
-        """Lists and objects where strings have the form's own quotes, and keys have none."""
-        found: list[Part] = []
-        least, most = place.item_counts
-        is_short = max(least, most or 0) <= _MOST_COUNTED
-        kinds = (place.types or {"array", "object"}) if depth else set()
-        if is_short and "array" in kinds and (item := self._own_value(place.item(0), depth - 1)):
-            more = Repeat(Sequence(Text(","), item), max(least - 1, 0), most and most - 1)
-            items = Repeat(Sequence(item, more), min(least, 1), 0 if most == 0 else 1)
-            found.append(Sequence(Text("["), items, Text("]")))
-        if (
-            "object" in kinds
-            and place.takes_any_keys
-            and (entry := self._own_value(place.member(""), depth - 1))
-        ):
-            entry = Sequence(_BARE_KEY, entry)
-            found.append(Sequence(Text("{"), entry, Repeat(Sequence(Text(","), entry)), Text("}")))
-        if "object" in kinds and 0 < len(keys := place.keys) <= _MOST_COUNTED:
-            members: list[tuple[Part, bool]] = []
-            for key in sorted(keys):  # as such templates write them
-                if value := self._own_value(place.member(key), depth - 1):
-                    members.append((Sequence(Text(f"{key}:"), value), keys[key]))
-            if len(members) == len(keys):
-                found.append(Sequence(Text("{"), _with_commas(members), Text("}")))
-        return found
-
-    def _own_value(self, place: Place, depth: int) -> Part | None:
-        quote = self._pairs.string.closing
-        choices = self._containers(place, depth)
-        if not place.types or "string" in place.types:
-            choices.append(Sequence(self._literals.of(quote), self._string(place, quote, {})))
-        choices += map(self._json, place.scalar_schemas if place.types else [_ANY_SCALAR])
-        if not place.types or "null" in place.types:
-            choices.append(Text("None"))  # as Jinja prints it
-        return Choice(*choices) if choices else None

@@ -2,14 +2,19 @@
 
 import functools
 
+from framework.chat.schemas import Place
 from framework.generation.constraints import ecma
 from framework.generation.constraints.compiling import Source
 from framework.generation.constraints.guard import compile_all
 
 
-@functools.lru_cache(maxsize=1024)
-def string_regex(pattern: str | None, least: int, most: int | None) -> str | None:
+def regex_of(place: Place) -> str | None:
     """As much of the pattern as can be enforced, or else the lengths. None leaves the string free."""
+    return _regex(place.pattern, *place.lengths)
+
+
+@functools.lru_cache(maxsize=1024)
+def _regex(pattern: str | None, least: int, most: int | None) -> str | None:
     choices: list[str] = []
     if pattern is not None:
         respelt = ecma.respelt(pattern)
