@@ -127,6 +127,7 @@ def test_a_cut_during_a_pass_raises_and_other_faults_stay_fatal(path, kernels):
     assert done.stderr.count("Fatal Python error") == 1
 
 
+@pytest.mark.limits_memory
 def test_a_real_model_under_a_real_limit(tmp_path):
     path = framework.convert(SMOLLM2, tmp_path / "model.gguf", "f16")
     job = (

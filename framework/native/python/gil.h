@@ -8,8 +8,9 @@
 
 namespace framework {
 
+// A forced unwind has no object, so the ABI binds the reference to null.
 template <class Function>
-auto surviving_exit(Function function) {
+[[gnu::no_sanitize("null")]] auto surviving_exit(Function function) {
 #ifdef __GLIBCXX__
   try {
     return function();
