@@ -2,24 +2,21 @@
 // process inside ggml or a destructor. Such a thread sleeps until the process ends instead.
 #pragma once
 
-#include <cxxabi.h>
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include <exception>
+
 namespace framework {
 
-// A forced unwind has no object, so the ABI binds the reference to null.
 template <class Function>
-[[gnu::no_sanitize("null")]] auto surviving_exit(Function function) {
-#ifdef __GLIBCXX__
+auto surviving_exit(Function function) {
   try {
     return function();
-  } catch (const abi::__forced_unwind&) {
+  } catch (...) {
+    if (std::current_exception()) throw;  // a thread's forced unwind has no exception
     for (;;) pause();
   }
-#else
-  return function();
-#endif
 }
 
 class WithoutGil {
