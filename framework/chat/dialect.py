@@ -18,7 +18,7 @@ from framework.chat.sandbox import Program, compile_template
 from framework.chat.templates import Template
 from framework.chat.tools import Tools
 from framework.loading.registry import Registry
-from framework.plugin.replies import Block, CallForm, ReplyForm
+from framework.plugin.reply_forms import Block, CallForm, ReplyForm
 from framework.text.tokenizer import Tokenizer
 
 _TAIL = 512  # characters, in which to look for the marks that end a prompt

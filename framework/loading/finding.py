@@ -82,7 +82,7 @@ def _identify(container: Container, options: ReadOptions) -> Identified:
 
 
 def _with_pre_tokenizers(vocabulary: "Vocabulary", registry: Registry) -> "Vocabulary":
-    from framework.text.building import with_pre_tokenizers
+    from framework.text.choosing import with_pre_tokenizers
 
     offered = [each for _, named in registry.ask("pre_tokenizers") for each in named.items()]
     return with_pre_tokenizers(vocabulary, dict(reversed(offered)))
@@ -145,7 +145,7 @@ def _default_pre(container: Container, registry: Registry) -> str:
 
 
 def _build_tokenizer(vocabulary: "Vocabulary", registry: Registry) -> "Tokenizer":
-    from framework.text.building import build_tokenizer
+    from framework.text.choosing import build_tokenizer
 
     for _, tokenizer in registry.ask("build_tokenizer", vocabulary=vocabulary):
         return cast("Tokenizer", tokenizer)

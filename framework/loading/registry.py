@@ -19,7 +19,7 @@ from framework.loading import containers
 from framework.native.library import extension_problem
 from framework.plugin import hooks
 from framework.plugin.architecture import Architecture, Reading
-from framework.plugin.replies import ReplyForm
+from framework.plugin.reply_forms import ReplyForm
 from framework.text.splitting import PreTokenizer
 from framework.validation import suggestion
 

@@ -12,7 +12,7 @@ from framework.loading.finding import FORMAT, read_again
 from framework.loading.identify import Identified
 from framework.loading.info import DroppedReading
 from framework.loading.options import ReadOptions
-from framework.text.building import build_tokenizer
+from framework.text.choosing import build_tokenizer
 
 # In nats a token. A wrong graph costs several; rounding costs hundredths.
 _CLEAR_MARGIN = 0.5

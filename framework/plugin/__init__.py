@@ -33,7 +33,7 @@ from framework.plugin.orders import (
     split_by_sizes,
     split_evenly,
 )
-from framework.plugin.replies import Block, CallForm, Pairs, ReplyForm
+from framework.plugin.reply_forms import Block, CallForm, Pairs, ReplyForm
 from framework.plugin.rope import (
     original_context,
     rope_settings,

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from framework.formats.container import Container, Source
     from framework.plugin.architecture import Architecture, Reading
-    from framework.plugin.replies import ReplyForm
+    from framework.plugin.reply_forms import ReplyForm
     from framework.text.splitting import PreTokenizer
     from framework.text.tokenizer import Tokenizer
     from framework.text.vocabulary import Vocabulary

@@ -13,7 +13,7 @@ from support.scripted import scripted_checkpoint
 import framework
 from framework.chat import ToolCall, render
 from framework.chat.forms.writing import write_calls
-from framework.generation.constraints import guard
+from framework.generation.constraints import isolation
 
 HI = [user("Hi")]
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -268,7 +268,7 @@ def test_no_child_compiles_a_schema_once_the_reply_has_begun(model, monkeypatch,
     tools = [tool("f", size={"anyOf": [{"const": 1}, {"const": choice}]})]
     reply = '<tool_call>\n{"name": "f", "arguments": {"size": 1}}'
     options = wishing(model, reply)
-    options["samplers"].insert(0, lambda *_: monkeypatch.setattr(guard, "_in_child", None))
+    options["samplers"].insert(0, lambda *_: monkeypatch.setattr(isolation, "_in_child", None))
     done = model.chat(HI, tools=tools, tool_choice=choice, **options)
     assert done.tool_calls == (ToolCall("f", {"size": 1}),)
 

@@ -5,7 +5,7 @@ import pytest
 
 from framework.formats.metadata import Metadata
 from framework.text import legacy
-from framework.text.building import build_tokenizer
+from framework.text.choosing import build_tokenizer
 from framework.text.gguf import read_keys, write_keys
 
 LLAMA, GPT2, MPT = (f"ggml-vocab-{name}.gguf" for name in ("llama-spm", "gpt-2", "mpt"))

@@ -9,7 +9,7 @@ import pytest
 from framework.errors import Error, FormatError, OptionError, UnsupportedError
 from framework.formats.metadata import Metadata
 from framework.text import legacy
-from framework.text.building import build_tokenizer
+from framework.text.choosing import build_tokenizer
 from framework.text.gguf import read_keys
 from framework.text.tokenizer import Tokenizer
 from framework.text.vocabulary import TokenType, Vocabulary

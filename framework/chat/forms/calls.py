@@ -11,7 +11,7 @@ from framework.chat import marks
 from framework.chat.forms import probe as sample
 from framework.chat.forms.probe import IDS, KEYS, NAMES, TEXT, VALUES
 from framework.chat.messages import Message
-from framework.plugin.replies import Block, CallForm, Pairs
+from framework.plugin.reply_forms import Block, CallForm, Pairs
 
 _NUMBER = 73519
 _ARGUMENTS = re.compile(rf"""\{{\s*["']{KEYS[0]}["']\s*:\s*["']{VALUES[0]}["']\s*\}}""")

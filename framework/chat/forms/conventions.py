@@ -5,7 +5,7 @@ from collections.abc import Callable
 import attrs
 
 from framework.chat import marks
-from framework.plugin.replies import Block, CallForm, Pairs, ReplyForm
+from framework.plugin.reply_forms import Block, CallForm, Pairs, ReplyForm
 
 THINK = Block("<think>", "</think>")
 

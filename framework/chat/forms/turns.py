@@ -9,7 +9,7 @@ from framework.chat.forms.calls import learn_calls
 from framework.chat.forms.habits import Habits
 from framework.chat.forms.probe import NAMES, REASONING, TEXT, Probe
 from framework.chat.messages import Message
-from framework.plugin.replies import Block, CallForm, ReplyForm
+from framework.plugin.reply_forms import Block, CallForm, ReplyForm
 
 _REASONING_TAG = re.compile(r"</((?:\w+:)?(?:think|thinking|thought|reasoning))>")
 

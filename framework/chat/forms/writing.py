@@ -6,7 +6,7 @@ from typing import Any
 
 from framework.chat import marks
 from framework.chat.schemas import type_of
-from framework.plugin.replies import CallForm, Pairs
+from framework.plugin.reply_forms import CallForm, Pairs
 
 
 def write_calls(form: CallForm, calls: Sequence[dict[str, Any]], own: Callable[[str], str] = str) -> str:

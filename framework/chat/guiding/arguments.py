@@ -13,11 +13,11 @@ from framework.chat import marks
 from framework.chat.guiding.containers import containers_in, python_constants
 from framework.chat.guiding.literals import SPACE, Literals, edges
 from framework.chat.guiding.strings import regex_of
-from framework.chat.reading.patterns import Patterns
+from framework.chat.reading.mark_patterns import Patterns
 from framework.chat.reading.scanner import END, group_of
 from framework.chat.schemas import Place, part_of
 from framework.generation.constraints.parts import Choice, Json, Part, Regex, Sequence, Text
-from framework.plugin.replies import Block, CallForm, Pairs
+from framework.plugin.reply_forms import Block, CallForm, Pairs
 
 # Yields the constraint on each step, and is sent the text that satisfied it.
 Steps = Generator[Part, str, None]

@@ -10,7 +10,7 @@ from framework.chat.guiding.literals import Literals
 from framework.chat.guiding.strings import regex_of
 from framework.chat.schemas import Place
 from framework.generation.constraints.parts import Choice, Part, Regex, Repeat, Sequence, Text
-from framework.plugin.replies import Pairs
+from framework.plugin.reply_forms import Pairs
 
 # Past these a value has to be JSON, whose grammar does not grow with them.
 _DEEPEST = 3

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from framework.chat import marks
 from framework.chat.reading.scanner import END
-from framework.plugin.replies import CallForm, Pairs, ReplyForm
+from framework.plugin.reply_forms import CallForm, Pairs, ReplyForm
 
 
 class Watch:

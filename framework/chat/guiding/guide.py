@@ -16,7 +16,7 @@ from framework.generation.constraints.constraint import Constraint
 from framework.generation.constraints.graph import prepare
 from framework.generation.constraints.parts import Choice, Json, Part, Regex, Repeat, Sequence, Text, Token
 from framework.generation.constraints.table import Mask, TokenTable
-from framework.plugin.replies import CallForm
+from framework.plugin.reply_forms import CallForm
 
 _BEFORE_ANSWER = Regex(r"\n{0,4}| ")  # only what the reader takes for no part of the text
 _BEFORE_MENTION = {*" `'\"(*\u201c\u2018"}  # a tag after one of these is part of a sentence

@@ -5,7 +5,7 @@ import functools
 from framework.chat.schemas import Place
 from framework.generation.constraints import ecma
 from framework.generation.constraints.compiling import Source
-from framework.generation.constraints.guard import compile_all
+from framework.generation.constraints.isolation import compile_all
 
 
 def regex_of(place: Place) -> str | None:

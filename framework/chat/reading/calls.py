@@ -7,14 +7,14 @@ from typing import Any
 import attrs
 
 from framework.chat.calls import ToolCall, ToolCallDelta, new_id
+from framework.chat.reading.mark_patterns import Patterns
 from framework.chat.reading.pairs import PairReader
-from framework.chat.reading.patterns import Patterns
 from framework.chat.reading.scanner import Reading, Scanner, group_of
 from framework.chat.reading.syntax import CallSyntax
 from framework.chat.reading.values import MalformedError, Values
 from framework.chat.schemas import Place
 from framework.chat.tools import Tools
-from framework.plugin.replies import Pairs
+from framework.plugin.reply_forms import Pairs
 
 _ARGUMENTS_KEYS = ("arguments", "parameters")
 _OTHER_KEYS = ("type", "id")

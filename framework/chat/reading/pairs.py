@@ -5,11 +5,11 @@ import re
 import attrs
 
 from framework.chat import marks
-from framework.chat.reading.patterns import Patterns
+from framework.chat.reading.mark_patterns import Patterns
 from framework.chat.reading.scanner import Emit, Reading, group_of
 from framework.chat.reading.values import DEEPEST, MalformedError, Text, Values, quoted
 from framework.chat.schemas import Place
-from framework.plugin.replies import Block, Pairs
+from framework.plugin.reply_forms import Block, Pairs
 
 
 class PairReader:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from framework.chat.calls import ToolCall, ToolCallDelta
 from framework.chat.reading.calls import CallReader
-from framework.chat.reading.patterns import without_codes
+from framework.chat.reading.mark_patterns import without_codes
 from framework.chat.reading.scanner import END, Reading, Scanner
 from framework.chat.reading.syntax import CallSyntax, Syntax
 from framework.chat.reading.values import MalformedError

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from framework.chat import marks
 from framework.chat.controls import Controls
-from framework.chat.reading.patterns import Patterns
-from framework.plugin.replies import Block, CallForm, Pairs, ReplyForm
+from framework.chat.reading.mark_patterns import Patterns
+from framework.plugin.reply_forms import Block, CallForm, Pairs, ReplyForm
 
 _OBJECT_START = re.compile(r'\{\s*"')
 _OBJECT_KEY = re.compile(r'"(\w+)"\s*:\s*"?$')

@@ -19,7 +19,7 @@ from framework.generation.constraints.followers import (
     refusal,
 )
 from framework.generation.constraints.gbnf import compile_gbnf
-from framework.generation.constraints.guard import compile_ahead, compile_all
+from framework.generation.constraints.isolation import compile_ahead, compile_all
 from framework.generation.constraints.marks import Marks
 from framework.generation.constraints.parts import Mark, Part
 from framework.generation.constraints.table import TokenTable
