@@ -11,7 +11,7 @@ from framework.chat.request import Request
 from framework.errors import OptionError, blaming
 from framework.generation.admission import MOST_RUNNING
 from framework.generation.generator import Generator
-from framework.progress import Progress, meter
+from framework.progress import Progress, meter, require_progress
 
 
 def chat_batch(
@@ -20,8 +20,7 @@ def chat_batch(
     """What `chat` gives for each conversation."""
     if isinstance(conversations, str | bytes | Mapping) or not isinstance(conversations, Iterable):
         raise OptionError(f"expected a list of conversations, not {reprlib.repr(conversations)}")
-    if not (progress is None or callable(progress)):
-        raise OptionError(f"progress must be a function, not {reprlib.repr(progress)}")
+    require_progress(progress)
     request, starts = Request(model, options), []
     for index, messages in enumerate(conversations):
         with _naming(index):

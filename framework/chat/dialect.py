@@ -48,6 +48,10 @@ class Dialect:
         """Models that were tuned on a plain template mostly reason in the common way."""
         return self.form.reasoning or conventions.THINK
 
+    @property
+    def own_calls(self) -> tuple[CallForm, ...]:
+        return self.form.calls or (self.call_form,)
+
     def reply_start(self, prompt: str) -> tuple[int, Literal["open", "skipped"] | None]:
         """Where the assistant's turn begins, and what the prompt has made of its reasoning."""
         opening, closing = self.reasoning.opening.strip(), self.reasoning.closing.strip()
@@ -62,14 +66,11 @@ class Dialect:
 
     def syntax(self, tools: Tools, is_exact: bool) -> Syntax:
         """With `is_exact`, only the model's own form makes a call, since an answer may look like another."""
-        own = self.form.calls or (self.call_form,)
-        others = [each for each in conventions.COMMON_CALLS if each not in own]
-        if self.form.calls:  # forms that the template mentions are the model's too
-            others = [
-                each
-                for each in conventions.suggested_calls(self.program.source.__contains__)
-                if each not in own
-            ]
+        own = self.own_calls
+        # Forms that the template mentions are the model's too.
+        is_mentioned = self.program.source.__contains__
+        likely = conventions.suggested_calls(is_mentioned) if self.form.calls else conventions.COMMON_CALLS
+        others = [each for each in likely if each not in own]
         calls = () if not tools else own if is_exact else (*own, *others)
         strays = tuple(
             each for each in conventions.COMMON_CALLS if tools and not is_exact and each not in calls

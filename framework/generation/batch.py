@@ -1,14 +1,13 @@
 """What the calls that take many prompts share: progress, and errors that name the prompt at fault."""
 
 import contextlib
-import reprlib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from framework.errors import Error, OptionError, blaming
+from framework.errors import Error, blaming
 from framework.generation.groups import call_group
 from framework.generation.jobs import Job
-from framework.progress import Progress, meter
+from framework.progress import Progress, meter, require_progress
 
 if TYPE_CHECKING:
     from framework.generation.runner import Runner
@@ -18,8 +17,7 @@ class Batch:
     """`name` is that of the caller's list, or None where it gave a single text."""
 
     def __init__(self, runner: "Runner", name: str | None, progress: Progress | None) -> None:
-        if not (progress is None or callable(progress)):
-            raise OptionError(f"progress must be a function, not {reprlib.repr(progress)}")
+        require_progress(progress)
         self._runner = runner
         self._name = name
         self._progress = progress

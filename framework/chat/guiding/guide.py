@@ -44,7 +44,7 @@ class Guide:
 
         # A regex or a grammar describes the whole answer, with any calls in it.
         holds_calls = bool(prompt.tools) and (asked is None or isinstance(asked, Json))
-        self._own_forms = (dialect.form.calls or (dialect.call_form,)) if holds_calls else ()
+        self._own_forms = dialect.own_calls if holds_calls else ()
         self._forms = (*self._own_forms, BARE) if holds_calls and asked is None else self._own_forms
         self._opening = cues.Watch(patterns.any_of(*cues.opening_cues(self._own_forms, dialect.form)))
         self._leading = cues.Watch(patterns.any_of(*cues.whole_leads(self._own_forms)))
