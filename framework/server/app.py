@@ -9,7 +9,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 
 from framework import Model
-from framework.server import kobold, openai
+from framework.server import kobold, openai, retrieval
 from framework.server.guard import Guard, has_key
 from framework.server.responses import RequestError, json_response
 from framework.server.service import Service, service_of
@@ -73,7 +73,7 @@ def create_app(models: Mapping[str, Model], settings: Settings | None = None) ->
 
     public = _page()
     public.add_api_route("/health", _health, methods=["GET", "HEAD"])
-    for router in openai.router, kobold.router, kobold.open_router, public:
+    for router in openai.router, retrieval.router, kobold.router, kobold.open_router, public:
         app.include_router(router)
     app.add_api_route("/metrics", _metrics)
 

@@ -1,6 +1,5 @@
 """OpenAI's routes."""
 
-import base64
 from collections.abc import Sequence
 
 import attrs
@@ -14,12 +13,11 @@ from framework.server.logprobs import MOST_ALTERNATIVES
 from framework.server.reasoning_fields import reasoning_options
 from framework.server.rendering import Json
 from framework.server.replies import ChatReply, Echo, TextReply
-from framework.server.responses import RequestError, json_response, large_response
+from framework.server.responses import RequestError, json_response
 from framework.server.served import Prompt, Served
 from framework.server.service import Service, Work, service_of
 
 _MOST_TEXTS = 128  # prompts times `n`
-_MOST_INPUTS = 2048
 _DESCRIBED = ("name", "architecture", "plugin", "format", "n_parameters", "n_layer", "width", "n_vocab")
 
 router = APIRouter()
@@ -160,23 +158,3 @@ async def chat_completions(request: Request) -> Response:
         own["max_tokens"] = limit
     await work.start(await work.prepare(_request, fields, [Conversation(messages)], reply.n, own))
     return await reply.response()
-
-
-@router.post("/v1/embeddings")
-@router.post("/api/extra/embeddings")
-async def embeddings(request: Request) -> Response:
-    fields, work = await _admitted(request)
-    served, model = work.served, work.served.model
-    inputs = _prompts(fields, "input", _MOST_INPUTS)
-    form = fields.get("encoding_format", str, "float")
-    if form not in ("float", "base64"):
-        raise fields.wrong("encoding_format", "float or base64")
-    if fields.integer("dimensions", model.info.width) != model.info.width:
-        raise fields.wrong("dimensions", f"{model.info.width}, the width of this model")
-    served.require_short(max(map(len, inputs)))
-    prompts = await work.prepare(lambda: [model.prompt_ids(each) for each in inputs])
-    [vectors] = await work.wait(model.aembed(prompts, pooling=fields.get("pooling", str, "mean")))
-    rows = (row.tolist() if form == "float" else base64.b64encode(row.data).decode() for row in vectors)
-    data = ({"object": "embedding", "index": index, "embedding": row} for index, row in enumerate(rows))
-    usage = dict.fromkeys(("prompt_tokens", "total_tokens"), sum(map(len, prompts)))
-    return await large_response({"object": "list", "data": data, "model": served.name, "usage": usage})
