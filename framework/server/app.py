@@ -1,39 +1,18 @@
 """Puts the routes together."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from importlib import resources
+from collections.abc import Mapping
 
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 
 from framework import Model
-from framework.server import kobold, openai, retrieval
+from framework.server import kobold, openai, page, retrieval
 from framework.server.guard import Guard, has_key
 from framework.server.responses import RequestError, json_response
 from framework.server.service import Service, service_of
 from framework.server.settings import Settings
-
-# Not left to `mimetypes`, whose answers depend on the machine.
-_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-
-
-def _constant(content: bytes, media_type: str) -> Callable[[], Awaitable[Response]]:
-    async def endpoint() -> Response:
-        return Response(content, headers={"cache-control": "no-cache"}, media_type=media_type)
-
-    return endpoint
-
-
-def _page() -> APIRouter:
-    """A route for each file, so that no part of a request ever becomes a path."""
-    router = APIRouter()
-    for file in (resources.files("framework.server") / "static").iterdir():
-        if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
-            path = "/" if file.name == "index.html" else f"/static/{file.name}"
-            router.add_api_route(path, _constant(file.read_bytes(), media_type), methods=["GET", "HEAD"])
-    return router
 
 
 async def _health(request: Request) -> Response:
@@ -71,7 +50,7 @@ def create_app(models: Mapping[str, Model], settings: Settings | None = None) ->
     service = app.state.service = Service(models, settings)
     app.state.finished = kobold.Finished()
 
-    public = _page()
+    public = page.files()
     public.add_api_route("/health", _health, methods=["GET", "HEAD"])
     for router in openai.router, retrieval.router, kobold.router, kobold.open_router, public:
         app.include_router(router)

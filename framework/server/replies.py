@@ -130,7 +130,8 @@ class Reply(abc.ABC):
 
 
 def _choice(index: int, fields: Json, reason: str | None) -> Json:
-    return {"index": index, "logprobs": None, **fields, "finish_reason": finish_reason(reason)}
+    choice = {"index": index, "logprobs": None, **fields, "finish_reason": finish_reason(reason)}
+    return choice | {"cancelled": True} if reason == "cancelled" else choice  # how the page tells a shutdown
 
 
 @attrs.frozen
