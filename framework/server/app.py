@@ -10,6 +10,7 @@ from starlette.routing import Route
 from framework import Model
 from framework.server import kobold, openai, page, retrieval
 from framework.server.guard import Guard, has_key
+from framework.server.offers import Offer
 from framework.server.responses import RequestError, json_response
 from framework.server.service import Service, service_of
 from framework.server.settings import Settings
@@ -18,7 +19,7 @@ from framework.server.settings import Settings
 async def _health(request: Request) -> Response:
     service = service_of(request)
     failures = {
-        name: failure for name, served in service.models.items() if (failure := served.health.failure)
+        name: failure for name, served in service.loaded.items() if (failure := served.health.failure)
     }
     if not failures:
         return json_response({"status": "ok"})
@@ -30,7 +31,9 @@ async def _health(request: Request) -> Response:
 
 async def _metrics(request: Request) -> Response:
     service = service_of(request)
-    text = service.metrics.text(len(service.queue))
+    text = service.metrics.text(
+        len(service.queue), {name: each.model for name, each in service.loaded.items()}
+    )
     return Response(text.encode(errors="replace"), media_type="text/plain; version=0.0.4")
 
 
@@ -43,8 +46,8 @@ async def _no_route(request: Request, error: Exception) -> Response:
     return response
 
 
-def create_app(models: Mapping[str, Model], settings: Settings | None = None) -> FastAPI:
-    """An ASGI application that serves the models under these ids. Closing them is up to the caller."""
+def create_app(models: Mapping[str, Model | Offer], settings: Settings | None = None) -> FastAPI:
+    """An ASGI application that serves the models under these ids. The caller closes a `Model`."""
     settings = settings or Settings()
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers={HTTPException: _no_route})
     service = app.state.service = Service(models, settings)

@@ -80,12 +80,12 @@ def _request(served: Served, fields: Fields) -> GenerationRequest:
 
 
 class Generating:
-    def __init__(self, request: Request, fields: Fields) -> None:
+    def __init__(self, request: Request, fields: Fields, served: Served) -> None:
         service = service_of(request)
         self._key = _key(fields)
         self._trims = fields.get("trim_stop", bool, True)
         self._finished: Finished = request.app.state.finished
-        self.work = service.admit(request, service.first, fields.size, self._key)
+        self.work = service.admit(request, served, fields.size, self._key)
         if not self._key:
             # Two clients without keys cannot be told apart, even after one of them has had its answer.
             keyless = [work for work in service.queue if work.key == ""]
@@ -95,7 +95,7 @@ class Generating:
     @staticmethod
     async def start(request: Request) -> "Generating":
         fields = await Fields.of(request)
-        work = (generating := Generating(request, fields)).work
+        work = (generating := Generating(request, fields, await service_of(request).find())).work
         await work.start(await work.prepare(_request, work.served, fields))
         return generating
 
@@ -176,7 +176,7 @@ async def check(request: Request) -> Response:
 @router.api_route("/api/extra/last_logprobs", methods=["GET", "POST"])
 async def last_logprobs(request: Request) -> Response:
     _, done = await _asked_for(request)
-    return await large_response({"logprobs": _logprobs(service_of(request).first, done)})
+    return await large_response({"logprobs": _logprobs(await service_of(request).find(), done)})
 
 
 @router.post("/api/extra/abort")
@@ -192,7 +192,7 @@ async def abort(request: Request) -> Response:
 @router.post("/api/extra/tokencount")
 @router.post("/api/extra/tokenize")
 async def tokenize(request: Request) -> Response:
-    served = service_of(request).first
+    served = await service_of(request).find()
     with served.health.noticing():
         try:
             fields = await Fields.of(request)
@@ -205,7 +205,7 @@ async def tokenize(request: Request) -> Response:
 
 @router.post("/api/extra/detokenize")
 async def detokenize(request: Request) -> Response:
-    served = service_of(request).first
+    served = await service_of(request).find()
     with served.health.noticing():
         try:
             fields = await Fields.of(request)
@@ -220,10 +220,10 @@ async def detokenize(request: Request) -> Response:
 @router.get("/props")
 async def properties(request: Request) -> Response:
     service = service_of(request)
-    served, context = service.first, {"n_ctx": service.first.model.context_length}
-    template = service.settings.template or served.chat_template or ""
+    card = await service.card()
+    context, template = {"n_ctx": card.context_length}, card.chat_template or ""
     return json_response(
-        {"chat_template": template, "model_path": served.name, "total_slots": service.settings.max_queue}
+        {"chat_template": template, "model_path": card.name, "total_slots": service.settings.max_queue}
         | {**context, "default_generation_settings": context}
     )
 
@@ -232,7 +232,7 @@ async def properties(request: Request) -> Response:
 async def model_name(request: Request) -> Response:
     service = service_of(request)
     is_known = has_key(request.headers, service.settings)
-    return json_response({"result": service.first.name if is_known else "protected-model"})
+    return json_response({"result": (await service.card()).name if is_known else "protected-model"})
 
 
 @open_router.get("/api/v1/info/version")
@@ -251,12 +251,12 @@ async def extensions_version(request: Request) -> Response:
 @open_router.get("/api/v1/config/max_context_length")
 @open_router.get("/api/extra/true_max_context_length")
 async def max_context_length(request: Request) -> Response:
-    return json_response({"value": service_of(request).first.model.context_length})
+    return json_response({"value": (await service_of(request).card()).context_length})
 
 
 @open_router.get("/api/v1/config/max_length")
 async def max_length(request: Request) -> Response:
-    context = service_of(request).first.model.context_length
+    context = (await service_of(request).card()).context_length
     return json_response({"value": min(_MAX_LENGTH, context - context // 5)})
 
 
@@ -287,7 +287,7 @@ async def performance(request: Request) -> Response:
         }
     state = {
         "total_gens": service.n_generations,
-        "queue": service.first.model.activity.waiting,
+        "queue": sum(each.model.activity.waiting for each in service.loaded.values()),
         "idle": int(not service.queue),
         "uptime": now - service.started,
         "idletime": 0 if service.queue else now - service.last_busy,

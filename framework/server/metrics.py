@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from framework import Completion, Model
 
@@ -27,8 +27,7 @@ def _labels(**labels: str) -> str:
 
 
 class Metrics:
-    def __init__(self, models: Mapping[str, Model]) -> None:
-        self._models = models
+    def __init__(self, models: Iterable[str]) -> None:
         # For each family, the values by what follows its name on a line.
         self._samples: dict[str, dict[str, float]] = {
             name: collections.defaultdict(int) for name in _FAMILIES
@@ -55,9 +54,11 @@ class Metrics:
             histogram[f"_sum{_labels(model=model)}"] += timings.prompt_seconds
             histogram[f"_count{_labels(model=model)}"] += 1
 
-    def text(self, queue: int) -> str:
+    def text(self, queue: int, models: Mapping[str, Model]) -> str:
         self._samples["queue"][""] = queue
-        for name, model in self._models.items():
+        self._samples["running"].clear()
+        self._samples["waiting"].clear()
+        for name, model in models.items():
             activity, labels = model.activity, _labels(model=name)
             self._samples["running"][labels] = activity.running
             self._samples["waiting"][labels] = activity.waiting

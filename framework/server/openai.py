@@ -10,12 +10,13 @@ from framework.server.fields import Fields
 from framework.server.generating import Conversation, Gap, GenerationRequest, Options
 from framework.server.generation_fields import sampling_options
 from framework.server.logprobs import MOST_ALTERNATIVES
+from framework.server.offers import Card
 from framework.server.reasoning_fields import reasoning_options
 from framework.server.rendering import Json
 from framework.server.replies import ChatReply, Echo, TextReply
 from framework.server.responses import RequestError, json_response
-from framework.server.served import Prompt, Served
-from framework.server.service import Service, Work, service_of
+from framework.server.served import Prompt
+from framework.server.service import Work, service_of
 
 _MOST_TEXTS = 128  # prompts times `n`
 _DESCRIBED = ("name", "architecture", "plugin", "format", "n_parameters", "n_layer", "width", "n_vocab")
@@ -23,44 +24,42 @@ _DESCRIBED = ("name", "architecture", "plugin", "format", "n_parameters", "n_lay
 router = APIRouter()
 
 
-def _card(service: Service, served: Served) -> Json:
-    model, info = served.model, served.model.info
+def _card(card: Card) -> Json:
+    model, info = card.model, card.info
     return {
-        "id": served.name,
+        "id": card.name,
         "object": "model",
-        "created": int(service.started),
+        "created": int(card.modified),
         "owned_by": "framework",
-        "context_length": model.context_length,
+        "aliases": card.aliases,
+        "loaded": card.is_loaded,
+        "context_length": card.context_length,
         "info": {
             **{name: getattr(info, name) for name in _DESCRIBED},
             "weight_bytes": info.weight_bytes,
             "tensor_types": dict(info.tensor_types),
             "assumptions": [attrs.asdict(each) | {"value": str(each.value)} for each in info.assumptions],
             "generation_defaults": dict(info.generation_defaults),
-            "has_chat_template": bool(service.settings.template or served.chat_template),
-            "threads": model.threads,
-            "kernels": model.kernels,
+            "has_chat_template": bool(card.chat_template),
+            "threads": model.threads if model else None,
+            "kernels": model.kernels if model else None,
         },
     }
 
 
 @router.get("/v1/models")
 async def list_models(request: Request) -> Response:
-    service = service_of(request)
-    return json_response(
-        {"object": "list", "data": [_card(service, each) for each in service.models.values()]}
-    )
+    return json_response({"object": "list", "data": [*map(_card, await service_of(request).cards())]})
 
 
 @router.get("/v1/models/{name:path}")
 async def retrieve_model(request: Request, name: str) -> Response:
-    service = service_of(request)
-    return json_response(_card(service, service.find(name)))
+    return json_response(_card(await service_of(request).card(name)))
 
 
 async def _admitted(request: Request) -> tuple[Fields, Work]:
     fields, service = await Fields.of(request), service_of(request)
-    return fields, service.admit(request, service.find(fields.get("model", str)), fields.size)
+    return fields, service.admit(request, await service.find(fields.get("model", str)), fields.size)
 
 
 def _prompts(fields: Fields, name: str, most: int) -> list[Prompt]:
@@ -143,7 +142,7 @@ async def chat_completions(request: Request) -> Response:
     messages, tools = fields.get("messages", list), fields.get("tools", list)
     if not messages:
         raise fields.wrong("messages", 'a list such as [{"role": "user", "content": "Hi"}]')
-    defaults = service_of(request).settings.chat_options
+    defaults = work.served.chat_options
     own = {
         **defaults,
         **await work.prepare(reasoning_options, fields, work.served, defaults),

@@ -31,7 +31,7 @@ def _inputs(fields: Fields) -> list[Prompt]:
 @router.post("/api/extra/embeddings")
 async def embeddings(request: Request) -> Response:
     fields, service = await Fields.of(request), service_of(request)
-    work = service.admit(request, service.find(fields.get("model", str)), fields.size)
+    work = service.admit(request, await service.find(fields.get("model", str)), fields.size)
     served, model = work.served, work.served.model
     inputs = _inputs(fields)
     form = fields.get("encoding_format", str, "float")

@@ -1,6 +1,6 @@
 """A model under its id."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from framework import Error, Model
@@ -16,9 +16,10 @@ _GREETING = [{"role": "user", "content": "Hi"}]
 class Served:
     """The methods that take text belong in a thread."""
 
-    def __init__(self, name: str, model: Model) -> None:
+    def __init__(self, name: str, model: Model, chat_options: Mapping[str, Any]) -> None:
         self.name = name
         self.model = model
+        self.chat_options = dict(chat_options)  # the operator's, for this model
         self.health = Health(name, model)
         self.tokenizer = tokenizer = model.tokenizer if model.has_tokenizer else None
         longest_token = max(map(len, tokenizer.vocabulary.tokens)) if tokenizer else 0
@@ -27,6 +28,8 @@ class Served:
         self.chat_template = tokenizer.vocabulary.chat_template if tokenizer else None
         if tokenizer:
             tokenizer.encode("Hi")  # builds its tables now, and not in the first request
+        if chat_options and tokenizer:  # a bad one should show before anyone asks
+            self.try_chat(**chat_options)
 
     def try_chat(self, **options: Any) -> None:
         """Raises what any conversation with these options would."""

@@ -1,20 +1,21 @@
 """The models that are served, and the requests that are using them."""
 
 import asyncio
-import reprlib
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from starlette.requests import Request
 
-from framework import Chunk, Completion, Model, OptionError
+from framework import Chunk, Completion, Model
 from framework.server.generating import AnyStream, GenerationRequest
 from framework.server.lanes import Kind, in_lane
 from framework.server.metrics import Metrics
+from framework.server.offers import Card, Offer
 from framework.server.responses import RequestError
 from framework.server.served import Served
 from framework.server.settings import Settings
+from framework.server.shelf import Shelf
 
 T = TypeVar("T")
 OnChunk = Callable[[int, Chunk], Awaitable[None]]  # given the stream's index too
@@ -23,27 +24,37 @@ _LONGEST_TURN = 64  # chunks that one stream reads before it lets the loop see t
 
 
 class Service:
-    def __init__(self, models: Mapping[str, Model], settings: Settings) -> None:
-        if not models:
-            raise OptionError("a server needs at least one model")
-        self.models = {name: Served(name, model) for name, model in models.items()}
-        self.first = next(iter(self.models.values()))
+    def __init__(self, models: Mapping[str, Model | Offer], settings: Settings) -> None:
         self.settings = settings
-        self.metrics = Metrics(models)
+        self._shelf = Shelf(models, settings)
+        self.metrics = Metrics(self.loaded)
         self.queue: list[Work] = []
         self.started = self.last_busy = time.time()
         self.latest: Completion | None = None
         self.n_generations = 0
-        if options := settings.chat_options:  # a bad one should show before anyone asks
-            for served in self.models.values():
-                if served.tokenizer or served is self.first:
-                    served.try_chat(**options)
 
-    def find(self, name: str) -> Served:
-        if name in self.models or not name or len(self.models) == 1:
-            return self.models.get(name, self.first)
-        message = f"there is no model {reprlib.repr(name)}; choose one of: {', '.join(self.models)}"
-        raise RequestError(404, message, "model_not_found", "model")
+    @property
+    def loaded(self) -> dict[str, Served]:
+        return self._shelf.loaded
+
+    async def find(self, name: str = "", idle_seconds: float | None = None) -> Served:
+        """The model of this name or alias, or the default one. It stays loaded until the request ends.
+
+        Call it from the request's own task. `idle_seconds`, which may be infinite, replaces the server's.
+        """
+        return await self._shelf.hold(name, idle_seconds)
+
+    async def card(self, name: str = "") -> Card:
+        """What `find` would give, without loading it."""
+        return await self._shelf.card(name)
+
+    async def cards(self) -> list[Card]:
+        """Every model that can be asked for."""
+        return await self._shelf.cards()
+
+    async def unload(self, name: str) -> None:
+        """Now, or when its requests have ended. A model that the server was given loaded stays."""
+        await self._shelf.unload(name)
 
     def admit(self, request: Request, served: Served, size: int, key: str | None = None) -> "Work":
         """A place in the queue, until the request ends. `size` is its body's."""

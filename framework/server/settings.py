@@ -1,5 +1,6 @@
 """What the operator of a server decides. docs/server.md lists the limits that are fixed."""
 
+import math
 import numbers
 import re
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from framework.chat import ChatOptions
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s]+")
 
 
-def _within(kind: type, least: int, most: int) -> Callable[[object, "attrs.Attribute[Any]", Any], None]:
+def _within(kind: type, least: int, most: float) -> Callable[[object, "attrs.Attribute[Any]", Any], None]:
     def check(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
         if isinstance(value, bool) or not isinstance(value, kind) or not least <= value <= most:  # type: ignore[operator]
             expected = "an integer" if kind is numbers.Integral else "a number"
@@ -52,6 +53,11 @@ class Settings:
     reasoning_budget: int | None = None
     max_queue: int = attrs.field(default=256, validator=_count)  # requests, running or waiting
     max_body_bytes: int = attrs.field(default=8 << 20, validator=_count)
+    # For models that are loaded on request: all their weights together, and how long an idle one stays.
+    weight_bytes: int | None = attrs.field(
+        default=None, validator=attrs.validators.optional(_within(numbers.Integral, 1, 1 << 60))
+    )
+    idle_seconds: float = attrs.field(default=600, validator=_within(numbers.Real, 0, math.inf))
     shutdown_seconds: float = attrs.field(default=20, validator=_within(numbers.Real, 0, 86400))
 
     def __attrs_post_init__(self) -> None:
