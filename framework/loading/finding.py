@@ -158,4 +158,7 @@ def tokenizer_of(checkpoint: Checkpoint, info: ModelInfo, options: ReadOptions) 
         return ready
     with blaming(info.path):
         vocabulary = checkpoint.read_vocabulary(checkpoint.values)
-        return None if vocabulary is None else _build_tokenizer(vocabulary, _registry(options))
+        if vocabulary is None:
+            return None
+        is_encoder = not checkpoint.settings.flag("attention.causal", True)
+        return _build_tokenizer(attrs.evolve(vocabulary, closes_texts=is_encoder), _registry(options))

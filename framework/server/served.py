@@ -22,7 +22,7 @@ class Served:
         self.chat_options = dict(chat_options)  # the operator's, for this model
         self.health = Health(name, model)
         self.tokenizer = tokenizer = model.tokenizer if model.has_tokenizer else None
-        longest_token = max(map(len, tokenizer.vocabulary.tokens)) if tokenizer else 0
+        longest_token = tokenizer.vocabulary.tokens.longest if tokenizer else 0
         # More characters cannot fit the context, so there is no need to tokenise them to find out.
         self.longest_text = model.context_length * max(longest_token, 16)
         self.chat_template = tokenizer.vocabulary.chat_template if tokenizer else None

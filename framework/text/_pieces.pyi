@@ -3,17 +3,34 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from framework.formats.strings import Strings
+
+class TokenTable:
+    def __init__(self, tokens: Strings, reserved: Sequence[int], /) -> None: ...
+
 class Merger:
     def __init__(
         self,
-        tokens: tuple[bytes, ...],
-        reserved: Sequence[int],
-        scores: Sequence[float],
-        merges: tuple[bytes, ...],
+        table: TokenTable,
+        scores: NDArray[np.float64],
+        merges: Strings,
         byte_ids: Sequence[int],
         whole_words: bool,
+        /,
     ) -> None: ...
     def encode(self, words: Sequence[str]) -> list[int]: ...
+
+class WordPiece:
+    def __init__(self, table: TokenTable, unknown_id: int, /) -> None: ...
+    def encode(self, words: str) -> list[int]: ...
+
+class Unigram:
+    def __init__(self, table: TokenTable, scores: NDArray[np.float64], unknown_id: int, /) -> None: ...
+    def encode(self, words: Sequence[str]) -> list[int]: ...
+
+class CharacterMap:
+    def __init__(self, compiled: bytes, /) -> None: ...
+    def apply(self, text: str) -> str: ...
 
 class Matcher:
     def __init__(self, tokens: dict[int, bytes]) -> None: ...

@@ -1,22 +1,28 @@
 """The tokenizers that `tokenizer.ggml.model` can name."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import attrs
+import numpy as np
 
 from framework.errors import FormatError
+from framework.formats.strings import Strings
 from framework.text import patterns, spelling, splitting
-from framework.text._pieces import Matcher, Merger
+from framework.text._pieces import CharacterMap, Matcher, Merger, TokenTable, Unigram, WordPiece
 from framework.text.long_texts import encode_in_pieces
+from framework.text.normalising import BertWords, Normalizer
 from framework.text.tokenizer import Tokenizer
 from framework.text.vocabulary import TokenType, Vocabulary
 
 # A character of three or four bytes, each written as a two-byte letter of the byte-level alphabet.
 _LONG_CHARACTER = re.compile(rb"\xc3[\xa0-\xaf].{4}|\xc3[\xb0-\xb4].{6}")
 _LINES = re.compile(r"[^\n]+|\n+")
+_SPACES = re.compile("  +")
 
 
 def sentencepiece_bytes(token: bytes) -> bytes:
@@ -24,15 +30,36 @@ def sentencepiece_bytes(token: bytes) -> bytes:
     return token.replace(spelling.SPACE_MARK, b" ") if byte is None else bytes([byte])
 
 
-def _merger(
-    vocabulary: Vocabulary, merges: tuple[bytes, ...], byte_ids: Sequence[int], whole_words: bool = False
-) -> Merger:
-    reserved = vocabulary.of_type(TokenType.CONTROL, TokenType.UNKNOWN, TokenType.UNUSED, TokenType.BYTE)
-    scores = () if merges else vocabulary.scores or tuple(range(0, -len(vocabulary), -1))
+@contextlib.contextmanager
+def _reporting_damage() -> Iterator[None]:
     try:
-        return Merger(vocabulary.tokens, list(reserved), scores, merges, byte_ids, whole_words)
+        yield
     except ValueError as error:
         raise FormatError(f"the vocabulary is damaged: {error}") from None
+
+
+def _table(vocabulary: Vocabulary) -> TokenTable:
+    reserved = vocabulary.ids_of_type(TokenType.CONTROL, TokenType.UNKNOWN, TokenType.UNUSED, TokenType.BYTE)
+    return TokenTable(vocabulary.tokens, reserved)
+
+
+def _unknown_id(vocabulary: Vocabulary) -> int:
+    if vocabulary.unknown_id is None:
+        raise FormatError("the vocabulary has no unknown token, for the text that it cannot spell")
+    return vocabulary.unknown_id
+
+
+@_reporting_damage()
+def _merger(
+    vocabulary: Vocabulary, merges: Strings, byte_ids: Sequence[int], whole_words: bool = False
+) -> Merger:
+    scores = () if merges else vocabulary.scores or -np.arange(len(vocabulary))
+    return Merger(_table(vocabulary), np.asarray(scores, np.float64), merges, byte_ids, whole_words)
+
+
+@_reporting_damage()
+def unigram(vocabulary: Vocabulary) -> Unigram:
+    return Unigram(_table(vocabulary), np.asarray(vocabulary.scores), _unknown_id(vocabulary))
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -47,7 +74,7 @@ class SentencePieceTokenizer(Tokenizer):
 
     @cached_property
     def _merger(self) -> Merger:
-        return _merger(self.vocabulary, (), self._byte_ids())
+        return _merger(self.vocabulary, Strings.of(()), self._byte_ids())
 
     def _byte_ids(self) -> list[int]:
         ids = {token: index for index, token in self.vocabulary.of_type(TokenType.BYTE).items()}
@@ -119,7 +146,7 @@ class BytePairTokenizer(Tokenizer):
             vocabulary = attrs.evolve(
                 vocabulary,
                 tokens=[*vocabulary.tokens, *self._stand_ins],
-                types=vocabulary.types + (TokenType.NORMAL,) * len(self._stand_ins),
+                types=[*vocabulary.types, *[TokenType.NORMAL] * len(self._stand_ins)],
                 scores=tuple(-index for index in [*range(len(self)), *self._stand_ins.values()]),
             )
         return _merger(vocabulary, vocabulary.merges, [-1] * 256, self._pre.whole_words)
@@ -155,6 +182,53 @@ class BytePairTokenizer(Tokenizer):
         return splitting.splitter(self._pre.patterns)
 
 
+class WordPieceTokenizer(Tokenizer):
+    """BERT's. As in GGUF, a token that begins a word has SentencePiece's space, and no other has `##`."""
+
+    _prefixes_every_stretch = False
+
+    def encode_ordinary(self, text: str) -> list[int]:
+        return self._word_piece.encode(text.translate(self._words))
+
+    def token_bytes(self, token_id: int) -> bytes:
+        return sentencepiece_bytes(self.vocabulary.tokens[token_id])
+
+    @cached_property
+    def _words(self) -> BertWords:
+        return BertWords(self.vocabulary.normalizer or Normalizer())
+
+    @cached_property
+    def _word_piece(self) -> WordPiece:
+        return WordPiece(_table(self.vocabulary), _unknown_id(self.vocabulary))
+
+
+class UnigramTokenizer(Tokenizer):
+    """SentencePiece's other algorithm, which takes the likeliest way to cut the text."""
+
+    def encode_ordinary(self, text: str) -> list[int]:
+        normalizer = self.vocabulary.normalizer or Normalizer()
+        if normalizer.nfc:
+            text = unicodedata.normalize("NFC", text)
+        if normalizer.character_map:
+            with _reporting_damage():
+                text = self._character_map.apply(text)
+        if normalizer.merges_spaces:
+            text = _SPACES.sub(" ", text).strip(" ")
+        prefix = " " if self.vocabulary.add_space_prefix and text.strip(" ") else ""
+        return self._unigram.encode([(prefix + text).replace(" ", spelling.SPACE_MARK.decode())])
+
+    def token_bytes(self, token_id: int) -> bytes:
+        return sentencepiece_bytes(self.vocabulary.tokens[token_id])
+
+    @cached_property
+    def _character_map(self) -> CharacterMap:
+        return CharacterMap((self.vocabulary.normalizer or Normalizer()).character_map)
+
+    @cached_property
+    def _unigram(self) -> Unigram:
+        return unigram(self.vocabulary)
+
+
 class LongestMatchTokenizer(Tokenizer):
     """Takes the longest token that starts the remaining bytes, again and again."""
 
@@ -173,5 +247,7 @@ ALGORITHMS: dict[str, type[Tokenizer]] = {
     "llama": SentencePieceTokenizer,
     "gemma4": LineTokenizer,
     "gpt2": BytePairTokenizer,
+    "bert": WordPieceTokenizer,
+    "t5": UnigramTokenizer,
     "rwkv": LongestMatchTokenizer,
 }

@@ -6,7 +6,7 @@ import attrs
 
 from framework.errors import UnsupportedError
 from framework.text.algorithms import ALGORITHMS
-from framework.text.pipeline import PipelineTokenizer
+from framework.text.pipeline import PipelineTokenizer, UnigramPipelineTokenizer
 from framework.text.recognising import recognise
 from framework.text.splitting import PreTokenizer
 from framework.text.tokenizer import Tokenizer
@@ -34,6 +34,6 @@ def build_tokenizer(vocabulary: Vocabulary) -> Tokenizer:
         raise UnsupportedError(
             f"the tokenizer model {vocabulary.model!r} is not implemented; these are: {known}"
         )
-    return (
-        PipelineTokenizer(vocabulary) if vocabulary.definition else ALGORITHMS[vocabulary.model](vocabulary)
-    )
+    if vocabulary.definition:
+        return (UnigramPipelineTokenizer if vocabulary.model == "t5" else PipelineTokenizer)(vocabulary)
+    return ALGORITHMS[vocabulary.model](vocabulary)

@@ -12,8 +12,9 @@ from framework.text.vocabulary import Vocabulary
 
 
 def _has_tokenizer(folder: Path) -> bool:
-    names = "tokenizer.json", "vocab.json", "tokenizer.model", "tekken.json", "tiktoken.model"
-    return any((folder / name).exists() for name in names)
+    from framework.text.huggingface import VOCABULARY_FILES
+
+    return any((folder / name).exists() for name in VOCABULARY_FILES)
 
 
 def gguf_vocabulary(values: Mapping[str, Any], default_pre: str) -> Vocabulary | None:

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -39,7 +40,7 @@ def _with_usual_roles(vocabulary: Vocabulary) -> Vocabulary:
 def restated(vocabulary: Vocabulary, values: Metadata) -> Vocabulary:
     """With whichever of GGUF's plain `tokenizer.*` keys are among `values`."""
     keys = values.under("tokenizer.ggml")
-    changes: dict[str, object] = {}
+    changes: dict[str, Any] = {}
     for role in "bos", "eos", "unknown":
         if f"{role}_token_id" in keys:
             token_id = keys.integer(f"{role}_token_id", least=-1)
@@ -49,6 +50,11 @@ def restated(vocabulary: Vocabulary, values: Metadata) -> Vocabulary:
             changes[field] = keys.flag(key)
     if "add_bos_token" in keys:
         changes["states_add_bos"] = True
+    if "add_eos_token" in keys:
+        closing = vocabulary.framing.closing
+        if (eos_id := changes.get("eos_id", None if closing else vocabulary.eos_id)) is not None:
+            closing = [eos_id]
+        changes["framing"] = vocabulary.framing.closed_by(closing if keys.flag("add_eos_token") else ())
     if "pre" in keys:
         if vocabulary.model != "gpt2":
             raise FormatError("only byte-level BPE has a pre-tokenizer (tokenizer.ggml.pre)")
@@ -58,4 +64,4 @@ def restated(vocabulary: Vocabulary, values: Metadata) -> Vocabulary:
         changes["tool_use_template"] = None
     if "tokenizer.chat_template.tool_use" in values:
         changes["tool_use_template"] = values.text("tokenizer.chat_template.tool_use") or None
-    return attrs.evolve(vocabulary, **changes)  # type: ignore[arg-type]
+    return attrs.evolve(vocabulary, **changes)

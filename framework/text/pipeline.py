@@ -1,6 +1,7 @@
 """A tokenizer.json, run by the `tokenizers` library."""
 
 import contextlib
+import json
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,8 @@ from typing import Any
 
 from framework.errors import FormatError, require_room
 from framework.text import patterns, spelling, splitting
-from framework.text.algorithms import sentencepiece_bytes
+from framework.text._pieces import Unigram
+from framework.text.algorithms import sentencepiece_bytes, unigram
 from framework.text.long_texts import encode_in_pieces
 from framework.text.tokenizer import Span, Tokenizer, outside
 from framework.text.vocabulary import TokenType, Vocabulary
@@ -25,7 +27,11 @@ class PipelineTokenizer(Tokenizer):
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)
         self._definition = vocabulary.definition or ""
-        self._prefixes_every_stretch = not _PREFIX_ONLY_FIRST.search(self._definition)
+        self._prefixes_every_stretch = vocabulary.model != "bert" and not _PREFIX_ONLY_FIRST.search(
+            self._definition
+        )
+        self._control_tokens = vocabulary.of_type(TokenType.CONTROL)
+        self._control_tokens.pop(vocabulary.unknown_id, None)  # type: ignore[arg-type]
         self._lock = threading.Lock()  # whether control tokens are parsed is a setting of the pipeline
 
     def encode_ordinary(self, text: str) -> list[int]:
@@ -43,8 +49,7 @@ class PipelineTokenizer(Tokenizer):
         # a plain span made one: by spelling it, or with text that is normalised into it.
         found = self._controls.find(text)
         allowed = outside(found, plain_spans)
-        controls = self.vocabulary.of_type(TokenType.CONTROL)
-        if len(found) == len(allowed) and sum(index in controls for index in ids) <= len(allowed):
+        if len(found) == len(allowed) and sum(index in self._control_tokens for index in ids) <= len(allowed):
             return ids
         return super()._encode(text, special, plain_spans)
 
@@ -65,7 +70,16 @@ class PipelineTokenizer(Tokenizer):
         with self._lock, _reported():
             self._pipeline.encode_special_tokens = not special
             ids: list[int] = self._pipeline.encode(splitting.with_room(text), add_special_tokens=False).ids
-        return ids
+            if special or self._control_tokens.keys().isdisjoint(ids):
+                return ids
+            return [part for index in ids for part in self._as_text(index)]
+
+    def _as_text(self, index: int) -> list[int]:
+        """The library's models take a control token that is among their pieces like any other piece."""
+        if index not in self._control_tokens:
+            return [index]
+        letters = self._control_tokens[index].decode(errors="replace")
+        return [token.id for letter in letters for token in self._pipeline.model.tokenize(letter)]
 
     @cached_property
     def _boundary(self) -> re.Pattern[str] | None:
@@ -106,6 +120,37 @@ class PipelineTokenizer(Tokenizer):
         if additions:
             pipeline.add_tokens(additions)
         return pipeline
+
+
+class UnigramPipelineTokenizer(PipelineTokenizer):
+    """Has the library only prepare plain text. Its own Unigram takes a kilobyte for each token."""
+
+    def _run(self, text: str, special: bool) -> list[int]:
+        if special or self._has_user_defined:
+            return super()._run(text, special)
+        normalizer, pre_tokenizer = self._stages
+        with _reported():
+            text = normalizer.normalize_str(splitting.with_room(text)) if normalizer else text
+            words = [word for word, _ in pre_tokenizer.pre_tokenize_str(text)] if pre_tokenizer else [text]
+        return self._unigram.encode(words)
+
+    @cached_property
+    def _has_user_defined(self) -> bool:
+        return TokenType.USER_DEFINED in self.vocabulary.types
+
+    @cached_property
+    def _stages(self) -> tuple[Any, Any]:
+        import tokenizers
+
+        empty = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
+        stages = json.loads(self._definition) | {"model": empty, "added_tokens": []}
+        with _reported():
+            pipeline = tokenizers.Tokenizer.from_str(splitting.with_room(json.dumps(stages)))
+        return pipeline.normalizer, pipeline.pre_tokenizer
+
+    @cached_property
+    def _unigram(self) -> Unigram:
+        return unigram(self.vocabulary)
 
 
 @contextlib.contextmanager

@@ -31,6 +31,12 @@ def from_byte_level(token: bytes) -> bytes:
         return token  # an added token that the file does not mark as one
 
 
+def from_word_piece(token: bytes, continuation: bytes = b"##") -> bytes:
+    """Marks the tokens that begin a word, as GGUF does, in place of those that continue one."""
+    continues = token.startswith(continuation) and len(token) > len(continuation)
+    return token[len(continuation) :] if continues else token and SPACE_MARK + token
+
+
 def escape(raw: bytes) -> bytes:
     """Writes bytes like the inside of a Python literal, as RWKV's GGUF files do."""
     return codecs.encode(raw.decode("latin-1"), "unicode_escape").replace(b"'", b"\\'")

@@ -13,6 +13,7 @@ from functools import cached_property
 from framework.errors import OptionError, reporting_memory
 from framework.text import roles
 from framework.text._pieces import Matcher
+from framework.text.framing import Framed
 from framework.text.vocabulary import TokenType, Vocabulary
 
 Span = tuple[int, int]
@@ -82,15 +83,34 @@ class Tokenizer(abc.ABC):
     ) -> list[int]:
         """The ids of `text`, after one BOS if `add_bos` (by default, if the model wants one).
 
+        An encoder's closing token comes with its BOS.
+
         Control tokens are recognised only with `special`, and never where they touch one of
         `plain_spans`, which are (start, end) indices into `text`. Nor are `marks` recognised there.
         """
         _check_text(text)
-        ids = self._encode(text, special, _checked_spans(plain_spans, len(text)))
-        wants_bos = self.vocabulary.add_bos if add_bos is None else add_bos
-        if wants_bos and self.bos_id is not None and ids[:1] != [self.bos_id]:
-            ids.insert(0, self.bos_id)
-        return ids
+        return self._with_bos(self._encode(text, special, _checked_spans(plain_spans, len(text))), add_bos)
+
+    @reporting_memory()
+    def encode_batch(
+        self, texts: Iterable[str], add_bos: bool | None = None, special: bool = False
+    ) -> list[list[int]]:
+        """What `encode` gives for each text."""
+        if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+            raise OptionError(f"expected a sequence of texts, got {reprlib.repr(texts)}")
+        batch = []
+        for text in texts:
+            _check_text(text)
+            batch.append(self._with_bos(self._encode(text, special, ()), add_bos))
+        return batch
+
+    def framed(self, first: Sequence[int], second: Sequence[int] | None = None) -> Framed:
+        """One text or a pair, inside the model's opening, separating and closing tokens.
+
+        The ids are those that `encode` gives with `add_bos=False`.
+        """
+        bos = [self.bos_id] if self.vocabulary.add_bos and self.bos_id is not None else []
+        return self.vocabulary.framing.apply(bos, first, second)
 
     @reporting_memory()
     def decode(self, ids: Iterable[int], special: bool = False) -> str:
@@ -124,6 +144,16 @@ class Tokenizer(abc.ABC):
         """Decodes a continuation token by token."""
         return Decoder(self)
 
+    def _with_bos(self, ids: list[int], add_bos: bool | None) -> list[int]:
+        vocabulary = self.vocabulary
+        wants_bos = vocabulary.add_bos if add_bos is None else add_bos
+        if vocabulary.closes_texts and (add_bos is None or add_bos):
+            closing = vocabulary.framing.closing
+            ids += closing if ids[-len(closing) :] != closing else ()
+        if wants_bos and self.bos_id is not None and ids[:1] != [self.bos_id]:
+            ids.insert(0, self.bos_id)
+        return ids
+
     def _spell(self, index: int) -> bytes:
         kind = self.vocabulary.types[index]
         if kind == TokenType.USER_DEFINED:
@@ -142,6 +172,8 @@ class Tokenizer(abc.ABC):
         wanted = self._controls.find(text) if special else []
         if guards_marks:
             wanted = (self._controls_and_marks if special else Matcher(self.marks)).find(text)
+        if not wanted:
+            return between_controls(text)
         return _around(text, self._with_spaces(text, outside(wanted, plain_spans)), between_controls)
 
     def _with_spaces(self, text: str, matches: list[Match]) -> list[Match]:

@@ -141,7 +141,7 @@ def test_tokenizer_model_alone(corpus_vocabulary, vectors, tmp_path):
         assert tokenizer.encode(text) == [1, *ids]
 
     path.write_bytes(pieces + field(2, b"\x18\x01") + field(3, b""))
-    with pytest.raises(UnsupportedError, match="not BPE"):
+    with pytest.raises(UnsupportedError, match="neither Unigram"):
         read_vocabulary(tmp_path)
     path.write_bytes(pieces[:1001])
     with pytest.raises(FormatError, match=r"tokenizer\.model"):

@@ -2,14 +2,18 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "character_map.h"
 #include "matcher.h"
 #include "merger.h"
 #include "parser.h"
 #include "python/gil.h"
+#include "unigram.h"
+#include "word_piece.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -30,20 +34,62 @@ std::vector<std::string_view> views(const nb::tuple& items) {
   return result;
 }
 
+template <class T>
+using Array = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+template <class T>
+std::vector<T> copied(const Array<double>& values) {
+  return {values.data(), values.data() + values.size()};
+}
+
+// Valid while the `framework.formats.strings.Strings` lives.
+Strings packed(nb::handle strings) {
+  const auto offsets = nb::cast<Array<uint32_t>>(strings.attr("offsets"), false);
+  return {view(strings.attr("data")).data(), offsets.data(), offsets.size() - 1};
+}
+
 }  // namespace
 
 NB_MODULE(_pieces, module) {
+  nb::class_<TokenTable>(module, "TokenTable")
+      .def(
+          "__init__",
+          [](TokenTable* self, nb::handle tokens, const std::vector<int32_t>& reserved) {
+            const Strings views = packed(tokens);
+            const framework::WithoutGil released;
+            new (self) TokenTable(views, reserved);
+          },
+          nb::keep_alive<1, 2>());
+
   nb::class_<Merger>(module, "Merger")
       .def(
           "__init__",
-          [](Merger* self, nb::tuple tokens, const std::vector<int32_t>& reserved, std::vector<float> scores,
-             nb::tuple merges, std::array<int32_t, 256> byte_ids, bool whole_words) {
-            auto token_views = views(tokens), merge_views = views(merges);
+          [](Merger* self, const TokenTable& table, Array<double> scores, nb::handle merges,
+             std::array<int32_t, 256> byte_ids, bool whole_words) {
+            const Strings views = packed(merges);
             const framework::WithoutGil released;
-            new (self) Merger(token_views, reserved, std::move(scores), merge_views, {byte_ids, whole_words});
+            new (self) Merger(table, copied<float>(scores), views, {byte_ids, whole_words});
           },
-          "tokens"_a, "reserved"_a, "scores"_a, "merges"_a, "byte_ids"_a, "whole_words"_a)
+          nb::keep_alive<1, 2>())
       .def("encode", &Merger::encode, "words"_a, framework::ReleaseGil());
+
+  nb::class_<WordPiece>(module, "WordPiece")
+      .def(nb::init<const TokenTable&, int32_t>(), nb::keep_alive<1, 2>())
+      .def("encode", &WordPiece::encode, "words"_a, framework::ReleaseGil());
+
+  nb::class_<Unigram>(module, "Unigram")
+      .def(
+          "__init__",
+          [](Unigram* self, const TokenTable& table, Array<double> scores, int32_t unknown_id) {
+            new (self) Unigram(table, copied<double>(scores), unknown_id);
+          },
+          nb::keep_alive<1, 2>())
+      .def("encode", &Unigram::encode, "words"_a, framework::ReleaseGil());
+
+  nb::class_<CharacterMap>(module, "CharacterMap")
+      .def("__init__",
+           [](CharacterMap* self, nb::bytes compiled) { new (self) CharacterMap(view(compiled)); })
+      .def("apply", &CharacterMap::apply, "text"_a, framework::ReleaseGil());
 
   nb::class_<Matcher>(module, "Matcher")
       .def(

@@ -7,25 +7,16 @@
 
 namespace framework::text {
 
-Merger::Merger(const std::vector<std::string_view>& tokens, const std::vector<int32_t>& reserved,
-               std::vector<float> scores, const std::vector<std::string_view>& merges, Options options)
-    : ids_(tokens.size()),
-      reserved_(tokens.size()),
+Merger::Merger(const TokenTable& table, std::vector<float> scores, Strings merges, Options options)
+    : table_(table),
       scores_(std::move(scores)),
-      merges_(merges.size()),
-      by_merges_(!merges.empty()),
+      merges_(merges.size),
+      by_merges_(merges.size),
       options_(options) {
-  if (!by_merges_ && scores_.size() != tokens.size()) throw std::invalid_argument("a token has no score");
-  for (int32_t id : reserved) reserved_.at(id) = true;
-  for (std::string_view token : tokens) storage_ += token;
-
-  std::string_view rest = storage_;
-  for (size_t id = 0; id < tokens.size(); ++id) {
-    std::string_view token = rest.substr(0, tokens[id].size());
-    rest.remove_prefix(token.size());
-    int32_t& holder = ids_.try_emplace(token, static_cast<int32_t>(id));
-    if (reserved_[holder]) holder = static_cast<int32_t>(id);
-
+  const Strings& tokens = table.tokens();
+  if (!by_merges_ && scores_.size() != tokens.size) throw std::invalid_argument("a token has no score");
+  for (size_t id = 0; id < tokens.size; ++id) {
+    const std::string_view token = tokens[id];
     std::string_view previous;
     for (size_t at = 0; at < token.size(); at += previous.size()) {
       std::string_view character = character_at(token, at);
@@ -36,18 +27,20 @@ Merger::Merger(const std::vector<std::string_view>& tokens, const std::vector<in
   add_merges(merges);
 }
 
-void Merger::add_merges(const std::vector<std::string_view>& merges) {
+void Merger::add_merges(Strings merges) {
   std::string joined;
-  for (size_t rank = 0; rank < merges.size(); ++rank) {
+  for (size_t rank = 0; rank < merges.size; ++rank) {
     std::string_view merge = merges[rank];
     size_t space = merge.find(' ', 1);
     std::string_view left = merge.substr(0, space),
                      right = space == merge.npos ? "" : merge.substr(space + 1);
-    int32_t left_id = find(left), right_id = find(right), id = find(joined.assign(left).append(right));
+    int32_t left_id = table_.find(left), right_id = table_.find(right),
+            id = table_.find(joined.assign(left).append(right));
     if (right.empty() || std::min({left_id, right_id, id}) < 0) {
       throw std::invalid_argument("merge " + std::to_string(rank) + " does not join two tokens into a third");
     }
-    if (!reserved_[id]) merges_.try_emplace(pair_key(left_id, right_id), Join{-static_cast<float>(rank), id});
+    if (!table_.is_reserved(id))
+      merges_.try_emplace(pair_key(left_id, right_id), Join{-static_cast<float>(rank), id});
   }
 }
 
@@ -58,17 +51,10 @@ size_t Merger::neighbour_slot(std::string_view left, std::string_view right) {
   return bytes * 0x9E3779B97F4A7C15u >> (64 - kNeighbourBits);
 }
 
-int32_t Merger::find(std::string_view token) const { return ids_.get(token, -1); }
-
-int32_t Merger::find_ordinary(std::string_view token) const {
-  int32_t id = find(token);
-  return id < 0 || reserved_[id] ? -1 : id;
-}
-
 Merger::Join Merger::join(const Symbol& left, const Symbol& right) const {
   if (by_merges_ && std::min(left.id, right.id) < 0) return {0, -1};
   if (by_merges_) return merges_.get(pair_key(left.id, right.id), {0, -1});
-  int32_t id = find_ordinary({left.start, size_t{left.size} + right.size});
+  int32_t id = table_.find_ordinary({left.start, size_t{left.size} + right.size});
   return {id < 0 ? 0 : scores_[id], id};
 }
 
@@ -77,7 +63,7 @@ std::vector<int32_t> Merger::encode(const std::vector<std::string_view>& words) 
   Scratch scratch;
   for (std::string_view word : words) {
     if (word.size() > INT32_MAX) throw std::length_error("the text is longer than 2 GB");
-    int32_t whole = options_.whole_words ? find_ordinary(word) : -1;
+    int32_t whole = options_.whole_words ? table_.find_ordinary(word) : -1;
     if (whole >= 0) {
       ids.push_back(whole);
     } else {
@@ -91,7 +77,7 @@ void Merger::encode_word(std::string_view word, Scratch& scratch, std::vector<in
   std::string_view previous, character;
   for (size_t at = 0; at < word.size(); at += character.size()) {
     character = character_at(word, at);
-    int32_t id = find_ordinary(character);
+    int32_t id = table_.find_ordinary(character);
     // As in `tokenizers`, a byte that the vocabulary lacks vanishes before its neighbours are merged.
     if (id < 0 && by_merges_ && options_.byte_ids[static_cast<unsigned char>(character[0])] < 0) continue;
     if (!neighbours_[neighbour_slot(previous, character)]) merge_and_emit(scratch, ids);

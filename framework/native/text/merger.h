@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "flat_map.h"
+#include "token_table.h"
 
 namespace framework::text {
 
@@ -22,10 +22,7 @@ class Merger {
   };
 
   // Throws std::invalid_argument for a merge that does not join two tokens into a third.
-  // `reserved` tokens are never produced. Among repeated tokens the lowest id wins.
-  Merger(const std::vector<std::string_view>& tokens, const std::vector<int32_t>& reserved,
-         std::vector<float> scores, const std::vector<std::string_view>& merges, Options options);
-  Merger(const Merger&) = delete;
+  Merger(const TokenTable& table, std::vector<float> scores, Strings merges, Options options);
 
   std::vector<int32_t> encode(const std::vector<std::string_view>& words) const;
 
@@ -56,16 +53,12 @@ class Merger {
   static size_t neighbour_slot(std::string_view left, std::string_view right);
   static uint64_t pair_key(int32_t left, int32_t right) { return uint64_t(left) << 32 | uint32_t(right); }
 
-  void add_merges(const std::vector<std::string_view>& merges);
-  int32_t find(std::string_view token) const;
-  int32_t find_ordinary(std::string_view token) const;
+  void add_merges(Strings merges);
   Join join(const Symbol& left, const Symbol& right) const;
   void encode_word(std::string_view word, Scratch& scratch, std::vector<int32_t>& ids) const;
   void merge_and_emit(Scratch& scratch, std::vector<int32_t>& ids) const;
 
-  std::string storage_;
-  FlatMap<std::string_view, int32_t> ids_;
-  std::vector<bool> reserved_;
+  const TokenTable& table_;
   std::vector<float> scores_;
   FlatMap<uint64_t, Join> merges_;
   bool by_merges_;

@@ -5,6 +5,8 @@
 
 namespace framework::text {
 
+constexpr std::string_view kSpaceMark = "\xE2\x96\x81";  // SentencePiece's space
+
 inline bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
 
 // The character that starts at `start`. Stays inside `text` even if that is not valid UTF-8.
