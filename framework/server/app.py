@@ -8,12 +8,17 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 
 from framework import Model
-from framework.server import kobold, openai, page, retrieval
+from framework.server import page
+from framework.server.apis import kobold, openai
 from framework.server.guard import Guard, has_key
 from framework.server.offers import Offer
-from framework.server.responses import RequestError, json_response
 from framework.server.service import Service, service_of
 from framework.server.settings import Settings
+from framework.server.wire.errors import RequestError
+from framework.server.wire.sending import json_response
+
+# A request belongs to the first that claims it, or else to the last.
+_APIS = (kobold.API, openai.API)
 
 
 async def _health(request: Request) -> Response:
@@ -39,9 +44,9 @@ async def _metrics(request: Request) -> Response:
 
 async def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    advice = "OpenAI's routes are under /v1, and KoboldAI's under /api"
+    advice = "OpenAI's clients need the address with /v1, and Anthropic's and Ollama's without"
     message = f"there is no such route; {advice}" if error.status_code == 404 else error.detail.lower()
-    response = RequestError(error.status_code, message).response(request.scope["path"])
+    response: Response = request.state.api.refusal(RequestError(error.status_code, message))
     response.headers.update(error.headers or {})
     return response
 
@@ -55,14 +60,13 @@ def create_app(models: Mapping[str, Model | Offer], settings: Settings | None = 
 
     public = page.files()
     public.add_api_route("/health", _health, methods=["GET", "HEAD"])
-    for router in openai.router, retrieval.router, kobold.router, kobold.open_router, public:
+    open_routers = [public, *(router for api in _APIS for router in api.open_routers)]
+    for router in *(router for api in _APIS for router in api.routers), *open_routers:
         app.include_router(router)
     app.add_api_route("/metrics", _metrics)
 
-    open_paths = {
-        each.path for each in (*public.routes, *kobold.open_router.routes) if isinstance(each, Route)
-    }
-    app.add_middleware(Guard, settings, service.metrics, open_paths)
+    open_paths = {each.path for router in open_routers for each in router.routes if isinstance(each, Route)}
+    app.add_middleware(Guard, settings, service.metrics, _APIS, open_paths)
     if origins := settings.allowed_origins:
         app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
     return app

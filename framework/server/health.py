@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator
 
 from framework import EngineError, Error, Model, OutOfMemoryError
-from framework.server.responses import RequestError, logger
+from framework.server.wire.errors import RequestError, logger
 
 _INTERVAL = 1  # seconds between checks
 

@@ -11,8 +11,8 @@ from fastapi import FastAPI
 
 from framework import OptionError
 from framework.server.guard import is_loopback
-from framework.server.responses import logger
 from framework.server.service import Service
+from framework.server.wire.errors import logger
 
 _LAST_WORDS = 2  # seconds for sending the replies that a shutdown cut short
 _MOST_UNSENT = 1 << 14  # bytes

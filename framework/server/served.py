@@ -6,7 +6,7 @@ from typing import Any
 from framework import Error, Model
 from framework.chat import render
 from framework.server.health import Health
-from framework.server.responses import too_long
+from framework.server.wire.errors import too_long
 
 Prompt = str | Sequence[int]
 

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 from starlette.requests import Request
 
 from framework import Chunk, Completion, Model
-from framework.server.generating import AnyStream, GenerationRequest
-from framework.server.lanes import Kind, in_lane
+from framework.server.generation.request import AnyStream, GenerationRequest
 from framework.server.metrics import Metrics
 from framework.server.offers import Card, Offer
-from framework.server.responses import RequestError
 from framework.server.served import Served
 from framework.server.settings import Settings
 from framework.server.shelf import Shelf
+from framework.server.wire.errors import RequestError
+from framework.server.wire.lanes import Kind, in_lane
 
 T = TypeVar("T")
 OnChunk = Callable[[int, Chunk], Awaitable[None]]  # given the stream's index too
@@ -151,8 +151,3 @@ class Work:
 def service_of(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
-
-
-def finish_reason(reason: str | None) -> str | None:
-    """Neither API has a word for a text that an abort or a shutdown cut short."""
-    return "length" if reason == "cancelled" else reason

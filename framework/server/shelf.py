@@ -14,9 +14,9 @@ import attrs
 
 from framework import Error, Model, OptionError, list_devices, load
 from framework.server.offers import Card, Facts, Offer
-from framework.server.responses import RequestError, logger
 from framework.server.served import Served
 from framework.server.settings import Settings
+from framework.server.wire.errors import RequestError, logger
 
 T = TypeVar("T")
 

@@ -11,8 +11,9 @@ from support.thinkers import REASONING, THOUGHT, thinker
 
 import framework
 from framework.chat import ToolCallDelta
-from framework.server.following import FirstCall
-from framework.server.generating import Conversation, GenerationRequest
+from framework.server.apis.common.following import FirstCall
+from framework.server.generation.conversation import Conversation
+from framework.server.generation.request import GenerationRequest
 
 HI = [user("Hi")]
 TOOLS = [WEATHER, tool("time")]
@@ -203,5 +204,5 @@ def test_the_library_parses_after_reasoning_and_beside_tools(folders):
 
 @pytest.mark.parametrize(("choice", "is_slow"), [(None, True), ("required", True), ("none", False)])
 def test_tools_take_the_lane_for_slow_work(choice, is_slow):
-    asked = GenerationRequest([Conversation(HI)], {"tools": TOOLS, "tool_choice": choice})
+    asked = GenerationRequest([Conversation(HI, TOOLS, choice)], {})
     assert asked.may_compile_slowly == is_slow

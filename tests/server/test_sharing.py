@@ -17,7 +17,8 @@ from support.server import ENDLESS, eventually
 import framework
 import framework.chat
 from framework.generation.groups import current_group
-from framework.server import create_app, rendering
+from framework.server import create_app
+from framework.server.wire import rendering
 
 TEXT = "/v1/completions"
 SMALL = {"prompt": "a", "max_tokens": 2}
@@ -164,7 +165,7 @@ def test_a_lack_of_room_has_its_status_and_advice(tiny, monkeypatch, error, stat
 
 
 def test_the_server_needs_only_public_names():
-    for file in Path(framework.server.__file__).parent.glob("*.py"):
+    for file in Path(framework.server.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
             assert not (isinstance(node, ast.Attribute) and node.attr == "runner"), file
             if isinstance(node, ast.ImportFrom) and node.module in ("framework", "framework.chat"):

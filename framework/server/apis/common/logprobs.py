@@ -2,11 +2,14 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Annotated
 
 from framework import Tokenizer, TokenLogprob
-from framework.server.rendering import Json
+from framework.server.wire.fields import integer
+from framework.server.wire.rendering import Json
 
-MOST_ALTERNATIVES = 20
+Alternatives = Annotated[int, integer(0, 20)]
+
 _IMPOSSIBLE = -9999.0  # JSON has no infinity
 
 
@@ -19,19 +22,25 @@ def _label(tokenizer: Tokenizer | None, token: int) -> str:
     return _piece(tokenizer, token).decode(errors="backslashreplace")
 
 
-def chat_logprobs(tokenizer: Tokenizer | None, scores: Sequence[TokenLogprob]) -> Json:
+def entries(tokenizer: Tokenizer | None, scores: Sequence[TokenLogprob], ids: bool = False) -> Iterator[Json]:
+    """The form of OpenAI's chat, which the other APIs have taken over."""
+
     def entry(token: int, logprob: float) -> Json:
         return {
+            **({"id": token} if ids else {}),
             "token": _label(tokenizer, token),
             "logprob": max(logprob, _IMPOSSIBLE),
             "bytes": list(_piece(tokenizer, token)),
         }
 
-    content = (
-        entry(each.token, each.logprob) | {"top_logprobs": [entry(*other) for other in each.alternatives]}
-        for each in scores
-    )
-    return {"content": content, "refusal": None}
+    for each in scores:
+        yield entry(each.token, each.logprob) | {
+            "top_logprobs": [entry(*other) for other in each.alternatives]
+        }
+
+
+def chat_logprobs(tokenizer: Tokenizer | None, scores: Sequence[TokenLogprob]) -> Json:
+    return {"content": entries(tokenizer, scores), "refusal": None}
 
 
 class TextLogprobs:

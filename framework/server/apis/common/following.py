@@ -1,10 +1,7 @@
 """What an API has to work out from the chunks of a chat's reply, as they pass."""
 
-import itertools
 import json
-from collections.abc import Iterable, Iterator
-
-import attrs
+from collections.abc import Iterable
 
 from framework.chat import ChatChunk, ToolCallDelta
 
@@ -35,22 +32,16 @@ class FirstCall:
         kept = []
         for delta in deltas:
             if delta.name is not None and not self._is_over:
-                self._is_over, self._arguments = _is_json("".join(self._arguments)), []
+                self._is_over, self._arguments = is_json("".join(self._arguments)), []
             if not self._is_over:
                 self._arguments.append(delta.arguments)
                 kept.append(delta)
         return kept
 
 
-def _is_json(text: str) -> bool:
+def is_json(text: str) -> bool:
     try:
         json.loads(text)
     except (ValueError, RecursionError):
         return False
     return True
-
-
-def joined_by_call(deltas: Iterable[ToolCallDelta]) -> Iterator[ToolCallDelta]:
-    """OpenAI's client takes two entries of a call's first event for two calls."""
-    for _, (first, *rest) in itertools.groupby(deltas, lambda each: each.index):
-        yield attrs.evolve(first, arguments="".join(each.arguments for each in (first, *rest)))

@@ -8,7 +8,7 @@ import json
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from framework.server.lanes import in_lane
+from framework.server.wire.lanes import in_lane
 
 Json = dict[str, Any]
 
@@ -49,7 +49,7 @@ def _slice(pieces: Iterator[str]) -> str:
     return "".join(taken)
 
 
-async def slices(content: Json) -> AsyncIterator[str]:
+async def slices(content: Json | list[Json]) -> AsyncIterator[str]:
     """Only the last is shorter than `SLICE`. The event loop makes the first, as most answers end there."""
     pieces = _pieces(content)
     yield (text := _slice(pieces))

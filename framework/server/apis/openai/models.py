@@ -1,0 +1,46 @@
+"""The list of models."""
+
+import attrs
+from fastapi import APIRouter, Request, Response
+
+from framework.server.offers import Card
+from framework.server.service import service_of
+from framework.server.wire.rendering import Json
+from framework.server.wire.sending import json_response
+
+_DESCRIBED = ("name", "architecture", "plugin", "format", "n_parameters", "n_layer", "width", "n_vocab")
+
+router = APIRouter()
+
+
+def _card(card: Card) -> Json:
+    model, info = card.model, card.info
+    return {
+        "id": card.name,
+        "object": "model",
+        "created": int(card.modified),
+        "owned_by": "framework",
+        "aliases": card.aliases,
+        "loaded": card.is_loaded,
+        "context_length": card.context_length,
+        "info": {
+            **{name: getattr(info, name) for name in _DESCRIBED},
+            "weight_bytes": info.weight_bytes,
+            "tensor_types": dict(info.tensor_types),
+            "assumptions": [attrs.asdict(each) | {"value": str(each.value)} for each in info.assumptions],
+            "generation_defaults": dict(info.generation_defaults),
+            "has_chat_template": bool(card.chat_template),
+            "threads": model.threads if model else None,
+            "kernels": model.kernels if model else None,
+        },
+    }
+
+
+@router.get("/v1/models")
+async def list_models(request: Request) -> Response:
+    return json_response({"object": "list", "data": [*map(_card, await service_of(request).cards())]})
+
+
+@router.get("/v1/models/{name:path}")
+async def retrieve_model(request: Request, name: str) -> Response:
+    return json_response(_card(await service_of(request).card(name)))

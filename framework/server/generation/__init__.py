@@ -1,0 +1,1 @@
+"""The one request for texts that every API translates its own into."""
