@@ -1,6 +1,7 @@
 import json
 import math
 import reprlib
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -22,7 +23,7 @@ def _plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return [*map(_plain, value)] if len(value) <= _LONGEST_ARRAY else {"length": len(value)}
     if isinstance(value, bytes):
         return value.decode(errors="replace")

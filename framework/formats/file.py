@@ -1,5 +1,6 @@
 """Bounded reading of a file that may be damaged, or be overwritten at any moment."""
 
+import array
 import contextlib
 import os
 import stat
@@ -13,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framework.errors import FormatError, NotFoundError
+from framework.formats._prefixed import read_prefixed
+from framework.formats.strings import Strings
 
 Bytes = NDArray[np.uint8]
 
@@ -40,6 +43,9 @@ def is_same_version(before: os.stat_result, now: os.stat_result) -> bool:
         getattr(before, key) != getattr(now, key) for key in ("st_mode", "st_uid", "st_gid", "st_nlink")
     )
     return before.st_ctime_ns == now.st_ctime_ns or is_explained
+
+
+_LARGEST_LIST = 1 << 30
 
 
 class File:
@@ -147,26 +153,27 @@ class Cursor:
     def unpack(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(f"<{layout}", self.take(struct.calcsize(f"<{layout}")))
 
-    def strings(self, count: int, length_layout: str, longest: int, trailer: int = 0) -> list[bytes]:
-        """`count` byte strings, each after its length and with the `trailer` bytes that follow it.
+    def string(self, length_layout: str, longest: int, trailer: int = 0) -> bytes:
+        """The bytes after a length, with the `trailer` bytes that follow them."""
+        (size,) = self.unpack(length_layout)
+        if size > longest:
+            raise FormatError(f"{self.what} has an impossible string of {size:,} bytes")
+        return self.take(size + trailer)
 
-        A vocabulary has 100,000s, so this loop is tight.
-        """
-        length = struct.Struct(f"<{length_layout}")
-        read_length, width, around = length.unpack_from, length.size, length.size + trailer
-        found: list[bytes] = []
-        while len(found) < count:
-            (size,) = self.unpack(length_layout)
-            if size > longest:
-                raise FormatError(f"{self.what} has an impossible string of {size:,} bytes")
-            found.append(self.take(size + trailer))
-            buffer, at = self._buffer, self.offset - self._start
-            last = len(buffer) - width
-            for _ in range(count - len(found) if at <= last else 0):
-                end = at + around + read_length(buffer, at)[0]
-                if end > last:
-                    break
-                found.append(buffer[at + width : end])
-                at = end
-            self.offset = self._start + at
-        return found
+    def strings(self, count: int, length_layout: str, longest: int, trailer: int = 0) -> Strings:
+        width = struct.calcsize(f"<{length_layout}")
+        parts, sizes, start = [], array.array("I"), self.offset
+        while len(sizes) < count:
+            parts.append(self.string(length_layout, longest, trailer))  # which refills the buffer
+            sizes.append(len(parts[-1]))
+            data, more, end = read_prefixed(
+                self._buffer, self.offset - self._start, count - len(sizes), width, longest, trailer
+            )
+            parts.append(data)
+            sizes.frombytes(more)
+            self.offset = self._start + end
+            if self.offset - start > _LARGEST_LIST:
+                raise FormatError(
+                    f"{self.what} is a list of over {_LARGEST_LIST:,} bytes: the file is damaged"
+                )
+        return Strings(b"".join(parts), sizes)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ _FP8 = 43  # a tensor type that our ggml lacks
 _MOST_ENTRIES = 1 << 16
 _MOST_ELEMENTS = 1 << 22
 _LONGEST_STRING = 1 << 26
+_FEWEST_PACKED = 4096  # strings; only a vocabulary has so many
 
 
 def part_name(stem: str, number: int, count: int) -> str:
@@ -56,12 +58,15 @@ class _Part:
         self.values = self._read_keys(n_keys)
         self.tensors = self._read_tensors(n_tensors)
 
-    def _strings(self, count: int) -> list[bytes]:
+    def _strings(self, count: int) -> Sequence[bytes]:
         strings = self._cursor.strings(count, self._size, _LONGEST_STRING)
-        return [string[:-1] for string in strings] if self._terminated else strings
+        if self._terminated:
+            return [string[:-1] for string in strings]
+        return strings if count >= _FEWEST_PACKED else list(strings)
 
     def _text(self) -> str:
-        return self._strings(1)[0].decode(errors="replace")
+        string = self._cursor.string(self._size, _LONGEST_STRING)
+        return string[: len(string) - self._terminated].decode(errors="replace")
 
     def _read_keys(self, count: int) -> dict[str, Any]:
         values: dict[str, Any] = {}

@@ -15,6 +15,7 @@ from gguf.constants import GGUF_DEFAULT_ALIGNMENT, GGUFValueType
 
 from framework.errors import UnsupportedError
 from framework.formats.gguf import MAGIC
+from framework.formats.strings import Strings
 from framework.formats.tensor import Tensor
 from framework.validation import is_integer, is_number
 
@@ -56,7 +57,7 @@ def _encode(key: str, value: Any) -> tuple[GGUFValueType, bytes]:
         return GGUFValueType.STRING, _string(value)
     if isinstance(value, np.ndarray):
         return GGUFValueType.ARRAY, struct.pack("<IQ", _TYPES[value.dtype], value.size) + value.tobytes()
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | Strings):
         items = [_encode(key, each) for each in value]
         kind, *others = {kind for kind, _ in items} or {GGUFValueType.STRING}
         if not others:

@@ -102,7 +102,7 @@ class LegacyReader:
         if not 0 < count <= _MOST_TOKENS:
             raise PartlyReadError(f"the header would count {count:,} tokens")
         with self._reading("the vocabulary"):
-            entries = self._cursor.strings(count, "I", _LONGEST_TOKEN, trailer=4 * scored)
+            entries = list(self._cursor.strings(count, "I", _LONGEST_TOKEN, trailer=4 * scored))
         if not scored:
             return entries, []
         scores = struct.unpack(f"<{count}f", b"".join([entry[-4:] for entry in entries]))

@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from framework.errors import FormatError
+from framework.formats.strings import Strings
 
 T = TypeVar("T")
 
@@ -60,7 +61,7 @@ class Metadata:
         value = self.stored(key)
         if isinstance(value, np.ndarray):
             return value.tolist()
-        return list(value) if isinstance(value, tuple) else value
+        return list(value) if isinstance(value, tuple | Strings) else value
 
     def first_of(self, *keys: str) -> str:
         """The first of these spellings that is present, or else the first."""

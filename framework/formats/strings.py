@@ -12,20 +12,19 @@ from numpy.typing import NDArray
 class Strings(Sequence[bytes]):
     """Reads like a tuple of `bytes`."""
 
-    def __init__(self, data: bytes, offsets: bytes) -> None:
-        """`offsets` are native 32-bit integers: where each string starts, and then where the last ends."""
+    def __init__(self, data: bytes, sizes: "array.array[int]") -> None:
         self.data = data
-        self._offsets = array.array("I", offsets)
+        self._offsets = array.array("I", [0])  # where each starts, and then where the last ends
+        self._offsets.frombytes(np.cumsum(sizes, dtype=np.uint32).tobytes())
 
     @classmethod
     def of(cls, strings: Iterable[bytes]) -> "Strings":
         if isinstance(strings, Strings):
             return strings
         listed = list(strings)
-        offsets = array.array("I", itertools.accumulate(map(len, listed), initial=0))
-        # `join` would take 80 bytes for each string.
+        # One `join` would take 80 bytes for each string.
         data = b"".join(b"".join(listed[start : start + 4096]) for start in range(0, len(listed), 4096))
-        return cls(data, offsets.tobytes())
+        return cls(data, array.array("I", map(len, listed)))
 
     @property
     def offsets(self) -> NDArray[np.uint32]:

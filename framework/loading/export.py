@@ -21,7 +21,7 @@ from framework.loading.adapters.adapter import Adapter
 from framework.loading.adapters.reading import read_adapters
 from framework.loading.identify import Identified
 from framework.progress import Progress, meter
-from framework.text.gguf import write_keys, written_name
+from framework.text.gguf_writing import write_keys, written_name
 
 logger = logging.getLogger(__name__)
 

@@ -8,6 +8,8 @@ import attrs
 
 from framework.errors import FormatError, OptionError, blaming, reporting_memory
 from framework.formats.container import Container, Source
+from framework.formats.gguf import Gguf
+from framework.formats.metadata import Metadata
 from framework.loading.generation_defaults import checkpoint_keys
 from framework.loading.identify import Identified, identify, open_container, with_vocabulary
 from framework.loading.info import ModelInfo
@@ -64,7 +66,9 @@ def _open(paths: tuple[Path, ...], options: ReadOptions) -> Container:
 def _identify(container: Container, options: ReadOptions) -> Identified:
     given = _given_vocabulary(options)
     with blaming(container.source.path):
-        found = identify(container, _registry(options), options)
+        found = _with_vocabulary_adjusted(
+            identify(container, _registry(options), options), _registry(options)
+        )
         found = with_vocabulary(found, given, options.overrides or {})
         defaults = checkpoint_keys(container, found.blueprint.context_length)
     checkpoint = _with_format_chosen(found.checkpoint, options.format)
@@ -79,6 +83,20 @@ def _identify(container: Container, options: ReadOptions) -> Identified:
         return None if vocabulary is None else _with_pre_tokenizers(vocabulary, _registry(options))
 
     return attrs.evolve(found, checkpoint=attrs.evolve(checkpoint, read_vocabulary=read_vocabulary))
+
+
+def _with_vocabulary_adjusted(found: Identified, registry: Registry) -> Identified:
+    def read_vocabulary(values: Mapping[str, Any]) -> "Vocabulary | None":
+        vocabulary = found.checkpoint.read_vocabulary(values)
+        return vocabulary and _adjusted(vocabulary, values, registry)
+
+    return attrs.evolve(found, checkpoint=attrs.evolve(found.checkpoint, read_vocabulary=read_vocabulary))
+
+
+def _adjusted(vocabulary: "Vocabulary", values: Mapping[str, Any], registry: Registry) -> "Vocabulary":
+    metadata = Metadata(values if "tokenizer.ggml.tokens" in values else {})
+    answers = registry.ask("adjust_vocabulary", vocabulary=vocabulary, metadata=metadata)
+    return next((answer for _, answer in answers), vocabulary)
 
 
 def _with_pre_tokenizers(vocabulary: "Vocabulary", registry: Registry) -> "Vocabulary":
@@ -120,17 +138,15 @@ def _read_vocabulary(path: Location, options: ReadOptions) -> "Vocabulary":
     from framework.text.files import read_loose_vocabulary
 
     needs_model = bool(options.overrides) or options.tokenizer is not None
-    paths = locate(path, weights=needs_model)
+    paths, registry = locate(path, weights=needs_model), _registry(options)
     with blaming(paths[0]):
         if not needs_model and (vocabulary := read_loose_vocabulary(paths[0])):
-            return vocabulary
+            return _adjusted(vocabulary, {}, registry)
         container = _open(paths, options)
-        vocabulary = (
-            None if needs_model else own_vocabulary(container, _default_pre(container, _registry(options)))
-        )
-        if vocabulary is None:
-            checkpoint = _identify(container, options).checkpoint
-            vocabulary = checkpoint.read_vocabulary(checkpoint.values)
+        if not needs_model and (vocabulary := own_vocabulary(container, _default_pre(container, registry))):
+            return _adjusted(vocabulary, container.values if isinstance(container, Gguf) else {}, registry)
+        checkpoint = _identify(container, options).checkpoint
+        vocabulary = checkpoint.read_vocabulary(checkpoint.values)
         if vocabulary is None:
             raise FormatError("this model comes without a tokenizer")
         return vocabulary

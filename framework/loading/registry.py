@@ -21,6 +21,7 @@ from framework.plugin import hooks
 from framework.plugin.architecture import Architecture, Reading
 from framework.plugin.reply_forms import ReplyForm
 from framework.text.splitting import PreTokenizer
+from framework.text.vocabulary import Vocabulary
 from framework.validation import suggestion
 
 ENTRY_POINT_GROUP = "framework.plugins"
@@ -57,6 +58,7 @@ def _are_commands(answer: Any) -> bool:
 
 _TEXTS = ("a mapping from names to text", _named(lambda each: isinstance(each, str)))
 _ANSWERS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "adjust_vocabulary": ("a Vocabulary", lambda answer: isinstance(answer, Vocabulary)),
     "architectures": ("a list of Architecture", _list_of(Architecture)),
     "build_tokenizer": ("a Tokenizer", _is_tokenizer),
     "chat_templates": _TEXTS,

@@ -29,5 +29,6 @@ file(GLOB binding_sources CONFIGURE_DEPENDS python/*.cpp)
 framework_add_plugin(framework._native ${binding_sources})
 target_include_directories(_native PRIVATE .)
 
+add_subdirectory(formats)
 add_subdirectory(text)
 add_subdirectory(cmake)

@@ -59,7 +59,7 @@ from framework.plugin.unversioned import (
 from framework.plugin.windows import huggingface_windows, layer_count, layer_types, window_settings
 from framework.text.legacy import byte_vocabulary, from_llama_entries, from_world_list
 from framework.text.splitting import PreTokenizer
-from framework.text.vocabulary import Vocabulary
+from framework.text.vocabulary import TokenType, Vocabulary
 
 __all__ = [
     "ADJACENT_PAIRS",
@@ -101,6 +101,7 @@ __all__ = [
     "Source",
     "Tensor",
     "TensorType",
+    "TokenType",
     "Transformer",
     "Trial",
     "UnsupportedError",

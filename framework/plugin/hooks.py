@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import click
 
     from framework.formats.container import Container, Source
+    from framework.formats.metadata import Metadata
     from framework.plugin.architecture import Architecture, Reading
     from framework.plugin.reply_forms import ReplyForm
     from framework.text.splitting import PreTokenizer
@@ -46,6 +47,15 @@ def formats() -> "Mapping[str, str]":
 @hookspec
 def read_model(container: "Container") -> "Iterable[Reading]":
     """The ways in which this plugin might read the container, best first; none if it is someone else's."""
+    raise NotImplementedError
+
+
+@hookspec
+def adjust_vocabulary(vocabulary: "Vocabulary", metadata: "Metadata") -> "Vocabulary | None":
+    """The vocabulary with what its files leave unsaid or get wrong, if it is of this plugin's models.
+
+    `metadata` has the keys of the GGUF file that it came from, if it did.
+    """
     raise NotImplementedError
 
 

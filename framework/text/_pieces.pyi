@@ -7,6 +7,7 @@ from framework.formats.strings import Strings
 
 class TokenTable:
     def __init__(self, tokens: Strings, reserved: Sequence[int], /) -> None: ...
+    def find(self, token: str, /) -> int: ...
 
 class Merger:
     def __init__(

@@ -25,11 +25,6 @@ _LINES = re.compile(r"[^\n]+|\n+")
 _SPACES = re.compile("  +")
 
 
-def sentencepiece_bytes(token: bytes) -> bytes:
-    byte = spelling.BYTE_TOKENS.get(token)
-    return token.replace(spelling.SPACE_MARK, b" ") if byte is None else bytes([byte])
-
-
 @contextlib.contextmanager
 def _reporting_damage() -> Iterator[None]:
     try:
@@ -51,10 +46,14 @@ def _unknown_id(vocabulary: Vocabulary) -> int:
 
 @_reporting_damage()
 def _merger(
-    vocabulary: Vocabulary, merges: Strings, byte_ids: Sequence[int], whole_words: bool = False
+    vocabulary: Vocabulary,
+    table: TokenTable,
+    merges: Strings,
+    byte_ids: Sequence[int],
+    whole_words: bool = False,
 ) -> Merger:
     scores = () if merges else vocabulary.scores or -np.arange(len(vocabulary))
-    return Merger(_table(vocabulary), np.asarray(scores, np.float64), merges, byte_ids, whole_words)
+    return Merger(table, np.asarray(scores, np.float64), merges, byte_ids, whole_words)
 
 
 @_reporting_damage()
@@ -62,19 +61,25 @@ def unigram(vocabulary: Vocabulary) -> Unigram:
     return Unigram(_table(vocabulary), np.asarray(vocabulary.scores), _unknown_id(vocabulary))
 
 
-class SentencePieceTokenizer(Tokenizer):
+class _WithSpaceMarks(Tokenizer):
+    def token_bytes(self, token_id: int) -> bytes:
+        return spelling.from_sentencepiece(self.vocabulary.tokens[token_id])
+
+
+class SentencePieceTokenizer(_WithSpaceMarks):
     """SentencePiece's BPE, which spells a character that it lacks in byte tokens."""
 
     def encode_ordinary(self, text: str) -> list[int]:
         prefix = " " if self.vocabulary.add_space_prefix else ""
-        return self._merger.encode([(prefix + text).replace(" ", spelling.SPACE_MARK.decode())])
-
-    def token_bytes(self, token_id: int) -> bytes:
-        return sentencepiece_bytes(self.vocabulary.tokens[token_id])
+        return self._merger.encode([spelling.with_space_marks(prefix + text)])
 
     @cached_property
     def _merger(self) -> Merger:
-        return _merger(self.vocabulary, Strings.of(()), self._byte_ids())
+        return _merger(self.vocabulary, self._table, Strings.of(()), self._byte_ids())
+
+    @cached_property
+    def _table(self) -> TokenTable:
+        return _table(self.vocabulary)
 
     def _byte_ids(self) -> list[int]:
         ids = {token: index for index, token in self.vocabulary.of_type(TokenType.BYTE).items()}
@@ -90,23 +95,16 @@ class LineTokenizer(SentencePieceTokenizer):
     """BPE with a list of merges and SentencePiece's spelling. No token reaches across a line's end."""
 
     def encode_ordinary(self, text: str) -> list[int]:
+        takes_breaks = self.vocabulary.pre in patterns.WHOLE_BREAK_NAMES
         ids: list[int] = []
-        for part in _LINES.finditer(text.replace(" ", spelling.SPACE_MARK.decode())):
-            whole = self._line_breaks.get(part[0])
-            ids += self._merger.encode([part[0]]) if whole is None else (whole,)
+        for part in _LINES.finditer(spelling.with_space_marks(text)):
+            whole = self._table.find(part[0]) if takes_breaks and part[0][0] == "\n" else -1
+            ids += self._merger.encode([part[0]]) if whole < 0 else (whole,)
         return ids
 
     @cached_property
     def _merger(self) -> Merger:
-        return _merger(self.vocabulary, self.vocabulary.merges, self._byte_ids())
-
-    @cached_property
-    def _line_breaks(self) -> dict[str, int]:
-        """The runs of line breaks that skip the merging."""
-        if self.vocabulary.pre not in patterns.GEMMA4_NAMES:
-            return {}
-        tokens = enumerate(self.vocabulary.tokens)
-        return {token.decode(): index for index, token in tokens if not token.strip(b"\n")}
+        return _merger(self.vocabulary, self._table, self.vocabulary.merges, self._byte_ids())
 
 
 class BytePairTokenizer(Tokenizer):
@@ -149,7 +147,7 @@ class BytePairTokenizer(Tokenizer):
                 types=[*vocabulary.types, *[TokenType.NORMAL] * len(self._stand_ins)],
                 scores=tuple(-index for index in [*range(len(self)), *self._stand_ins.values()]),
             )
-        return _merger(vocabulary, vocabulary.merges, [-1] * 256, self._pre.whole_words)
+        return _merger(vocabulary, _table(vocabulary), vocabulary.merges, [-1] * 256, self._pre.whole_words)
 
     @cached_property
     def _stand_ins(self) -> dict[bytes, int]:
@@ -182,16 +180,13 @@ class BytePairTokenizer(Tokenizer):
         return splitting.splitter(self._pre.patterns)
 
 
-class WordPieceTokenizer(Tokenizer):
+class WordPieceTokenizer(_WithSpaceMarks):
     """BERT's. As in GGUF, a token that begins a word has SentencePiece's space, and no other has `##`."""
 
     _prefixes_every_stretch = False
 
     def encode_ordinary(self, text: str) -> list[int]:
         return self._word_piece.encode(text.translate(self._words))
-
-    def token_bytes(self, token_id: int) -> bytes:
-        return sentencepiece_bytes(self.vocabulary.tokens[token_id])
 
     @cached_property
     def _words(self) -> BertWords:
@@ -202,7 +197,7 @@ class WordPieceTokenizer(Tokenizer):
         return WordPiece(_table(self.vocabulary), _unknown_id(self.vocabulary))
 
 
-class UnigramTokenizer(Tokenizer):
+class UnigramTokenizer(_WithSpaceMarks):
     """SentencePiece's other algorithm, which takes the likeliest way to cut the text."""
 
     def encode_ordinary(self, text: str) -> list[int]:
@@ -215,10 +210,7 @@ class UnigramTokenizer(Tokenizer):
         if normalizer.merges_spaces:
             text = _SPACES.sub(" ", text).strip(" ")
         prefix = " " if self.vocabulary.add_space_prefix and text.strip(" ") else ""
-        return self._unigram.encode([(prefix + text).replace(" ", spelling.SPACE_MARK.decode())])
-
-    def token_bytes(self, token_id: int) -> bytes:
-        return sentencepiece_bytes(self.vocabulary.tokens[token_id])
+        return self._unigram.encode([spelling.with_space_marks(prefix + text)])
 
     @cached_property
     def _character_map(self) -> CharacterMap:

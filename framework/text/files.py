@@ -10,6 +10,7 @@ from framework.errors import FormatError
 from framework.formats.file import File
 from framework.formats.metadata import Metadata
 from framework.text import huggingface, legacy
+from framework.text.checkpoint_files import read_text
 from framework.text.vocabulary import TokenType, Vocabulary
 
 _WORLD_LIST = re.compile(rb"(\xef\xbb\xbf)?1 b?['\"]")
@@ -23,7 +24,7 @@ def read_loose_vocabulary(path: Path) -> Vocabulary | None:
     file = File(path)
     head = file.read(0, 64) if file.size < _LARGEST else b""
     if _WORLD_LIST.match(head):
-        return legacy.from_world_list(huggingface.read_text(path))
+        return legacy.from_world_list(read_text(path))
     if head and path.suffix in (".json", ".model"):
         return _with_usual_roles(huggingface.read_vocabulary(path.parent, path))
     return None

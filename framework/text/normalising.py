@@ -9,6 +9,8 @@ import attrs
 from framework.text.recognising import steps
 
 _MOST_REMEMBERED = 1 << 16  # characters
+# A character map can be compiled from these, when one is needed.
+_BY_CHARACTER = {"NFKC", "NFD", "NFKD", "Lowercase", "StripAccents", "Nmt"}
 
 
 @attrs.frozen(kw_only=True)
@@ -41,9 +43,13 @@ def of_word_piece(definition: Mapping[str, Any]) -> Normalizer | None:
 def of_unigram(definition: Mapping[str, Any]) -> Normalizer | None:
     """That of a tokenizer.json, if it prepares text as SentencePiece can."""
     found = Normalizer()
-    for step in [*steps(definition.get("normalizer")), *steps(definition.get("pre_tokenizer"))]:
+    stages = [*steps(definition.get("normalizer")), *steps(definition.get("pre_tokenizer"))]
+    kinds = {step["type"] for step in stages}
+    if "Precompiled" in kinds and kinds & _BY_CHARACTER:
+        return None
+    for step in stages:
         match step:
-            case {"type": "NFC"} if not found.character_map:
+            case {"type": "NFC" | "NFKC"} if not found.character_map:
                 found = attrs.evolve(found, nfc=True)
             case {"type": "Precompiled", "precompiled_charsmap": compiled} if not found.character_map:
                 found = attrs.evolve(found, character_map=base64.b64decode(compiled or ""))
@@ -56,6 +62,8 @@ def of_unigram(definition: Mapping[str, Any]) -> Normalizer | None:
             case {"type": "Strip"} | {"type": "Metaspace", "replacement": "\u2581"}:
                 pass
             case {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}:
+                pass
+            case {"type": kind} if kind in _BY_CHARACTER:
                 pass
             case _:
                 return None

@@ -105,9 +105,10 @@ _FAMILIES = {
 }
 PRE_TOKENIZERS = {name: family for names, family in _FAMILIES.items() for name in names.split()}
 
-# These cut text into lines, and spell it as SentencePiece does.
-GEMMA4_NAMES = ("gemma4", "granite-embed-multi-311m")
-LINE_NAMES = (*GEMMA4_NAMES, "sarvam-moe", "domyn-small")
+# These cut text into lines, and spell it as SentencePiece does. In some, a run of line breaks that is a token
+# skips the merging.
+WHOLE_BREAK_NAMES = ("gemma4", "granite-embed-multi-311m")
+LINE_NAMES = (*WHOLE_BREAK_NAMES, "sarvam-moe", "domyn-small")
 
 
 def pre_tokenizer(name: str | None) -> PreTokenizer:

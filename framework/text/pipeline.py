@@ -11,7 +11,7 @@ from typing import Any
 from framework.errors import FormatError, require_room
 from framework.text import patterns, spelling, splitting
 from framework.text._pieces import Unigram
-from framework.text.algorithms import sentencepiece_bytes, unigram
+from framework.text.algorithms import unigram
 from framework.text.long_texts import encode_in_pieces
 from framework.text.tokenizer import Span, Tokenizer, outside
 from framework.text.vocabulary import TokenType, Vocabulary
@@ -20,25 +20,25 @@ from framework.text.vocabulary import TokenType, Vocabulary
 _BOUNDARIES = [
     re.compile(rf"[^\W_](?=[{ends}])") for ends in (" \u2581\n\u3002\uff0c", " \u2581\n", " \u2581")
 ]
-_PREFIX_ONLY_FIRST = re.compile(r'"prepend_scheme"\s*:\s*"first"')
+_PREFIX_ONLY_FIRST = re.compile(rb'"prepend_scheme"\s*:\s*"first"')
 
 
 class PipelineTokenizer(Tokenizer):
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)
-        self._definition = vocabulary.definition or ""
+        self._definition = vocabulary.definition or b""
         self._prefixes_every_stretch = vocabulary.model != "bert" and not _PREFIX_ONLY_FIRST.search(
             self._definition
         )
-        self._control_tokens = vocabulary.of_type(TokenType.CONTROL)
-        self._control_tokens.pop(vocabulary.unknown_id, None)  # type: ignore[arg-type]
+        controls = vocabulary.of_type(TokenType.CONTROL).items()
+        self._control_tokens = {index: token for index, token in controls if index != vocabulary.unknown_id}
         self._lock = threading.Lock()  # whether control tokens are parsed is a setting of the pipeline
 
     def encode_ordinary(self, text: str) -> list[int]:
         return self._run_in_chunks(text, special=False)
 
     def token_bytes(self, token_id: int) -> bytes:
-        spell = spelling.from_byte_level if self.vocabulary.model == "gpt2" else sentencepiece_bytes
+        spell = spelling.from_byte_level if self.vocabulary.model == "gpt2" else spelling.from_sentencepiece
         return spell(self.vocabulary.tokens[token_id])
 
     def _encode(self, text: str, special: bool, plain_spans: Sequence[Span]) -> list[int]:
@@ -99,7 +99,7 @@ class PipelineTokenizer(Tokenizer):
         import tokenizers
 
         require_room(24 * len(self._definition))
-        pipeline: Any = tokenizers.Tokenizer.from_str(self._definition)
+        pipeline: Any = tokenizers.Tokenizer.from_buffer(self._definition)
         pipeline.no_truncation()
         pipeline.no_padding()
         if getattr(pipeline.model, "dropout", None):
@@ -123,34 +123,45 @@ class PipelineTokenizer(Tokenizer):
 
 
 class UnigramPipelineTokenizer(PipelineTokenizer):
-    """Has the library only prepare plain text. Its own Unigram takes a kilobyte for each token."""
+    """Has the library only prepare plain text. Its own Unigram is large and slow to build."""
 
     def _run(self, text: str, special: bool) -> list[int]:
         if special or self._has_user_defined:
             return super()._run(text, special)
-        normalizer, pre_tokenizer = self._stages
-        with _reported():
-            text = normalizer.normalize_str(splitting.with_room(text)) if normalizer else text
-            words = [word for word, _ in pre_tokenizer.pre_tokenize_str(text)] if pre_tokenizer else [text]
-        return self._unigram.encode(words)
+        return self._unigram.encode(self._preparation.words(splitting.with_room(text)))
 
     @cached_property
     def _has_user_defined(self) -> bool:
         return TokenType.USER_DEFINED in self.vocabulary.types
 
     @cached_property
-    def _stages(self) -> tuple[Any, Any]:
-        import tokenizers
-
-        empty = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
-        stages = json.loads(self._definition) | {"model": empty, "added_tokens": []}
-        with _reported():
-            pipeline = tokenizers.Tokenizer.from_str(splitting.with_room(json.dumps(stages)))
-        return pipeline.normalizer, pipeline.pre_tokenizer
+    def _preparation(self) -> "Preparation":
+        return Preparation(self._definition)
 
     @cached_property
     def _unigram(self) -> Unigram:
         return unigram(self.vocabulary)
+
+
+class Preparation:
+    """A tokenizer.json's normaliser and pre-tokenizer, without the cost of its model."""
+
+    def __init__(self, definition: bytes) -> None:
+        import tokenizers
+
+        empty = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
+        stages = json.loads(definition) | {"model": empty, "added_tokens": []}
+        with _reported():
+            pipeline = tokenizers.Tokenizer.from_str(json.dumps(stages))
+        self._normalizer, self._pre_tokenizer = pipeline.normalizer, pipeline.pre_tokenizer
+
+    def words(self, text: str) -> list[str]:
+        with _reported():
+            if self._normalizer is not None:
+                text = self._normalizer.normalize_str(text)
+            if self._pre_tokenizer is None:
+                return [text]
+            return [word for word, _ in self._pre_tokenizer.pre_tokenize_str(text)]
 
 
 @contextlib.contextmanager
@@ -159,6 +170,6 @@ def _reported() -> Iterator[None]:
         yield
     except BaseException as error:
         # The library raises plain `Exception`s, and its panics have no class that can be imported.
-        if type(error).__name__ not in ("Exception", "PanicException"):
+        if type(error).__name__ not in ("Exception", "ValueError", "PanicException"):
             raise
         raise FormatError(f"tokenizer.json is damaged: {error}") from None

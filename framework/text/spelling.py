@@ -31,6 +31,15 @@ def from_byte_level(token: bytes) -> bytes:
         return token  # an added token that the file does not mark as one
 
 
+def with_space_marks(text: str) -> str:
+    return text.replace(" ", "\u2581")
+
+
+def from_sentencepiece(token: bytes) -> bytes:
+    byte = BYTE_TOKENS.get(token)
+    return token.replace(SPACE_MARK, b" ") if byte is None else bytes([byte])
+
+
 def from_word_piece(token: bytes, continuation: bytes = b"##") -> bytes:
     """Marks the tokens that begin a word, as GGUF does, in place of those that continue one."""
     continues = token.startswith(continuation) and len(token) > len(continuation)

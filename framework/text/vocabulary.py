@@ -67,7 +67,8 @@ class Vocabulary:
     add_space_prefix: bool = False
     chat_template: str | None = attrs.field(default=None, repr=False)
     tool_use_template: str | None = attrs.field(default=None, repr=False)  # in its place, given tools
-    definition: str | None = attrs.field(default=None, repr=False)  # the text of a tokenizer.json
+    name_tag: str | None = None  # what `general.name` must hold, if readers tell any of this by the name
+    definition: bytes | None = attrs.field(default=None, repr=False)  # a tokenizer.json
 
     @types.default
     def _all_normal(self) -> bytes:
@@ -90,6 +91,12 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    def to_gguf(self, size: int) -> dict[str, object]:
+        """GGUF's `tokenizer.*` keys, for a model with `size` rows of embeddings."""
+        from framework.text.gguf_writing import write_keys
+
+        return write_keys(self, size)
 
     def ids_of_type(self, *types: TokenType) -> list[int]:
         marked = self.types.translate(bytes(kind in types for kind in range(256)))

@@ -6,7 +6,8 @@ import pytest
 from framework.formats.metadata import Metadata
 from framework.text import legacy
 from framework.text.choosing import build_tokenizer
-from framework.text.gguf import read_keys, write_keys
+from framework.text.gguf import read_keys
+from framework.text.gguf_writing import write_keys
 
 LLAMA, GPT2, MPT = (f"ggml-vocab-{name}.gguf" for name in ("llama-spm", "gpt-2", "mpt"))
 NAMES = [LLAMA, GPT2, MPT, "ggml-vocab-falcon.gguf", "ggml-vocab-starcoder.gguf"]

@@ -14,7 +14,9 @@ from tokenizers import models, normalizers, pre_tokenizers, processors
 import framework
 from framework.errors import FormatError, OptionError, UnsupportedError
 from framework.formats.gguf_writer import header
-from framework.text.gguf import write_keys
+
+# llama.cpp cuts a line of its log inside a character, which its Python binding cannot decode.
+pytestmark = pytest.mark.filterwarnings("ignore:.*llama_log_callback:pytest.PytestUnraisableExceptionWarning")
 
 VECTORS = Path(__file__).parents[2].parent / "shared/modern/tokenizers"
 MINILM, MPNET = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2"
@@ -35,7 +37,7 @@ def sample(seed, parts, count=150):
 
 def write(path, tokenizer, changes=()):
     general = {"general.architecture": "bert", "bert.attention.causal": False}
-    keys = write_keys(tokenizer.vocabulary, len(tokenizer) + 3)
+    keys = tokenizer.vocabulary.to_gguf(len(tokenizer) + 3)
     keys |= {f"tokenizer.ggml.{key}": value for key, value in dict(changes).items()}
     path.write_bytes(header(general | {key: keys[key] for key in keys if keys[key] is not None}, {}))
     return path
@@ -153,6 +155,15 @@ def small_unigram(normalizer=None):
     pipeline.add_special_tokens(["<unk>", "<s>", "</s>"])
     pipeline.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 1))
     return pipeline
+
+
+@pytest.mark.parametrize("steps", ["", "NFKC", "Nmt NFKC Lowercase", "NFKD StripAccents"])
+def test_a_normaliser_becomes_a_character_map(steps, tmp_path):
+    pipeline = small_unigram(normalizers.Sequence([getattr(normalizers, step)() for step in steps.split()]))
+    path = write(tmp_path / "converted.gguf", saved(pipeline, tmp_path))
+    texts = sample(6, [*COMMON, "e\u0301", "\uff76", "\uff76\uff9e", "\u200d", "\x85", "\U0001d400"])
+    expected = [pipeline.encode(text).ids for text in texts]
+    assert framework.load_tokenizer(path).encode_batch(texts) == expected == llama_cpp_ids(path, texts)
 
 
 def test_added_words_are_found_and_control_tokens_stay_text(tmp_path):

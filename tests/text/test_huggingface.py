@@ -12,7 +12,8 @@ from framework.errors import FormatError, NotFoundError, UnsupportedError
 from framework.formats.metadata import Metadata
 from framework.text import legacy
 from framework.text.choosing import build_tokenizer
-from framework.text.gguf import read_keys, write_keys
+from framework.text.gguf import read_keys
+from framework.text.gguf_writing import write_keys
 from framework.text.huggingface import read_vocabulary
 from framework.text.vocabulary import TokenType
 

@@ -15,7 +15,7 @@ from framework import plugin
 from framework.errors import UnsupportedError
 from framework.formats.gguf_writer import header
 from framework.text import patterns, roles, spelling
-from framework.text.gguf import write_keys, written_name
+from framework.text.gguf_writing import write_keys, written_name
 
 llama_cpp = pytest.importorskip("llama_cpp")
 

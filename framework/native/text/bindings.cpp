@@ -59,7 +59,8 @@ NB_MODULE(_pieces, module) {
             const framework::WithoutGil released;
             new (self) TokenTable(views, reserved);
           },
-          nb::keep_alive<1, 2>());
+          nb::keep_alive<1, 2>())
+      .def("find", &TokenTable::find_ordinary);
 
   nb::class_<Merger>(module, "Merger")
       .def(

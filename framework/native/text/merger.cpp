@@ -10,7 +10,7 @@ namespace framework::text {
 Merger::Merger(const TokenTable& table, std::vector<float> scores, Strings merges, Options options)
     : table_(table),
       scores_(std::move(scores)),
-      merges_(merges.size),
+      ranks_(merges.size),
       by_merges_(merges.size),
       options_(options) {
   const Strings& tokens = table.tokens();
@@ -28,6 +28,7 @@ Merger::Merger(const TokenTable& table, std::vector<float> scores, Strings merge
 }
 
 void Merger::add_merges(Strings merges) {
+  merges_.reserve(merges.size);
   std::string joined;
   for (size_t rank = 0; rank < merges.size; ++rank) {
     std::string_view merge = merges[rank];
@@ -39,8 +40,9 @@ void Merger::add_merges(Strings merges) {
     if (right.empty() || std::min({left_id, right_id, id}) < 0) {
       throw std::invalid_argument("merge " + std::to_string(rank) + " does not join two tokens into a third");
     }
-    if (!table_.is_reserved(id))
-      merges_.try_emplace(pair_key(left_id, right_id), Join{-static_cast<float>(rank), id});
+    int32_t& holder = ranks_.at(pair_key(left_id, right_id), key_of_rank());
+    if (holder < 0 && !table_.is_reserved(id)) holder = static_cast<int32_t>(rank);
+    merges_.push_back({left_id, right_id, id});
   }
 }
 
@@ -52,8 +54,10 @@ size_t Merger::neighbour_slot(std::string_view left, std::string_view right) {
 }
 
 Merger::Join Merger::join(const Symbol& left, const Symbol& right) const {
-  if (by_merges_ && std::min(left.id, right.id) < 0) return {0, -1};
-  if (by_merges_) return merges_.get(pair_key(left.id, right.id), {0, -1});
+  if (by_merges_) {
+    const int32_t rank = ranks_.at(pair_key(left.id, right.id), key_of_rank());
+    return {-static_cast<float>(rank), rank < 0 ? -1 : merges_[rank].joined};
+  }
   int32_t id = table_.find_ordinary({left.start, size_t{left.size} + right.size});
   return {id < 0 ? 0 : scores_[id], id};
 }

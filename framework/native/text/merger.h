@@ -31,6 +31,9 @@ class Merger {
     float score;
     int32_t id;  // -1: the pair does not join
   };
+  struct Merge {
+    int32_t left, right, joined;
+  };
   struct Symbol {
     const char* start;
     uint32_t size;  // 0 once joined to the symbol before
@@ -52,6 +55,9 @@ class Merger {
   static constexpr int kNeighbourBits = 20;
   static size_t neighbour_slot(std::string_view left, std::string_view right);
   static uint64_t pair_key(int32_t left, int32_t right) { return uint64_t(left) << 32 | uint32_t(right); }
+  auto key_of_rank() const {
+    return [this](int32_t rank) { return pair_key(merges_[rank].left, merges_[rank].right); };
+  }
 
   void add_merges(Strings merges);
   Join join(const Symbol& left, const Symbol& right) const;
@@ -60,7 +66,8 @@ class Merger {
 
   const TokenTable& table_;
   std::vector<float> scores_;
-  FlatMap<uint64_t, Join> merges_;
+  std::vector<Merge> merges_;  // the best first
+  HashIndex ranks_;
   bool by_merges_;
   // Which two characters are neighbours in some token. A word is cut between all others, which keeps the
   // time linear; a collision only loses a cut.

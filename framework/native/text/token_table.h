@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "flat_map.h"
+#include "hash_index.h"
 
 namespace framework::text {
 
@@ -28,14 +28,16 @@ class TokenTable {
       : tokens_(tokens), ids_(tokens.size), reserved_(tokens.size) {
     for (int32_t id : reserved) reserved_.at(id) = true;
     for (size_t id = 0; id < tokens.size; ++id) {
-      int32_t& holder = ids_.try_emplace(tokens[id], static_cast<int32_t>(id));
-      if (reserved_[holder]) holder = static_cast<int32_t>(id);
+      int32_t& holder = ids_.at(tokens[id], [&](int32_t each) { return tokens[each]; });
+      if (holder < 0 || reserved_[holder]) holder = static_cast<int32_t>(id);
       if (!reserved_[id]) longest_ = std::max(longest_, tokens[id].size());
     }
   }
 
   // Both give -1 if there is none.
-  int32_t find(std::string_view token) const { return ids_.get(token, -1); }
+  int32_t find(std::string_view token) const {
+    return ids_.at(token, [&](int32_t id) { return tokens_[id]; });
+  }
   int32_t find_ordinary(std::string_view token) const {
     const int32_t id = find(token);
     return id < 0 || reserved_[id] ? -1 : id;
@@ -47,7 +49,7 @@ class TokenTable {
 
  private:
   Strings tokens_;
-  FlatMap<std::string_view, int32_t> ids_;
+  HashIndex ids_;
   std::vector<bool> reserved_;
   size_t longest_ = 0;
 };

@@ -2,6 +2,7 @@
 
 from framework import plugin
 from ggml_framework_gemma4.huggingface import GEMMA4_TEXT, UNIFIED_TEXT
+from ggml_framework_gemma4.vocabulary import adjust_vocabulary as adjust_vocabulary
 
 NORMS = ("attn_norm", "attn_q_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm")
 LAYERS = (*NORMS, "attn_q", "attn_output", *plugin.FEED_FORWARD_LAYERS)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from framework import plugin
+from ggml_framework_phi.vocabulary import adjust_vocabulary as adjust_vocabulary
 
 
 def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
