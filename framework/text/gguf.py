@@ -12,6 +12,7 @@ from framework.formats.metadata import Metadata
 from framework.formats.strings import Strings
 from framework.text import roles, spelling
 from framework.text.framing import Framing
+from framework.text.legacy import from_raw_bytes
 from framework.text.normalising import Normalizer
 from framework.text.patterns import LINE_NAMES, PRE_TOKENIZERS
 from framework.text.vocabulary import TokenType, Vocabulary
@@ -55,7 +56,6 @@ def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
         return default
 
     usual_bos, usual_eos, usual_unknown = _USUAL_IDS.get(model, (None, None, None))
-
     stop_ids = [stop_id for key in _STOP_KEYS if (stop_id := token_id(key)) is not None]
     wants_bos = is_sentencepiece or (pre in PRE_TOKENIZERS and PRE_TOKENIZERS[pre].add_bos)
     vocabulary = Vocabulary(
@@ -78,17 +78,13 @@ def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
     )
     # Until October 2023 the converters stored byte-level tokens already decoded.
     if model == "gpt2" and spelling.to_byte_level(b" ") not in tokens and b" " in tokens:
-        from framework.text.legacy import from_raw_bytes
-
         respelt = from_raw_bytes(tokens, pre or default_pre)
         vocabulary = attrs.evolve(vocabulary, tokens=respelt.tokens, types=respelt.types)
-    separator = token_id(SEPARATOR_KEY)
     if model == "bert":
         vocabulary = _as_word_pieces(vocabulary, keys, token_id("cls_token_id"))
-        separator = vocabulary.eos_id if separator is None else separator
     if model == "t5":
         vocabulary = attrs.evolve(vocabulary, normalizer=_unigram_normalizer(keys))
-    return _with_roles(_with_framing(vocabulary, metadata, separator))
+    return _with_roles(_with_framing(vocabulary, metadata, token_id(SEPARATOR_KEY)))
 
 
 def _as_word_pieces(vocabulary: Vocabulary, keys: Metadata, cls_id: int | None) -> Vocabulary:
@@ -126,31 +122,36 @@ def _unigram_normalizer(keys: Metadata) -> Normalizer:
 
 def _with_framing(vocabulary: Vocabulary, metadata: Metadata, separator: int | None) -> Vocabulary:
     """The keys say which tokens close and separate texts. Where they are absent, the kind of model does."""
-    keys, model, eos_id = metadata.under("tokenizer.ggml"), vocabulary.model, vocabulary.eos_id
+    keys, model = metadata.under("tokenizer.ggml"), vocabulary.model
     is_encoder = not metadata.flag(f"{metadata.get('general.architecture')}.attention.causal", True)
-    if separator is None or not (is_encoder or model in ("bert", "t5") or keys.flag("add_sep_token", False)):
-        closing = [eos_id] if eos_id is not None and keys.flag("add_eos_token", model == "t5") else []
-        reopening = [vocabulary.bos_id] if vocabulary.add_bos and vocabulary.bos_id is not None else []
-        return attrs.evolve(
-            vocabulary, framing=Framing.around(closing + reopening, closing, 1), closes_texts=is_encoder
-        )
-    closer = separator if model == "bert" or eos_id is None else eos_id
-    closes = keys.flag("add_eos_token", is_encoder or model in ("bert", "t5"))
-    # With both keys set, converters mean two separators for `</s>`, but may mean one for `[SEP]`.
-    is_fairseq = vocabulary.tokens[separator] == b"</s>"
-    separates = keys.flag("add_sep_token", is_fairseq or not closes)
-    between = [closer] * closes + [separator] * (
-        separates and not (closes and vocabulary.tokens[separator] == b"[SEP]")
-    )
-    has_segments = len(between) < 2 and keys.integer("token_type_count", 1 + (model == "bert"), least=0) > 1
-    return attrs.evolve(
-        vocabulary,
-        add_bos=vocabulary.add_bos or (is_encoder and keys.flag("add_bos_token", True)),
-        framing=Framing.around(
-            between, [closer] * (closes or (model == "bert" and separates)), int(has_segments)
-        ),
-        closes_texts=is_encoder,
-    )
+    separator = _first(separator, vocabulary.eos_id)
+    if separator is not None and (
+        model == "bert"
+        or keys.flag("add_sep_token", False)
+        or (is_encoder and model != "llama" and vocabulary.tokens[separator] in (b"[SEP]", b"</s>"))
+    ):
+        add_bos = keys.flag("add_bos_token", vocabulary.add_bos or is_encoder)
+        framing = _separated(vocabulary, keys, separator, closes=is_encoder or model in ("bert", "t5"))
+        return attrs.evolve(vocabulary, add_bos=add_bos, framing=framing, closes_texts=is_encoder)
+    # A pair is two whole texts.
+    closing = _present(vocabulary.eos_id, keys.flag("add_eos_token", model == "t5"))
+    framing = Framing.around(closing + _present(vocabulary.bos_id, vocabulary.add_bos), closing, 1)
+    return attrs.evolve(vocabulary, framing=framing, closes_texts=is_encoder)
+
+
+def _separated(vocabulary: Vocabulary, keys: Metadata, separator: int, closes: bool) -> Framing:
+    is_bert, spelt = vocabulary.model == "bert", vocabulary.tokens[separator]
+    closes = keys.flag("add_eos_token", closes)
+    separates = keys.flag("add_sep_token", spelt == b"</s>" or not closes)
+    closing = _present(separator if is_bert else _first(vocabulary.eos_id, separator), closes)
+    # Converters set both keys for RoBERTa's `</s></s>`, but some do for a single `[SEP]` too.
+    between = closing + _present(separator, separates and not (closes and spelt == b"[SEP]"))
+    has_segments = len(between) < 2 and keys.integer("token_type_count", 2 if is_bert else 1, least=0) > 1
+    return Framing.around(between, closing or _present(separator, is_bert and separates), int(has_segments))
+
+
+def _present(index: int | None, is_wanted: bool) -> list[int]:
+    return [index] if is_wanted and index is not None else []
 
 
 def _with_roles(vocabulary: Vocabulary) -> Vocabulary:

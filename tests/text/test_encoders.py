@@ -116,10 +116,11 @@ def test_a_checkpoint_without_tokenizer_json(name, files, real, hub_folder, tmp_
     assert_frames_alike(tokenizer, truth)
 
 
-@pytest.mark.parametrize("name", [MINILM, CASED, MPNET, XLMR])
+@pytest.mark.parametrize("name", [MINILM, CASED, MPNET, XLMR, ROBERTA])
 def test_an_early_gguf_states_less(name, real, tmp_path):
     tokenizer, truth = real(name)
     absent = "add_bos_token add_eos_token add_sep_token normalizer.lowercase normalizer.strip_accents"
+    absent += " seperator_token_id"
     early = framework.load_tokenizer(write(tmp_path / "early.gguf", tokenizer, dict.fromkeys(absent.split())))
     assert early.encode("The École") == truth.encode("The École").ids
     assert_frames_alike(early, truth)
@@ -212,6 +213,20 @@ def test_a_damaged_character_map_is_an_error(real, tmp_path):
         path = write(tmp_path / f"{size}.gguf", tokenizer, {"precompiled_charsmap": whole[:size]})
         with pytest.raises(FormatError, match="character map"):
             framework.load_tokenizer(path).encode("½")
+
+
+def test_modern_bert_has_one_separator_and_no_segments(real, tmp_path):
+    definition = real(ROBERTA)[1].to_str().replace('"<s>"', '"[CLS]"').replace('"</s>"', '"[SEP]"')
+    pipeline = tokenizers.Tokenizer.from_str(definition)
+    pipeline.post_processor = processors.TemplateProcessing(
+        "[CLS] $A [SEP]", "[CLS] $A [SEP] $B [SEP]", [("[CLS]", 0), ("[SEP]", 2)]
+    )
+    tokenizer = saved(pipeline, tmp_path)
+    assert_frames_alike(tokenizer, pipeline)
+    for index, changes in enumerate([{}, {"add_sep_token": True, "pre": "modern-bert"}]):
+        assert_frames_alike(
+            framework.load_tokenizer(write(tmp_path / f"{index}.gguf", tokenizer, changes)), pipeline
+        )
 
 
 def test_a_batch_is_a_sequence_of_texts(real):

@@ -32,6 +32,11 @@ Grammar::Grammar(const std::vector<std::vector<Alternative>>& rules, std::vector
   n_classes = byte_class[255] + 1;
 }
 
+bool Grammar::holds(const Ranges& ranges, uint32_t token) {
+  return std::ranges::any_of(ranges,
+                             [&](auto range) { return range.first <= token && token <= range.second; });
+}
+
 size_t Automaton::Hash::operator()(const Items& items) const {
   uint64_t hash = 0;
   for (Item each : items) hash = (hash ^ hash >> 29 ^ each) * 0x9E3779B97F4A7C15u;
@@ -63,8 +68,7 @@ Automaton::State Automaton::after_token(State state, uint32_t token, State after
   Items moved;
   for (Item each : *states_[state].items) {
     if (symbol_of(each).kind != Grammar::kTokens) continue;
-    auto holds = [&](auto range) { return range.first <= token && token <= range.second; };
-    if (std::ranges::any_of(grammar_.token_sets[symbol_of(each).first], holds)) {
+    if (Grammar::holds(grammar_.token_sets[symbol_of(each).first], token)) {
       moved.push_back(item(place_of(each) + 1, frame_of(each)));
     }
   }

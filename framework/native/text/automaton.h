@@ -22,6 +22,8 @@ struct Grammar {
   // Throws std::invalid_argument for a symbol that names nothing.
   Grammar(const std::vector<std::vector<Alternative>>& rules, std::vector<Ranges> token_sets);
 
+  static bool holds(const Ranges& ranges, uint32_t token);
+
   std::vector<Symbol> symbols;                // every alternative, each closed by kEnd
   std::vector<std::vector<uint32_t>> starts;  // by rule, where its alternatives begin
   std::vector<Ranges> token_sets;

@@ -115,8 +115,7 @@ bool Parser::push(uint32_t token) {
 }
 
 Automaton::State Parser::after(Automaton::State state, uint32_t token) {
-  auto holds = [&](auto range) { return range.first <= token && token <= range.second; };
-  const bool is_text = !trie_.pieces[token].empty() && std::ranges::none_of(opaque_, holds);
+  const bool is_text = !trie_.pieces[token].empty() && !Grammar::holds(opaque_, token);
   Automaton::State next = is_text ? state : Automaton::kDead;
   for (char byte : trie_.pieces[token]) next = automaton_->after_byte(next, byte);
   return automaton_->after_token(state, token, next);
