@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 _Bytes = NDArray[np.uint8]
 _Floats = NDArray[np.float32]
+_Ids = NDArray[np.int32]
 
 PAGE_POSITIONS: int
 
@@ -84,6 +85,15 @@ class Engine:
         feeds: Sequence[tuple[int, Sequence[int], int]],
         logits: _Floats,
         n_hidden: Sequence[int],
+        hidden: _Floats,
+        should_stop: Callable[[], bool] | None,
+    ) -> bool: ...
+    def is_encoder(self) -> bool: ...
+    def encode(
+        self,
+        tokens: _Ids,
+        segments: _Ids,
+        lengths: _Ids,
         hidden: _Floats,
         should_stop: Callable[[], bool] | None,
     ) -> bool: ...

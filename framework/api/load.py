@@ -10,7 +10,7 @@ import attrs
 
 from framework.api import cache_check
 from framework.api.model import Model
-from framework.errors import OptionError, blaming, reporting_memory
+from framework.errors import OptionError, UnsupportedError, blaming, reporting_memory
 from framework.formats.codecs import Floats
 from framework.generation.runner import Runner
 from framework.loading.finding import find_model, tokenizer_of
@@ -42,7 +42,9 @@ def load(path: Location, **options: Any) -> Model:
         with blaming(info.path):
             loading = attrs.evolve(loading, lora=[opened(each, found) for each in as_adapters(loading.lora)])
     with blaming(info.path):
-        context_length = _context_length(found.blueprint, loading.context_length)
+        if info.is_encoder and info.embedding.refusal:
+            raise UnsupportedError(info.embedding.refusal)
+        context_length = _context_length(found.blueprint, loading.context_length or info.embedding.max_tokens)
         engine = _start_checked(found, loading)
     make_tokenizer = functools.partial(tokenizer_of, found.checkpoint, info, loading)
     return Model(info, Runner(found, engine, make_tokenizer, context_length, loading))
@@ -69,7 +71,7 @@ def settled_model(path: Location, options: ReadOptions) -> Identified:
 
 
 def _start_checked(found: Identified, options: LoadOptions) -> Engine:
-    if not cache_check.is_in_doubt(found, options):
+    if found.checkpoint.is_encoder or not cache_check.is_in_doubt(found, options):
         return start_engine(found, options)
     ids = cache_check.probe_tokens(found, options)
     [exact] = _evaluate(attrs.evolve(_as_rehearsal(options), cache_type=None), found, [ids])

@@ -2,10 +2,8 @@
 
 import os
 import reprlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from framework.api.chatting import Chatting
 from framework.api.session import Session
@@ -15,9 +13,10 @@ from framework.generation import scoring
 from framework.generation.batch import Batch
 from framework.generation.generation import Generation
 from framework.generation.groups import call_group
-from framework.generation.jobs import Job
 from framework.generation.overflow import require_fit
 from framework.generation.results import Activity, Completion, TokenLogprob
+from framework.generation.retrieval.embedding import Embedding, EmbeddingOptions
+from framework.generation.retrieval.reranking import Reranking, RerankOptions
 from framework.generation.runner import Prompt, Runner
 from framework.loading.info import ModelInfo
 from framework.progress import Progress
@@ -94,6 +93,7 @@ class Model(Chatting):
 
     def session(self) -> Session:
         """An empty session. Any number of them share this model's weights."""
+        self.runner.require_output()
         return Session(self.info, self.runner)
 
     def restore_session(self, path: str | os.PathLike[str]) -> Session:
@@ -103,32 +103,30 @@ class Model(Chatting):
         return session
 
     def embed(self, texts: str | Iterable[Prompt], **options: Any) -> Floats:
-        """Float32 [n_texts, width], or [width] for one string. The options are `EmbeddingOptions`."""
-        vectors, batch, jobs = self._embedding_jobs(texts, options)
-        batch.run(jobs, len(vectors))
+        """Float32 [n_texts, dimensions], or one vector for a string. The options are `EmbeddingOptions`."""
+        vectors = Embedding(self.runner, texts, parse_options(EmbeddingOptions, options)).run()
         return vectors.reshape(-1) if isinstance(texts, str) else vectors
 
     async def aembed(self, texts: str | Iterable[Prompt], **options: Any) -> Floats:
         """`embed` for a coroutine. Cancelling its task stops the work."""
         import asyncio
 
-        vectors, batch, jobs = await asyncio.to_thread(self._embedding_jobs, texts, options)
-        await batch.arun(jobs, len(vectors))
+        call = await asyncio.to_thread(
+            Embedding, self.runner, texts, parse_options(EmbeddingOptions, options)
+        )
+        vectors = await call.arun()
         return vectors.reshape(-1) if isinstance(texts, str) else vectors
 
-    def _embedding_jobs(
-        self, texts: str | Iterable[Prompt], options: dict[str, Any]
-    ) -> tuple[Floats, Batch, Iterator[Job]]:
-        parsed = parse_options(scoring.EmbeddingOptions, options)
-        batch = Batch(self.runner, None if isinstance(texts, str) else "texts", parsed.progress)
-        prompts = self._each_prompt_ids(batch, [texts] if isinstance(texts, str) else texts)
-        for index, tokens in enumerate(prompts):
-            with batch.naming(index):
-                require_fit(len(tokens), self.context_length)
-                self.runner.driver.budget.require_fit(len(tokens))
-        vectors = np.empty((len(prompts), self.runner.engine.width), np.float32)
-        jobs = (scoring.Embedding(tokens, parsed, out) for tokens, out in zip(prompts, vectors, strict=True))
-        return vectors, batch, jobs
+    def rerank(self, query: str, documents: Iterable[str], **options: Any) -> Floats:
+        """Float32 raw scores in the documents' order; higher is better. The options are `RerankOptions`."""
+        return Reranking(self.runner, query, documents, parse_options(RerankOptions, options)).run()
+
+    async def arerank(self, query: str, documents: Iterable[str], **options: Any) -> Floats:
+        """`rerank` for a coroutine. Cancelling its task stops the work."""
+        import asyncio
+
+        parsed = parse_options(RerankOptions, options)
+        return await (await asyncio.to_thread(Reranking, self.runner, query, documents, parsed)).arun()
 
     def score(self, prompt: Prompt, **options: Any) -> Sequence[TokenLogprob]:
         """The log-probability of each token but the first. The options are `alternatives` and `special`."""
@@ -145,6 +143,7 @@ class Model(Chatting):
         return job.scores
 
     def _scoring_job(self, prompt: Prompt, options: dict[str, Any]) -> scoring.Likelihood:
+        self.runner.require_output()
         parsed = parse_options(scoring.ScoreOptions, options)
         tokens = self.prompt_ids(prompt, parsed.special)
         require_fit(len(tokens), self.context_length)
@@ -152,6 +151,7 @@ class Model(Chatting):
 
     def log_likelihood(self, prompt: Prompt, continuation: Prompt) -> float:
         """The natural logarithm of the probability that `continuation` follows `prompt`."""
+        self.runner.require_output()
         tokens = self.prompt_ids(prompt)
         added = scoring.continuation_ids(self.runner, tokens, continuation)
         require_fit(len(tokens) + len(added) - bool(added), self.context_length)
@@ -165,6 +165,7 @@ class Model(Chatting):
 
         `progress` is called with the share that is done, and may return False to cancel.
         """
+        self.runner.require_output()
         return scoring.perplexity(self.runner, text, parse_options(scoring.PerplexityOptions, options))
 
     def _each_prompt_ids(

@@ -20,7 +20,7 @@ _AT_ONCE = 64  # texts, so that memory does not grow with their number
 @options.load_options
 def command(texts: tuple[str, ...], lines: bool, **given: Any) -> None:
     """Print a vector for each text, as a JSON list on a line."""
-    from framework.generation.scoring import EmbeddingOptions
+    from framework.generation.retrieval.embedding import EmbeddingOptions
 
     if given["named_model"] is not None and given["model"] is not None:
         texts, given["model"] = (given["model"], *texts), None  # after -m, every argument is a text

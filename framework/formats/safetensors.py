@@ -47,6 +47,9 @@ class Entry:
                     f"{file.path.name} describes {name} as {reprlib.repr(record)}: it is damaged"
                 )
 
+    def require_whole(self) -> None:
+        self._file.require(self._offset + self._size, f"the tensor {self._name}")
+
     def tensor(self) -> Tensor:
         if self.dtype not in ("F16", "BF16", "F32", "F64"):
             raise UnsupportedError(f"{self._name} has the type {self.dtype}; F16, BF16, F32 and F64 are read")
@@ -69,4 +72,7 @@ def read_entries(file: File) -> dict[str, Entry]:
     cursor = Cursor(file)
     header = parse_json(cursor.take(*cursor.unpack("Q")), f"the header of {file.path.name}")
     header.pop("__metadata__", None)
-    return {name: Entry(file, cursor.offset, name, record) for name, record in header.items()}
+    entries = {name: Entry(file, cursor.offset, name, record) for name, record in header.items()}
+    for entry in entries.values():  # even one that is never read shows that the file was cut short
+        entry.require_whole()
+    return entries

@@ -36,6 +36,7 @@ class Generator:
 
     def generation_options(self, **options: Any) -> GenerationOptions:
         """What a call with these options would use: they, then the model's own defaults, then ours."""
+        self.runner.require_output()
         return with_defaults(options, self.info.generation_defaults)
 
     def prompt_ids(self, prompt: Prompt, special: bool = False) -> list[int]:
@@ -48,6 +49,7 @@ class Generator:
 
     def logits(self, prompt: Prompt, all_positions: bool = False) -> Floats:
         """The scores of every token that could come next: float32 [n_vocab], or [n_tokens, n_vocab]."""
+        self.runner.require_output()
         if not isinstance(all_positions, bool):
             raise OptionError(f"all_positions must be True or False, not {all_positions!r}")
         tokens = self.prompt_ids(prompt)

@@ -2,8 +2,11 @@
 
 import abc
 import threading
+from array import array
+from collections.abc import Callable
 
 import attrs
+import numpy as np
 
 from framework.errors import EngineError
 from framework.formats.codecs import Floats
@@ -80,3 +83,22 @@ class Job(abc.ABC):
 
     def fail(self, error: BaseException) -> None:
         self.error, self.finished = error, True
+
+
+class WholeTexts(Job):
+    """An encoder's only kind of job: texts that lie end to end, and go into one pass."""
+
+    hidden = is_indivisible = True
+    leaves_prefix = False
+
+    def __init__(
+        self, ids: "array[int]", segments: "array[int]", lengths: list[int], read: Callable[[Floats], None]
+    ) -> None:
+        """Without `segments`, all are 0. `read` gets the final state of every token."""
+        super().__init__(ids.tolist(), 0)
+        self.arrays = ids, segments or np.zeros(len(ids), np.uint8), lengths
+        self._read = read
+
+    def accept(self, results: Floats) -> None:
+        self._read(results)
+        self.finished = True

@@ -7,7 +7,7 @@ import numpy as np
 from framework.errors import CancelledError, Error, OutOfMemoryError
 from framework.formats.codecs import Floats
 from framework.generation.context import Context
-from framework.generation.jobs import Job
+from framework.generation.jobs import Job, WholeTexts
 from framework.generation.prefixes import PrefixCache
 from framework.runtime.devices.hosts import Feed
 from framework.runtime.engine import Engine
@@ -59,7 +59,7 @@ class Passes:
         """Raises `OutOfMemoryError` with nothing lost. Any other failure ends only the job at fault."""
         self.parts = parts
         try:
-            self._compute(parts, should_stop)
+            (self._encode if self._engine.is_encoder else self._compute)(parts, should_stop)
             self._lost_work = False
         except CancelledError:
             self._lost_work = not all(part[0].cancelled for part in parts)
@@ -128,6 +128,17 @@ class Passes:
                 _verify(job, context, list(tokens[1:]), rows, backups.get(job))
             elif n_outputs and not job.finished:
                 deliver(job, rows)
+
+    def _encode(self, parts: list[Part], should_stop: Callable[[], bool]) -> None:
+        jobs = [part[0] for part in parts if isinstance(part[0], WholeTexts)]
+        assert len(jobs) == len(parts)
+        columns = zip(*(job.arrays for job in jobs), strict=True)
+        tokens, segments, lengths = (np.concatenate(each, dtype=np.int32) for each in columns)
+        states = self._engine.encode(tokens, segments, lengths, should_stop)
+        for job in jobs:
+            if not job.finished:
+                deliver(job, states[: len(job.tokens)])
+            states = states[len(job.tokens) :]
 
     def _keep_copies(self, job: Job, context: Context, certain: int) -> None:
         while job.marks and job.marks[0] <= certain:

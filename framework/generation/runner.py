@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 from framework.errors import EngineError, OptionError, UnsupportedError
+from framework.formats.codecs import Floats
 from framework.generation.background import Background
 from framework.generation.budget import Budget
 from framework.generation.driver import Driver
@@ -20,6 +21,7 @@ from framework.loading.identify import Identified
 from framework.loading.own_files import OwnFiles
 from framework.loading.registry import default_registry
 from framework.native.bindings import native
+from framework.plugin.classifiers import NO_OUTPUT
 from framework.runtime.engine import Engine
 from framework.runtime.options import LoadOptions
 from framework.runtime.start import start_engine
@@ -47,6 +49,9 @@ class Runner:
         options: LoadOptions,
     ) -> None:
         self.context_length = context_length
+        self.trained_context = found.blueprint.context_length
+        self.embedding, self.classifier = found.read_pooling()
+        self._has_output = not (engine.is_encoder or found.checkpoint.settings.get(NO_OUTPUT))
         self.batch_size = options.batch_size
         self.weight_bytes = sum(tensor.nbytes for tensor in found.checkpoint.tensors.values())
         self.has_learned_positions = found.blueprint.fixed_context
@@ -104,6 +109,21 @@ class Runner:
         assert found
         return fingerprint(found, self._options, self._adapters)
 
+    def require_output(self) -> None:
+        """For whatever needs the model to predict tokens."""
+        if not self._has_output:
+            kind = "is an encoder" if self.engine.is_encoder else "has no output layer"
+            use = "rerank" if self.classifier else "embed"
+            raise UnsupportedError(f"this model {kind}, so it cannot generate or score text; use it to {use}")
+
+    @functools.cached_property
+    def head(self) -> dict[str, Floats]:
+        """The weights of the layers after the pooling."""
+        found = self._found
+        self.engine.require_open()
+        assert found
+        return {name: np.array(tensor.floats()) for name, tensor in found.checkpoint.head.items()}
+
     @functools.cached_property
     def optional_tokenizer(self) -> "Tokenizer | None":
         return self._make_tokenizer()
@@ -154,6 +174,7 @@ class Runner:
 
     def require_same_vocabulary(self, draft: "Runner") -> None:
         draft.engine.require_open()
+        draft.require_output()
         if draft in self._same_vocabulary:
             return
         if self.optional_tokenizer and draft.optional_tokenizer:

@@ -1,10 +1,10 @@
-"""Jobs that read a given text: logits, embeddings, log-likelihoods and perplexity."""
+"""Jobs that read a given text: logits, log-likelihoods and perplexity."""
 
 import math
 import re
 from array import array
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, overload
+from typing import TYPE_CHECKING, overload
 
 import attrs
 import numpy as np
@@ -24,13 +24,6 @@ if TYPE_CHECKING:
 _PIECE = 1 << 16  # characters that are tokenised at a time
 _MARGIN = 64  # characters on each side of a cut that can affect the tokens there
 _WORD_END = re.compile(r"(?<=\w)\W")
-
-
-@attrs.frozen(kw_only=True)
-class EmbeddingOptions:
-    pooling: Literal["mean", "last"] = attrs.field(default="mean", validator=check.one_of(("mean", "last")))
-    normalize: bool = attrs.field(default=True, validator=check.flag)
-    progress: Progress | None = None  # checked by the batch
 
 
 @attrs.frozen(kw_only=True)
@@ -56,30 +49,6 @@ class Logits(Job):
         end = len(self.rows) - (len(self.tokens) - self.first_output)
         self.rows[end - len(results) : end] = results
         self.finished = end == len(self.rows)
-
-
-class Embedding(Job):
-    """Writes the pooled final hidden states to `out`."""
-
-    hidden = True
-    leaves_prefix = False
-
-    def __init__(self, tokens: list[int], options: EmbeddingOptions, out: Floats) -> None:
-        super().__init__(tokens, 0 if options.pooling == "mean" else len(tokens) - 1)
-        self._options = options
-        self._count = len(tokens) - self.first_output
-        self._out = out
-        self._total = np.zeros(len(out))
-
-    def accept(self, results: Floats) -> None:
-        self._total += results.sum(0, dtype=np.float64)
-        if self.first_output < len(self.tokens):
-            return
-        length = float(np.linalg.norm(self._total))
-        if not math.isfinite(length):
-            raise not_a_number()
-        self._out[:] = self._total / ((length or 1) if self._options.normalize else self._count)
-        self._total, self.finished = np.zeros(0), True
 
 
 def token_logprob(candidates: native.Candidates, token: int, alternatives: int) -> TokenLogprob:

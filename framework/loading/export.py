@@ -20,6 +20,7 @@ from framework.formats.types import TensorType
 from framework.loading.adapters.adapter import Adapter
 from framework.loading.adapters.reading import read_adapters
 from framework.loading.identify import Identified
+from framework.loading.pooling import TEMPLATE, task_of
 from framework.progress import Progress, meter
 from framework.text.gguf_writing import write_keys, written_name
 
@@ -44,7 +45,9 @@ def export(
     merged = read_adapters(adapters, found).merge(found.checkpoint.tensors, exact=bool(recipe))
     tensors = _in_final_types(found, merged, recipe)
     with blaming(found.container.source.path):
-        header = gguf_writer.header(_values(found, tensors, recipe), tensors)
+        values = _values(found, tensors, recipe) | _pooling_keys(found)
+        tensors |= {name: each.converted(TensorType.F32) for name, each in found.checkpoint.head.items()}
+        header = gguf_writer.header(values, tensors)
     size = sum(tensor.nbytes for tensor in tensors.values())
     advance = meter(progress, size, "converting")
     with atomic.new_file(target, len(header) + size, overwrite) as stream:
@@ -109,6 +112,18 @@ def _values(found: Identified, tensors: Mapping[str, Tensor], recipe: str | None
     return values | (
         {"tokenizer.ggml.model": "none"} if vocabulary is None else write_keys(vocabulary, n_vocab)
     )
+
+
+def _pooling_keys(found: Identified) -> dict[str, Any]:
+    """Those without which llama.cpp would refuse the file, or do something else with it."""
+    checkpoint, judge = found.checkpoint, found.reading.architecture.judge
+    keys: dict[str, Any] = {}
+    if checkpoint.is_encoder:
+        segments = checkpoint.tensors.get("token_types.weight")
+        keys["tokenizer.ggml.token_type_count"] = segments.n_rows if segments else 1
+    if judge and task_of(checkpoint) == "rerank":
+        keys[TEMPLATE] = checkpoint.values.get(TEMPLATE) or judge.gguf_template
+    return keys
 
 
 def _commonest_type(tensors: Mapping[str, Tensor]) -> str:

@@ -22,12 +22,14 @@ from framework.formats.file import TruncatedError
 from framework.formats.foreign import explain
 from framework.formats.legacy import PartlyReadError
 from framework.formats.metadata import Metadata
-from framework.loading import generation_defaults
+from framework.loading import generation_defaults, judges, pooling
 from framework.loading.info import Assumption, DroppedReading, ModelInfo
 from framework.loading.options import ReadOptions
 from framework.loading.registry import Registry, reason_of
+from framework.loading.sentence_files import with_sentence_files
 from framework.native.library import extension_problem
 from framework.plugin.architecture import Blueprint, Checkpoint, Reading
+from framework.plugin.classifiers import HEAD_TENSOR
 from framework.validation import suggestion
 
 if TYPE_CHECKING:
@@ -58,6 +60,9 @@ class Identified:
             blueprint.check(checkpoint.tensors)
         return attrs.evolve(self, checkpoint=checkpoint, blueprint=blueprint)
 
+    def read_pooling(self) -> tuple[pooling.EmbeddingInfo, pooling.Classifier | None]:
+        return pooling.read_pooling(self.checkpoint, self.blueprint.width, self.reading.architecture.judge)
+
     def info(self) -> ModelInfo:
         values, tensors, blueprint = self.checkpoint.values, self.checkpoint.tensors.values(), self.blueprint
         path = self.container.source.path
@@ -83,6 +88,9 @@ class Identified:
             ),
             dropped=self.dropped,
             generation_defaults=generation_defaults.as_options(values),
+            is_encoder=self.checkpoint.is_encoder,
+            task=pooling.task_of(self.checkpoint),
+            embedding=self.read_pooling()[0],
             metadata=dict(values),
         )
 
@@ -141,7 +149,7 @@ def _try_readings(container: Container, registry: Registry, options: ReadOptions
     for plugin, readings in _candidates(container, offered, options).items():
         for reading in readings:
             try:
-                attempt = _attempt(reading, options.overrides or {})
+                attempt = _attempt(container, reading, options.overrides or {})
                 attempts.claims.append(Identified(container, plugin, reading, *attempt))
                 break
             except VersionMismatchError as mismatch:
@@ -202,21 +210,38 @@ class _Watched(dict[str, Any]):
         return super().get(key, default)
 
 
-def _attempt(reading: Reading, overrides: Mapping[str, Any]) -> tuple[Checkpoint, Blueprint]:
-    stated = reading.read()
+def _attempt(
+    container: Container, reading: Reading, overrides: Mapping[str, Any]
+) -> tuple[Checkpoint, Blueprint]:
+    architecture = reading.architecture
+    stated = attrs.evolve(reading.read(), is_encoder=architecture.is_encoder)
+    if architecture.judge:
+        stated = judges.as_judge_if_named(container, stated, architecture.judge)
+    stated = with_sentence_files(container, stated)
     overrides = {stated.full_key(key): value for key, value in overrides.items()}
     values = _Watched({**stated.values, **overrides})
     assumed = {key: grounds for key, grounds in stated.assumed.items() if key not in overrides}
     trial = stated.trial if stated.trial and stated.full_key(stated.trial.key) in assumed else None
     checkpoint = attrs.evolve(stated, values=values, assumed=assumed, trial=trial)
-    blueprint = reading.architecture.describe(checkpoint)
+    blueprint = architecture.describe(checkpoint)
+    checkpoint = _with_head_apart(checkpoint, blueprint)
     blueprint.check(checkpoint.tensors)
-    for key in (
-        overrides.keys() - values.asked - stated.values.keys() - {"general.name", *generation_defaults.KEYS}
-    ):
+    read_later = generation_defaults.KEYS | set(map(stated.full_key, pooling.KEYS))
+    for key in overrides.keys() - values.asked - stated.values.keys() - {"general.name", *read_later}:
         if not key.startswith("tokenizer."):  # those are checked with the vocabulary
-            raise _no_such_setting(key, values.asked | generation_defaults.KEYS)
-    return checkpoint, blueprint
+            raise _no_such_setting(key, values.asked | read_later)
+    return judges.with_verdicts(
+        checkpoint, architecture.judge
+    ) if architecture.judge else checkpoint, blueprint
+
+
+def _with_head_apart(checkpoint: Checkpoint, blueprint: Blueprint) -> Checkpoint:
+    tensors = dict(checkpoint.tensors)
+    names = (
+        set(filter(HEAD_TENSOR.fullmatch, tensors)) - blueprint.required.keys() - blueprint.optional.keys()
+    )
+    head = {name: tensors.pop(name) for name in sorted(names)}
+    return attrs.evolve(checkpoint, tensors=tensors, head={**head, **checkpoint.head}) if head else checkpoint
 
 
 def with_vocabulary(

@@ -6,6 +6,8 @@ from typing import Any
 
 import attrs
 
+from framework.loading.pooling import EmbeddingInfo, Task
+
 
 @attrs.frozen
 class DroppedReading:
@@ -43,4 +45,7 @@ class ModelInfo:
     dropped: tuple[DroppedReading, ...]
     # The options of `generate` that the model's files set.
     generation_defaults: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+    is_encoder: bool = False  # it cannot generate
+    task: Task = "generate"  # what it was made for
+    embedding: EmbeddingInfo = attrs.field(repr=False)
     metadata: Mapping[str, Any] = attrs.field(repr=False, eq=False)  # by GGUF's keys

@@ -9,6 +9,7 @@ from framework.formats.old_blocks import GGML_TYPE_IDS, Era
 from framework.formats.tensor import Order, Shape, Tensor
 from framework.formats.types import TensorType
 from framework.plugin.architecture import Architecture, Blueprint, Checkpoint, HuggingFace, Reading, Trial
+from framework.plugin.classifiers import Judge, Pooling, huggingface_classifier
 from framework.plugin.decoder import (
     ADJACENT_PAIRS,
     ATTENTION_LAYERS,
@@ -82,6 +83,7 @@ __all__ = [
     "FormatError",
     "Gguf",
     "HuggingFace",
+    "Judge",
     "Legacy",
     "LegacyReader",
     "Mamba2",
@@ -92,6 +94,7 @@ __all__ = [
     "Order",
     "Pairs",
     "PartlyReadError",
+    "Pooling",
     "PreTokenizer",
     "Reading",
     "ReplyForm",
@@ -119,6 +122,7 @@ __all__ = [
     "group_fused_heads",
     "head_size",
     "hookimpl",
+    "huggingface_classifier",
     "huggingface_experts",
     "huggingface_mamba",
     "huggingface_rope",

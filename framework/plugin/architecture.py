@@ -11,6 +11,7 @@ from framework.formats.metadata import Metadata
 from framework.formats.quantisation import is_matrix
 from framework.formats.tensor import Shape, Tensor, squeezed
 from framework.formats.weight_scales import scale_name, scaled_weights
+from framework.plugin.classifiers import REFUSAL, Judge
 from framework.plugin.naming import Naming
 from framework.text.vocabulary import Vocabulary
 
@@ -35,6 +36,10 @@ class Checkpoint:
     assumed: Mapping[str, str] = attrs.Factory(dict)  # keys that the file does not state, with the grounds
     trial: Trial | None = None
     asked_context: int | None = None  # the `context_length` that it is being loaded with
+    is_encoder: bool = False  # as its architecture says
+    head: Mapping[str, Tensor] = attrs.Factory(
+        dict
+    )  # the layers after the pooling, which the core sets apart
 
     @property
     def context_in_use(self) -> int:
@@ -58,6 +63,10 @@ class Checkpoint:
 
     def assuming(self, key: str, value: Any, grounds: str) -> "Checkpoint":
         return attrs.evolve(self.stating({key: value}), assumed={**self.assumed, self.full_key(key): grounds})
+
+    def refusing_to_pool(self, reason: str) -> "Checkpoint":
+        """For a model whose embeddings or scores would be wrong. Asking for either raises with this."""
+        return self.stating({REFUSAL: reason})
 
     def rearranged(self, naming: Naming) -> "Checkpoint":
         return attrs.evolve(self, tensors=naming.apply(self.tensors, self.settings))
@@ -136,6 +145,9 @@ class Architecture:
     from_gguf: Callable[[Checkpoint], Checkpoint] = attrs.field(default=lambda file: file, repr=False)
     # Stacks whose `.scale` is a trained factor and no part of their encoding, so it applies to adapters too.
     trained_scales: tuple[str, ...] = ()
+    # It reads each text whole, in both directions, and ends with `hidden_states`: it embeds or reranks only.
+    is_encoder: bool = False
+    judge: Judge | None = attrs.field(default=None, repr=False)  # how its decoders that rerank are asked
 
     @property
     def gguf_name(self) -> str:

@@ -13,6 +13,7 @@ from framework.formats.huggingface import HuggingFaceFolder
 from framework.formats.metadata import Metadata
 from framework.formats.tensor import Tensor
 from framework.plugin.architecture import Architecture, Checkpoint, HuggingFace, Reading
+from framework.plugin.classifiers import HEAD_TENSOR, LABELS, NO_OUTPUT
 from framework.plugin.decoder import with_separate_qkv
 from framework.plugin.experts import SEPARATE_EXPERTS
 from framework.plugin.hooks import hookimpl
@@ -64,7 +65,10 @@ def _read_gguf(architecture: Architecture, file: Gguf, separate_qkv: bool) -> Ch
         raise FormatError("the file has no tensors; if it is a vocabulary, load_tokenizer reads it")
     refuse_unless(Metadata(file.values), {"prism.hadamard.version": None})  # its weights are rotated
     checkpoint = Checkpoint(
-        file.values, file.tensors, lambda values: gguf_vocabulary(values, architecture.default_pre)
+        file.values,
+        file.tensors,
+        lambda values: gguf_vocabulary(values, architecture.default_pre),
+        is_encoder=architecture.is_encoder,
     )
     checkpoint = _without_predictors(checkpoint)
     if "expert_count" in checkpoint.settings:
@@ -125,7 +129,7 @@ def _text_tensors(translation: HuggingFace, folder: HuggingFaceFolder, config: M
 def _read_folder(
     architecture: Architecture, translation: HuggingFace, folder: HuggingFaceFolder, config: Metadata
 ) -> Checkpoint:
-    for place in folder.config, config:
+    for place in () if architecture.is_encoder else (folder.config, config):
         refuse_unless(place, {"is_causal": True})
         if (both_ways := place.get("use_bidirectional_attention")) and both_ways != "vision":
             raise UnsupportedError("use_bidirectional_attention is not implemented; attention is causal")
@@ -139,14 +143,27 @@ def _read_folder(
     }
     stored = _text_tensors(translation, folder, config)
     tensors = translation.naming.apply(stored, Metadata(values).under(name)) | computed
-    if config.flag(_TIED, translation.tied):
+    is_classifier = f"{name}.{LABELS}" in values
+    if architecture.is_encoder:
+        values[f"{name}.attention.causal"] = False
+        # Any other head is for another task, or was never trained.
+        unused = {"output.weight", *(() if is_classifier else filter(HEAD_TENSOR.fullmatch, tensors))}
+        tensors = {key: each for key, each in tensors.items() if key not in unused}
+    elif config.flag(_TIED, translation.tied):
         # safetensors keeps one of two tied names, and not always the same one.
         if "output.weight" in tensors and "token_embd.weight" not in tensors:
             tensors["token_embd.weight"] = tensors.pop("output.weight")
     elif "output.weight" not in tensors:
-        raise VersionMismatchError(
-            "the output layer is missing, and config.json does not tie it to the embeddings"
-        )
+        if not is_classifier and not (folder.folder / "modules.json").exists():
+            raise VersionMismatchError(
+                "the output layer is missing, and config.json does not tie it to the embeddings"
+            )
+        values[f"{name}.{NO_OUTPUT}"] = True
     return translation.finish(
-        Checkpoint(values, tensors, lambda _: own_vocabulary(folder, architecture.default_pre))
+        Checkpoint(
+            values,
+            tensors,
+            lambda _: own_vocabulary(folder, architecture.default_pre),
+            is_encoder=architecture.is_encoder,
+        )
     )

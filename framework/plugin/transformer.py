@@ -81,6 +81,7 @@ class Transformer:
     value_size: int
     context_length: int
     by_layer: Mapping[str, Sequence[int]] = attrs.field(factory=dict, hash=False)  # the fields that differ
+    is_encoder: bool = False
 
     @classmethod
     def of(
@@ -95,7 +96,7 @@ class Transformer:
         has_experts = settings.integer("expert_count", 0, least=0) > 0
         if has_experts and not experts:
             raise UnsupportedError("mixtures of experts (expert_count) are not implemented")
-        refuse_unless(settings, {"attention.causal": True})
+        refuse_unless(settings, {"attention.causal": not checkpoint.is_encoder})
         width = settings.integer("embedding_length")
         n_layer = settings.integer("block_count", most=len(checkpoint.tensors))
 
@@ -148,6 +149,7 @@ class Transformer:
             value_size=max(value_sizes),
             context_length=settings.integer("context_length"),
             by_layer={field: values for field, values in lists.items() if len(set(values)) > 1},
+            is_encoder=checkpoint.is_encoder,
         )
 
     def block(self, layer: int) -> "Transformer":
@@ -173,12 +175,14 @@ class Transformer:
             "attn_q_norm": (self.key_size,),
             "attn_k_norm": (self.key_size,),
             "attn_output": (self.n_head * self.value_size, width),
+            "attn_output_norm": (width,),
             "post_attention_norm": (width,),
             "ffn_norm": (width,),
             "ffn_gate": (width, self.n_ff),
             "ffn_up": (width, self.n_ff),
             "ffn_down": (self.n_ff, width),
             "post_ffw_norm": (width,),
+            "layer_output_norm": (width,),
         }
 
     def shapes(self, layers: Layers, biases: bool | Collection[str] = False) -> Shapes:
@@ -215,7 +219,9 @@ class Transformer:
         parts = [
             *blocks,
             Shapes.of_layers({final_norm: (self.width,)}, biases),
-            Shapes(tables, {"output.weight": table, "output.bias": (self.n_vocab,)}),
+            Shapes(
+                tables, {} if self.is_encoder else {"output.weight": table, "output.bias": (self.n_vocab,)}
+            ),
             Shapes(required or {}, optional or {}),
         ]
         return Blueprint(

@@ -20,6 +20,7 @@ def window_settings(checkpoint: Checkpoint, period: int = 1, size: int = 0) -> d
     """The setting `windows`: a size for each layer, 0 for full attention.
 
     Unless the file says otherwise, every `period`th layer is full (0: none is), and the rest have `size`.
+    An encoder's files state the whole span around a token, and its setting is the reach to one side.
     """
     stated = checkpoint.settings
     n_layer = stated.integer("block_count", most=len(checkpoint.tensors))
@@ -30,6 +31,8 @@ def window_settings(checkpoint: Checkpoint, period: int = 1, size: int = 0) -> d
         period = stated.integer(_PATTERN, period, least=0)
         flags = [_slides(layer, period) for layer in range(n_layer)]
         size = stated.integer(_SIZE, size, least=0) if any(flags) else 0
+    if checkpoint.is_encoder and size:
+        size = size // 2 + 1
     return {"windows": [size * flag for flag in flags]}
 
 

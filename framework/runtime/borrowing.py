@@ -1,7 +1,7 @@
 """Weights that memory has no room for are read from the file's pages, which the system fetches and drops."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from framework.errors import OutOfMemoryError
@@ -63,9 +63,15 @@ class Borrower:
         return getattr(self._model, name)
 
     def step(self, *arguments: Any) -> bool:
+        return self._guarded(self._model.step, *arguments)
+
+    def encode(self, *arguments: Any) -> bool:
+        return self._guarded(self._model.encode, *arguments)
+
+    def _guarded(self, compute: Callable[..., bool], *arguments: Any) -> bool:
         self._require_unchanged()
         try:
-            return self._model.step(*arguments)
+            return compute(*arguments)
         finally:
             self._require_unchanged()
 

@@ -13,7 +13,7 @@ from framework.formats.codecs import Floats
 from framework.formats.file import Bytes
 from framework.native.bindings import native
 from framework.runtime.devices.device import CPU
-from framework.runtime.devices.hosts import Feed
+from framework.runtime.devices.hosts import Feed, Ids
 from framework.runtime.footprint import Footprint
 
 _NO_ROWS = np.empty(0, np.float32)
@@ -39,6 +39,7 @@ class Engine:
         self.kernels = kernels
         self.n_vocab = model.n_vocab()
         self.width = model.width()
+        self.is_encoder = model.is_encoder()
         self.footprint = Footprint(model.page_costs())
         self.is_recurrent = self.footprint.state_bytes > 0
         self.forgets = self.is_recurrent or self.footprint.has_window  # so it cannot go back just anywhere
@@ -117,15 +118,24 @@ class Engine:
         """
         if logits is None:
             logits = np.empty((sum(feed[2] for feed in feeds), self.n_vocab), np.float32)
-        finished = self._call(
-            "step", feeds, logits, n_hidden, hidden, lambda: bool(self._why_closed) or should_stop()
-        )
+        self._compute("step", feeds, logits, n_hidden, hidden, should_stop=should_stop)
+        return logits
+
+    def encode(
+        self, tokens: Ids, segments: Ids, lengths: Ids, should_stop: Callable[[], bool] = bool
+    ) -> Floats:
+        """An encoder's pass over whole texts, which lie end to end. It returns each token's final state."""
+        hidden = np.empty((len(tokens), self.width), np.float32)
+        self._compute("encode", tokens, segments, lengths, hidden, should_stop=should_stop)
+        return hidden
+
+    def _compute(self, method: str, *arguments: Any, should_stop: Callable[[], bool]) -> None:
+        finished = self._call(method, *arguments, lambda: bool(self._why_closed) or should_stop())
         for message in native.take_warnings():
             logger.warning("%s", message.rstrip())
         if not finished:
             self.require_open()
             raise CancelledError("the step was cancelled")
-        return logits
 
     def trace(self, tokens: Sequence[int]) -> dict[str, Floats]:
         """For debugging: the input of every norm, [n_tokens, width], by its name and in running order."""

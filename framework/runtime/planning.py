@@ -28,7 +28,7 @@ def plan(
     `model` needs no weights: it says only how large its cache is.
     """
     sizes = {name: tensor.nbytes for name, tensor in tensors.items()}
-    is_tied = EMBEDDINGS in tensors and OUTPUT not in tensors
+    is_tied = EMBEDDINGS in tensors and OUTPUT not in tensors and not model.is_encoder()
     if is_tied:
         sizes[OUTPUT] = sizes[EMBEDDINGS]
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-from framework.errors import OptionError, UnsupportedError, blaming
+from framework.errors import OptionError, PluginError, UnsupportedError, blaming
 from framework.formats.codecs import STORAGE_ONLY, require_finite
 from framework.formats.file import File
 from framework.formats.quantisation import quantised
@@ -67,6 +67,11 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
 
             placed = plan(host, tensors, blueprint, options, ThisProcess().engine(recipe({})))
         model = host.engine(recipe(placed))
+        if model.is_encoder() != architecture.is_encoder:
+            raise PluginError(
+                f"the architecture {architecture.name} must say is_encoder=True if its C++ model ends with "
+                "hidden_states(), and only then"
+            )
         for name in sorted(adapters.keys() - {name for name, *_ in model.demands()}):
             raise UnsupportedError(
                 f"this architecture cannot run an adapter on {name.rpartition('.')[0]}; merge it with convert"

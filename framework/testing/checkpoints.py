@@ -61,8 +61,12 @@ def exercising(config: Mapping[str, Any]) -> dict[str, Any]:
     return config
 
 
-def random_checkpoint(folder: Path, config: Mapping[str, Any], seed: int = 0, **saving: Any) -> Any:
+def random_checkpoint(
+    folder: Path, config: Mapping[str, Any], seed: int = 0, *, auto_class: str | None = None, **saving: Any
+) -> Any:
     """Saves a random model with a byte-level tokenizer, and returns transformers' own copy.
+
+    `auto_class` is the name of transformers' class for another task than generating, such as "AutoModel".
 
     Every parameter is random, norms and biases too, and large enough that a wrong graph shows.
     """
@@ -71,6 +75,7 @@ def random_checkpoint(folder: Path, config: Mapping[str, Any], seed: int = 0, **
     settings = _settings(config)
     is_causal = type(settings) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     kind = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForImageTextToText
+    kind = getattr(transformers, auto_class) if auto_class else kind
     # torch's grouped product refuses experts whose rows are not a multiple of 16 bytes.
     model = kind.from_config(settings, attn_implementation="eager", experts_implementation="eager").eval()
     with torch.no_grad():
@@ -108,3 +113,14 @@ def reference_logits(model: Any, ids: Iterable[int]) -> Floats:
     with torch.no_grad():
         logits: Floats = model(torch.tensor([list(ids)])).logits[0].float().numpy()
     return logits
+
+
+def reference_states(model: Any, ids: Iterable[int], segments: Iterable[int] | None = None) -> Floats:
+    """transformers' final hidden states for every position."""
+    torch = require("torch")
+    given = {} if segments is None else {"token_type_ids": torch.tensor([list(segments)])}
+    with torch.no_grad():
+        states: Floats = (
+            model.base_model(torch.tensor([list(ids)]), **given).last_hidden_state[0].float().numpy()
+        )
+    return states

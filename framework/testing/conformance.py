@@ -16,9 +16,9 @@ from framework.testing.checkpoints import exercising, random_checkpoint, referen
 from framework.testing.divergence import first_divergence, relative_error
 
 _N_TOKENS = 70  # past the first step in which a cache grows, and a multiple of no kernel's tile
-_GGML_TOLERANCE = 5e-3  # ggml's GELU is a table of F16
-_LLAMA_CPP_TOLERANCE = 0.01
-_Q8_0_TOLERANCE = 0.1
+GGML_TOLERANCE = 5e-3  # ggml's GELU is a table of F16
+LLAMA_CPP_TOLERANCE = 0.01
+Q8_0_TOLERANCE = 0.1
 _GREEDY: dict[str, Any] = {"max_tokens": 12, "temperature": 0, "ignore_eos": True, "logprobs": 0}
 
 
@@ -41,11 +41,11 @@ def _logprobs(completion: framework.Completion) -> Floats:
     return np.array([each.logprob for each in completion.logprobs or ()], np.float32)
 
 
-class Conformance:
-    """Subclass it as `TestSomething`, and set `config`."""
+class Suite:
+    """What the suites for decoders and for encoders share."""
 
     config: ClassVar[Mapping[str, Any]]  # for transformers' AutoConfig, with `model_type`
-    tolerance: ClassVar[float] = 1e-4  # relative L2, over the logits of every position
+    tolerance: ClassVar[float] = 1e-4  # relative L2, over the logits or final states of every position
     like_llama_cpp: ClassVar[bool] = True  # False where llama.cpp itself departs from transformers
 
     def write_checkpoint(self, folder: Path) -> Any:
@@ -76,6 +76,21 @@ class Conformance:
         count = min(_N_TOKENS, model.context_length - 1)
         return [int(each) for each in np.random.default_rng(0).integers(1, model.info.n_vocab, count)]
 
+    def test_cut_files_are_refused(self, subject: Subject, tmp_path: Path) -> None:
+        folder = Path(shutil.copytree(subject.folder, tmp_path / "checkpoint"))
+        gguf = framework.convert(folder, tmp_path / "model.gguf")
+        for path, file in (gguf, gguf), (folder, next(folder.glob("*.safetensors"))):
+            whole = file.read_bytes()
+            # Mostly in the header. The last bytes of a GGUF file may be padding, which nothing needs.
+            for size in np.geomspace(1, len(whole) - 64, 24).astype(int):
+                file.write_bytes(whole[:size])
+                with pytest.raises(framework.FormatError):
+                    self.load(path)
+
+
+class Conformance(Suite):
+    """Subclass it as `TestSomething`, and set `config`."""
+
     def _expect_close(self, found: Floats, expected: Floats) -> None:
         if not (error := relative_error(found, expected)) <= self.tolerance:
             pytest.fail(f"the logits are off by {error:.2g} (relative L2)")
@@ -102,7 +117,7 @@ class Conformance:
 
     def test_matches_with_ggmls_own_kernels(self, subject: Subject, ids: list[int]) -> None:
         with self.load(subject.folder, kernels="ggml") as model:
-            self._expect_reference(model, subject.reference, ids, max(self.tolerance, _GGML_TOLERANCE), 0.9)
+            self._expect_reference(model, subject.reference, ids, max(self.tolerance, GGML_TOLERANCE), 0.9)
 
     def test_matches_as_a_gguf_file(self, subject: Subject, ids: list[int], tmp_path: Path) -> None:
         """Our reader undoes any mistake of our converter, so other programs stand in for each if they can."""
@@ -116,7 +131,7 @@ class Conformance:
         theirs = peer.llama_cpp_logits(ours, ids, context_length) if self.like_llama_cpp else None
         if theirs is not None:
             error = _error(model, theirs, reference_logits(subject.reference, ids), 0.9)
-            if not error <= max(self.tolerance, _LLAMA_CPP_TOLERANCE):
+            if not error <= max(self.tolerance, LLAMA_CPP_TOLERANCE):
                 pytest.fail(
                     f"llama.cpp's logits for the converted file are off by {error:.2g} (relative L2): "
                     "a key or a row order is not GGUF's; if llama.cpp is wrong, set like_llama_cpp = False"
@@ -124,7 +139,7 @@ class Conformance:
 
     def test_stays_close_when_quantised(self, subject: Subject, ids: list[int]) -> None:
         with self.load(subject.folder, quantize="q8_0") as model:
-            self._expect_reference(model, subject.reference, ids, _Q8_0_TOLERANCE, 0.5)
+            self._expect_reference(model, subject.reference, ids, Q8_0_TOLERANCE, 0.5)
 
     def test_one_token_at_a_time_equals_a_whole_prompt(self, model: framework.Model, ids: list[int]) -> None:
         with model.session() as session:
@@ -160,14 +175,3 @@ class Conformance:
             session.save(tmp_path / "session")
         with self.load(subject.folder) as other, other.restore_session(tmp_path / "session") as session:
             self._expect_close(session.logits(ids), model.logits(ids))
-
-    def test_cut_files_are_refused(self, subject: Subject, tmp_path: Path) -> None:
-        folder = Path(shutil.copytree(subject.folder, tmp_path / "checkpoint"))
-        gguf = framework.convert(folder, tmp_path / "model.gguf")
-        for path, file in (gguf, gguf), (folder, next(folder.glob("*.safetensors"))):
-            whole = file.read_bytes()
-            # Mostly in the header. The last bytes of a GGUF file may be padding, which nothing needs.
-            for size in np.geomspace(1, len(whole) - 64, 24).astype(int):
-                file.write_bytes(whole[:size])
-                with pytest.raises(framework.FormatError):
-                    self.load(path)

@@ -12,9 +12,9 @@ import numpy as np
 from framework.api.model import Model
 from framework.errors import OptionError
 from framework.formats.codecs import Floats
-from framework.testing.checkpoints import reference_logits
+from framework.testing.checkpoints import reference_logits, reference_states
 
-_LOGITS = "logits"
+_LOGITS, _STATES = "logits", "final states"
 
 
 def relative_error(found: Floats, expected: Floats) -> float:
@@ -22,14 +22,22 @@ def relative_error(found: Floats, expected: Floats) -> float:
     return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
+def final_states(encoder: Model, ids: Sequence[int], segments: Sequence[int] | None = None) -> Floats:
+    arrays = (np.array(each, np.int32) for each in (ids, segments or [0] * len(ids), [len(ids)]))
+    tokens, in_segments, lengths = arrays
+    return encoder.runner.engine.encode(tokens, in_segments, lengths)
+
+
 @attrs.frozen
 class Divergence:
-    name: str  # the first norm whose input is wrong, such as "blk.3.ffn_norm", or "logits"
+    name: str  # the first norm whose input is wrong, such as "blk.3.ffn_norm", "logits" or "final states"
     after: str | None  # the last one whose input is right
     error: float
 
     def __str__(self) -> str:
-        subject = "the logits are" if self.name == _LOGITS else f"the input of {self.name} is"
+        subject = (
+            f"the {self.name} are" if self.name in (_LOGITS, _STATES) else f"the input of {self.name} is"
+        )
         start = f"between the input of {self.after} and there" if self.after else "before it"
         return f"{subject} off by {self.error:.2g} (relative L2): the fault lies {start}"
 
@@ -41,7 +49,11 @@ def first_divergence(
 
     `reference` is a transformers model, or a mapping from some of those names to [n_tokens, width] arrays.
     """
-    found = {**model.runner.engine.trace(ids), _LOGITS: model.logits(ids, all_positions=True)}
+    found = model.runner.engine.trace(ids)
+    if model.info.is_encoder:
+        found[_STATES] = final_states(model, ids)
+    else:
+        found[_LOGITS] = model.logits(ids, all_positions=True)
     expected = reference if isinstance(reference, Mapping) else _recorded(model, reference, ids)
     compared = [name for name in found if name in expected]
     if not compared:
@@ -68,5 +80,6 @@ def _recorded(model: Model, reference: Any, ids: Sequence[int]) -> dict[str, Flo
         for theirs, module in reference.named_modules():
             for ours in {naming.rename(f"{theirs}.weight").removesuffix(".weight") for naming in namings}:
                 hooks.enter_context(module.register_forward_pre_hook(functools.partial(record, ours)))
-        inputs[_LOGITS] = reference_logits(reference, ids)
+        last, compute = (_STATES, reference_states) if model.info.is_encoder else (_LOGITS, reference_logits)
+        inputs[last] = compute(reference, ids)
     return inputs

@@ -38,12 +38,20 @@ def converter_source() -> Path | None:
 
 def llama_cpp_logits(path: Path, ids: Sequence[int], context_length: int) -> Floats | None:
     """For every position. None without llama-cpp-python, or if it lacks the architecture."""
+    return _computed("logits", path=path, ids=list(ids), context_length=context_length)
+
+
+def llama_cpp_states(path: Path, ids: Sequence[int]) -> Floats | None:
+    """Likewise, an encoder's final states."""
+    return _computed("states", path=path, ids=list(ids))
+
+
+def _computed(task: str, **arguments: Any) -> Floats | None:
     if not importlib.util.find_spec("llama_cpp"):
         return None
     with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "logits.npy")
-        known = _PEER.run("logits", path=path, ids=list(ids), context_length=context_length, out=out)
-        return np.load(out) if known else None
+        out = Path(folder, "result.npy")
+        return np.load(out) if _PEER.run(task, **arguments, out=out) else None
 
 
 def llama_cpp_convert(folder: Path, out: Path) -> Path | None:

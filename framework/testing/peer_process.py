@@ -24,6 +24,17 @@ def logits(path: str, ids: list[int], context_length: int, out: str) -> None:
         model.close()
 
 
+def states(path: str, ids: list[int], out: str) -> None:
+    llama_cpp = importlib.import_module("llama_cpp")
+    settings = {"n_ctx": len(ids), "n_threads": 1, "n_threads_batch": 1, "flash_attn": False}
+    model = llama_cpp.Llama(path, embedding=True, pooling_type=llama_cpp.LLAMA_POOLING_TYPE_NONE, **settings)
+    try:
+        model.tokenize = lambda *_, **__: ids  # it embeds only text
+        np.save(out, np.array(model.embed("text"), np.float32))
+    finally:
+        model.close()
+
+
 def convert(folder: str, out: str) -> None:
     conversion, gguf = importlib.import_module("conversion"), importlib.import_module("gguf")
     config = conversion.ModelBase.load_hparams(Path(folder), False)

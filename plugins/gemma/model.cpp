@@ -1,5 +1,6 @@
 // Gemma 2 and 3: norms before and after each part, and windows on most layers. 2 caps its scores and logits;
-// 3 normalises each query and key head, and has a second rope for the windows.
+// 3 normalises each query and key head, and has a second rope for the windows. EmbeddingGemma is 3 as an
+// encoder.
 #include <framework/plugin.h>
 
 #include <cmath>
@@ -13,6 +14,7 @@ static Tensor forward(Graph graph) {
   };
   const auto activation = Activation(graph.integer("activation"));
   const char* const window_rope = graph.has("window_rope_frequencies") ? "window_" : "";
+  const bool is_encoder = graph.has("is_encoder");
 
   Tensor x = embed(model / "token_embd", graph.tokens());
   x = x * std::sqrt(float(x.width()));
@@ -31,10 +33,12 @@ static Tensor forward(Graph graph) {
       q = norm(block / "attn_q_norm", q);
       k = norm(block / "attn_k_norm", k);
     }
-    x = x + norm(block / "post_attention_norm", linear(block / "attn_output", attend(attention, q, k, v)));
+    const Tensor seen = is_encoder ? attend_both_ways(attention, q, k, v) : attend(attention, q, k, v);
+    x = x + norm(block / "post_attention_norm", linear(block / "attn_output", seen));
     x = x + norm(block / "post_ffw_norm", gated_feed_forward(block, norm(block / "ffn_norm", x), activation));
   }
-  return softcap(logits(model, norm(model / "output_norm", x)), graph.number("final_cap"));
+  x = norm(model / "output_norm", x);
+  return is_encoder ? hidden_states(x) : softcap(logits(model, x), graph.number("final_cap"));
 }
 
 NB_MODULE(_gemma, module) { bind_architecture(module, forward); }

@@ -194,7 +194,7 @@ def test_a_file_from_windows_equals_a_clean_one(cli, tiny_folder, tmp_path, comm
         ("run MODEL -p a -md ./missing.gguf", "missing.gguf"),
         ("chat MODEL --template nonesuch", "no chat template named"),
         ("chat MODEL --load missing.json", "cannot read missing.json"),
-        ("embed MODEL a --pooling max", "pooling must be"),
+        ("embed MODEL a --pooling median", "pooling must be"),
         ("perplexity MODEL -p a", "at least"),
         ("nonesuch", "No such command"),
     ],

@@ -11,7 +11,7 @@ from support.models import random_ids
 import framework
 from framework.chat import ChatOptions
 from framework.generation.options import GenerationOptions
-from framework.generation.scoring import EmbeddingOptions
+from framework.generation.retrieval.embedding import EmbeddingOptions
 from framework.runtime.options import LoadOptions
 from framework.validation import our_names
 

@@ -5,6 +5,7 @@
 #include "kernels/quantised_product.h"
 #include "kernels/recurrent.h"
 #include "kernels/rows.h"
+#include "kernels/text_attention.h"
 
 namespace framework::kernels {
 namespace {
@@ -58,7 +59,7 @@ const Product* product(ggml_type type, [[maybe_unused]] bool keeps_floats) {
 
 }  // namespace
 
-extern const Kernels KERNELS_TABLE = {KERNELS_NAME, product, activate, normalise,
-                                      attend,       merge,   convolve, scan_head};
+extern const Kernels KERNELS_TABLE = {KERNELS_NAME, product,  activate,  normalise,  attend,
+                                      merge,        convolve, scan_head, attend_text};
 
 }  // namespace framework::kernels

@@ -73,6 +73,20 @@ struct QueryTile {
   size_t value_page_bytes;
 };
 
+inline constexpr int kTextQueries = 32;
+
+// One head's queries at neighbouring positions of a whole text, and the keys that they see.
+struct TextTile {
+  int count;
+  const float* queries;  // rotated and scaled
+  int n_keys;
+  const float *keys, *values;
+  int key_size;
+  int key_stride, value_stride;  // multiples of 16, with zeros after the channels. Queries are like keys
+  const float* bias;             // bias[query - key] is added to a score, for a full tile of queries; or null
+  float softcap;
+};
+
 inline constexpr int kMaxTaps = 16;
 inline constexpr int kBandChannels = 256;
 
@@ -127,6 +141,8 @@ struct Kernels {
   void (*merge)(const float* partials, int count, int value_size, float* totals);
   void (*convolve)(const Convolution& job);
   void (*scan_head)(const HeadScan& job);
+  // out: [count][value_stride]. It may be where the queries are.
+  void (*attend_text)(const TextTile& tile, float* out);
 };
 
 }  // namespace framework::kernels

@@ -15,6 +15,7 @@ namespace {
 
 using namespace nb::literals;
 using Bytes = Array<const uint8_t>;
+using Ids = Array<const int32_t>;
 
 const kernels::Kernels* kernels_named(const std::string& name) {
   for (const kernels::Kernels* set : kernels::available()) {
@@ -35,14 +36,8 @@ void construct(Engine* engine, nb::capsule forward, Settings settings,
                       ggml_type(cache_type), threads);
 }
 
-bool step(Engine& engine, std::vector<std::tuple<int, std::vector<int32_t>, int64_t>> rows,
-          Array<float> logits, std::vector<int64_t> n_hidden, Array<float> hidden, nb::handle should_stop) {
-  std::vector<Feed> feeds;
-  n_hidden.resize(rows.size());
-  for (auto& [sequence, tokens, n_logits] : rows)
-    feeds.push_back({sequence, std::move(tokens), n_logits, n_hidden[feeds.size()]});
-  const WithoutGil released;
-  return engine.step(feeds, span_of(logits), span_of(hidden), [&] {
+ShouldStop asking(nb::handle should_stop, const WithoutGil& released) {
+  return [should_stop, &released] {
     return released.with_gil([&] {
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
       if (should_stop.is_none()) return false;
@@ -51,7 +46,24 @@ bool step(Engine& engine, std::vector<std::tuple<int, std::vector<int32_t>, int6
       if (!answer.is_valid()) throw nb::python_error();
       return bool(nb::bool_(answer));
     });
-  });
+  };
+}
+
+bool step(Engine& engine, std::vector<std::tuple<int, std::vector<int32_t>, int64_t>> rows,
+          Array<float> logits, std::vector<int64_t> n_hidden, Array<float> hidden, nb::handle should_stop) {
+  std::vector<Feed> feeds;
+  n_hidden.resize(rows.size());
+  for (auto& [sequence, tokens, n_logits] : rows)
+    feeds.push_back({sequence, std::move(tokens), n_logits, n_hidden[feeds.size()]});
+  const WithoutGil released;
+  return engine.step(feeds, span_of(logits), span_of(hidden), asking(should_stop, released));
+}
+
+bool encode(Engine& engine, Ids tokens, Ids segments, Ids lengths, Array<float> hidden,
+            nb::handle should_stop) {
+  const WithoutGil released;
+  return engine.encode({span_of(tokens), span_of(segments), span_of(lengths)}, span_of(hidden),
+                       asking(should_stop, released));
 }
 
 void bind_loading(nb::class_<Engine>& engine) {
@@ -142,6 +154,9 @@ void bind_engine(nb::module_& module) {
   engine.def("n_vocab", &Engine::n_vocab);
   engine.def("width", &Engine::width);
   engine.def("step", step, "feeds"_a, "logits"_a.noconvert(), "n_hidden"_a, "hidden"_a.noconvert(),
+             "should_stop"_a.none());
+  engine.def("is_encoder", &Engine::is_encoder);
+  engine.def("encode", encode, "tokens"_a, "segments"_a, "lengths"_a, "hidden"_a.noconvert(),
              "should_stop"_a.none());
   engine.def("trace", &Engine::trace, ReleaseGil());
   bind_loading(engine);

@@ -3,7 +3,6 @@
 #include <cmath>
 
 namespace framework {
-namespace {
 
 Tensor per_token(Tensor x) {
   if (!x) throw Error("attend() takes queries, keys, and values or the size of a latent");
@@ -12,8 +11,7 @@ Tensor per_token(Tensor x) {
   return x;
 }
 
-// The sizes of a key and of a value.
-std::pair<int64_t, int64_t> head_sizes(const Attention& attention, Tensor q, Tensor k, int64_t value_width) {
+HeadSizes settle(Attention& attention, Tensor q, Tensor k, int64_t value_width, int64_t latent_size) {
   const int n_head = attention.n_head, n_head_kv = attention.n_head_kv;
   if (n_head <= 0 || n_head_kv <= 0 || n_head % n_head_kv != 0 || q.width() % n_head != 0 ||
       k.width() != q.width() / n_head * n_head_kv || value_width % n_head_kv != 0) {
@@ -22,10 +20,19 @@ std::pair<int64_t, int64_t> head_sizes(const Attention& attention, Tensor q, Ten
                 std::to_string(k.width()) + " and " + std::to_string(value_width) +
                 " channels of queries, keys and values");
   }
-  return {q.width() / n_head, value_width / n_head_kv};
+  const HeadSizes sizes = {q.width() / n_head, value_width / n_head_kv};
+  if (std::max(sizes.key, sizes.value) > kernels::kMaxHeadSize) {
+    throw Error("heads of more than " + std::to_string(kernels::kMaxHeadSize) +
+                " channels are not implemented");
+  }
+  if (latent_size > 0 && n_head_kv != 1) throw Error("a latent is one key/value head");
+  if (latent_size + 2 * int64_t(attention.rope.frequencies.size()) > sizes.key)
+    throw Error("the rope is wider than a head");
+  if (attention.window < 0 || !(attention.alibi_bias >= 0))
+    throw Error("a negative attention window or ALiBi bias");
+  if (attention.scale == 0) attention.scale = 1 / std::sqrt(float(sizes.key));
+  return sizes;
 }
-
-}  // namespace
 
 Rope rope(Graph graph, Rope::Pairing pairing, std::string_view prefix) {
   const std::vector<double>& frequencies = graph.numbers(std::string(prefix) + "rope_frequencies");
@@ -56,17 +63,8 @@ Tensor attend(const Attention& asked, Tensor q, KeyValues& source, const std::op
   Attention attention = asked;
   const int64_t latent_size = source.latent_size;
   const Tensor k = per_token(source.k), v = latent_size > 0 ? Tensor() : per_token(source.v);
-  const auto [key_size, value_size] = head_sizes(attention, q, k, v ? v.width() : latent_size);
-  if (std::max(key_size, value_size) > kernels::kMaxHeadSize) {
-    throw Error("heads of more than " + std::to_string(kernels::kMaxHeadSize) +
-                " channels are not implemented");
-  }
-  if (!v && attention.n_head_kv != 1) throw Error("a latent is one key/value head");
-  if ((v ? 0 : latent_size) + 2 * int64_t(attention.rope.frequencies.size()) > key_size)
-    throw Error("the rope is wider than a head");
-  if (attention.window < 0 || !(attention.alibi_bias >= 0))
-    throw Error("a negative attention window or ALiBi bias");
-  if (attention.scale == 0) attention.scale = 1 / std::sqrt(float(key_size));
+  const auto [key_size, value_size] =
+      settle(attention, q, k, v ? v.width() : latent_size, v ? 0 : latent_size);
 
   Cache& cache = builder.resources.cache;
   const bool writes = source.layer < 0;

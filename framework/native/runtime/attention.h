@@ -4,6 +4,21 @@
 
 namespace framework {
 
+struct HeadSizes {
+  int64_t key, value;
+};
+
+// Checks that `x` has a row for each token.
+Tensor per_token(Tensor x);
+// Checks the settings against the operands, and sets the scale.
+HeadSizes settle(Attention& attention, Tensor q, Tensor k, int64_t value_width, int64_t latent_size);
+
+// For our kernels: a slope for each head, or none; and each token's row of angles for `rotate`.
+std::vector<float> alibi_slopes(int n_head, float bias);
+Tensor angles_for(const Rope& rope, Tensor q);
+// In ggml's operations. The rope turns the channels from `first` on.
+Tensor rotated(const Rope& rope, Tensor heads, int64_t first);
+
 // One call of attend(), with its operands checked and `attention.scale` set.
 struct AttentionCall {
   Attention attention;

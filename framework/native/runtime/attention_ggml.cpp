@@ -5,9 +5,7 @@
 #include "runtime/elementwise.h"
 
 namespace framework {
-namespace {
 
-// The rope turns the channels from `first` on.
 Tensor rotated(const Rope& rope, Tensor heads, int64_t first) {
   Builder& builder = heads.builder();
   const int pairs = rope.frequencies.size();
@@ -32,6 +30,8 @@ Tensor rotated(const Rope& rope, Tensor heads, int64_t first) {
   return heads.apply(ggml_rope_ext, builder.positions(), divisors, 2 * pairs, mode, 1, kBase, 1.f, 0.f,
                      rope.magnitude, 32.f, 1.f);
 }
+
+namespace {
 
 // The same bytes as another type. `strides` are those of the last three dimensions.
 Tensor reinterpret(Tensor x, ggml_type type, std::array<int64_t, 4> shape, std::array<size_t, 3> strides,

@@ -9,15 +9,6 @@ namespace {
 
 using kernels::kMaxHeadSize, kernels::kPartialExtra, kernels::kSegmentPositions, kernels::kTileQueries;
 
-std::vector<float> alibi_slopes(int n_head, float bias) {
-  std::vector<float> slopes;
-  const int power = std::bit_floor(unsigned(n_head));
-  for (int h = 0; bias > 0 && h < n_head; ++h) {
-    slopes.push_back(std::exp2(-bias * (h < power ? h + 1 : h - power + .5f) / power));
-  }
-  return slopes;
-}
-
 enum Operand { kQ, kAngles, kK, kV };
 
 // Some queries of one sequence and key/value head, numbered token * group + head within the group, against
@@ -191,16 +182,30 @@ class AttentionOperation {
 
 }  // namespace
 
-Tensor attend_with_kernels(const AttentionCall& call) {
-  Builder& builder = call.q.builder();
-  const Rope& rope = call.attention.rope;
+std::vector<float> alibi_slopes(int n_head, float bias) {
+  std::vector<float> slopes;
+  const int power = std::bit_floor(unsigned(n_head));
+  for (int h = 0; bias > 0 && h < n_head; ++h) {
+    slopes.push_back(std::exp2(-bias * (h < power ? h + 1 : h - power + .5f) / power));
+  }
+  return slopes;
+}
+
+Tensor angles_for(const Rope& rope, Tensor q) {
   // Without a rope nothing reads the angles, so the queries hold their place.
-  const Tensor angles = rope.frequencies.empty() ? call.q : builder.shared(key_of(rope), [&] {
+  if (rope.frequencies.empty()) return q;
+  Builder& builder = q.builder();
+  return builder.shared(key_of(rope), [&] {
     return map_tokens(
         {builder.positions()}, 2 * rope.frequencies.size(), [rope](const ggml_tensor* out, int64_t t) {
           fill_angles(rope, static_cast<const int32_t*>(out->src[0]->data)[t], rope.magnitude, row(out, t));
         });
   });
+}
+
+Tensor attend_with_kernels(const AttentionCall& call) {
+  Builder& builder = call.q.builder();
+  const Tensor angles = angles_for(call.attention.rope, call.q);
   // A call that only reads the cache needs no other token's row.
   return builder.custom({call.q, angles, call.k, call.v},
                         int64_t(call.layer->value_size()) * call.attention.n_head, call.q->ne[1],

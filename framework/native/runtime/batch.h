@@ -8,11 +8,12 @@ namespace framework {
 // Graphs outlive steps, so operations look here when they run.
 struct Batch {
   struct Span {
-    Sequence* sequence;
+    Sequence* sequence;    // null in an encoder
     int64_t first, count;  // rows of the batch
   };
   std::vector<Span> spans;
   std::vector<int32_t> tokens, positions;
+  std::vector<int32_t> segments;                 // only in an encoder
   std::vector<std::vector<int64_t>> cells;       // where each token is kept, in each pool
   std::vector<int32_t> logit_rows, hidden_rows;  // those whose results are wanted, rising
   int64_t first_output = 0;                      // the earliest of them

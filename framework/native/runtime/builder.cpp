@@ -22,15 +22,27 @@ Builder::Builder(Resources& resources, Forward forward, Shape asked, size_t capa
   tokens_ = input(GGML_TYPE_I32, shape.n_tokens, 1, copy_of(resources.batch.tokens));
   positions_ = input(GGML_TYPE_I32, shape.n_tokens, 1, copy_of(resources.batch.positions));
   const Tensor logits = forward(Graph(*this));
-  if (!final_states_ || !logits || logits->ne[1] != std::max<int64_t>(shape.n_logits, 1))
-    throw Error("a model must end with logits()");
+  check_ending(logits);
   ggml_build_forward_expand(graph_, final_states_);
   if (std::max(shape.n_logits, shape.n_hidden) < shape.n_tokens) skip_unwanted_rows();
   if (shape.n_hidden > 0)
     hidden_ = add_result(select(final_states_, shape.n_hidden, resources.batch.hidden_rows));
-  if (shape.n_logits > 0) logits_ = add_result(logits);
+  if (shape.n_logits > 0 && !is_encoder_) logits_ = add_result(logits);
   placement.keep_views_at_home(graph_);
   link_streams();
+}
+
+void Builder::check_ending(Tensor result) const {
+  if (is_encoder_) {
+    if (result != final_states_) throw Error("an encoder must end with hidden_states()");
+    if (n_cache_layers_ + n_states_ > 0)
+      throw Error("an encoder remembers nothing, so it cannot use attend() or a recurrence");
+    return;
+  }
+  if (!final_states_ || !result || result->ne[1] != std::max<int64_t>(shape.n_logits, 1))
+    throw Error("a model must end with logits(), or an encoder with hidden_states()");
+  if (needs_whole_texts)
+    throw Error("attend_both_ways() and segments() are for an encoder, which ends with hidden_states()");
 }
 
 // Every operation asks for this first, so a graph that outgrows it never reaches ggml's assertion.
@@ -145,6 +157,19 @@ Tensor Builder::select_outputs(Tensor hidden) {
     throw Error("logits() takes every token's state, once");
   final_states_ = hidden;
   return select(hidden, std::max<int64_t>(shape.n_logits, 1), resources.batch.logit_rows);
+}
+
+Tensor Builder::end_encoder(Tensor hidden) {
+  if (final_states_ || hidden->ne[1] != shape.n_tokens)
+    throw Error("hidden_states() takes every token's state, once");
+  is_encoder_ = true;
+  return final_states_ = hidden;
+}
+
+Tensor Builder::segments() {
+  needs_whole_texts = true;
+  if (!segments_) segments_ = input(GGML_TYPE_I32, shape.n_tokens, 1, copy_of(resources.batch.segments));
+  return segments_;
 }
 
 void Builder::watch(const std::string& name, Tensor x) {

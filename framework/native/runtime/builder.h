@@ -22,7 +22,8 @@ struct Resources {
   Cache cache;
   int n_threads;
   int64_t token_limit = INT32_MAX, position_limit = INT32_MAX;  // the rows of the tables that they index
-  bool amplifies_rounding = false;                              // set by the blocks that do; see rounding.h
+  int64_t segment_limit = INT32_MAX;
+  bool amplifies_rounding = false;  // set by the blocks that do; see rounding.h
 
   Batch batch = {};
   Workers* workers = nullptr;
@@ -64,6 +65,7 @@ class Builder {
   const Shape shape;
   const bool dry_run;
   Placement placement;
+  bool needs_whole_texts = false;  // set by the blocks that only an encoder may use
 
   // For a block whose weights, or else whose input, are on `device`.
   bool uses_ggml_form(Device device) const { return device || (!resources.kernels && !dry_run); }
@@ -92,6 +94,8 @@ class Builder {
   }
   Tensor tokens() { return tokens_; }
   Tensor positions() { return positions_; }
+  Tensor segments();
+  bool is_segments(Tensor ids) const { return ids == segments_; }
   // An F32 [width, n_rows] node that runs our code. If it streams weights, `starts` says where each thread
   // begins.
   Tensor custom(const std::vector<Tensor>& inputs, int64_t width, int64_t n_rows, Reach reach,
@@ -100,6 +104,9 @@ class Builder {
   Tensor by_groups(const std::function<Tensor(const SpanGroup&)>& make);
   // The rows of `hidden` that the batch wants logits for.
   Tensor select_outputs(Tensor hidden);
+  // In its place, for a model that has no logits.
+  Tensor end_encoder(Tensor hidden);
+  bool is_encoder() const { return is_encoder_; }
   // The node that `make` builds, made once per graph for each key.
   Tensor shared(const std::string& key, const std::function<Tensor()>& make);
 
@@ -127,6 +134,7 @@ class Builder {
   static Operation* operation_of(const ggml_tensor* node);
   Tensor select(Tensor x, int64_t count, const std::vector<int32_t>& rows);
   ggml_tensor* add_result(Tensor x);
+  void check_ending(Tensor result) const;
   void skip_unwanted_rows();
   void link_streams();
 
@@ -137,8 +145,9 @@ class Builder {
   std::deque<Operation> operations_;
   std::map<std::string, Tensor> shared_;
   std::vector<std::pair<std::string, ggml_tensor*>> watched_;
-  Tensor tokens_, positions_;
+  Tensor tokens_, positions_, segments_;
   Tensor final_states_;
+  bool is_encoder_ = false;
   ggml_tensor *logits_ = nullptr, *hidden_ = nullptr;
   size_t n_cache_layers_ = 0, n_states_ = 0;
 };

@@ -11,7 +11,8 @@ Engine::Engine(Forward forward, Settings settings, const std::vector<Declaration
       resources_{std::move(settings), kernels, WeightStore(tensors), Cache(cache_type, kernels), n_threads} {
   const Builder dry_run(resources_, forward, {.n_tokens = 2, .n_logits = 1, .n_hidden = 1},
                         4096 + 64 * tensors.size(), true);
-  n_vocab_ = dry_run.logits()->ne[0];
+  is_encoder_ = dry_run.is_encoder();
+  n_vocab_ = is_encoder_ ? resources_.token_limit : dry_run.logits()->ne[0];
   width_ = dry_run.hidden()->ne[0];
   capacity_ = 256 + 2 * ggml_graph_n_nodes(dry_run.graph()) + 2 * tensors.size();
   executor_ = std::make_unique<Executor>(resources_.weights.devices());
@@ -21,6 +22,7 @@ Engine::Engine(Forward forward, Settings settings, const std::vector<Declaration
 }
 
 void Engine::gather_batch(const std::vector<Feed>& feeds) {
+  if (is_encoder_) throw Error("an encoder reads whole texts, and predicts no tokens");
   Batch& batch = resources_.batch = {};
   batch.cells.resize(cache().pools().size());
   std::unordered_set<int> seen;
@@ -103,7 +105,7 @@ bool Engine::compute(bool traced, const ShouldStop& should_stop) {
   const Batch& batch = resources_.batch;
   Shape shape = {int64_t(batch.tokens.size()), int64_t(batch.logit_rows.size()),
                  int64_t(batch.hidden_rows.size()), traced};
-  if (cache().has_ggml_form())
+  if (cache().has_ggml_form() || (is_encoder_ && has_devices()))
     shape.groups = group_spans(batch, cache()), shape.cache_moves = cache().moves();
   if (!program_ || program_->shape != shape) load(shape);
 
@@ -116,7 +118,9 @@ std::vector<std::pair<std::string, std::vector<float>>> Engine::trace(const std:
   cache().abandon();
   const int id = cache().create();
   const std::shared_ptr<void> release(nullptr, [&](void*) { cache().release(id); });
-  gather_batch({{id, tokens, 0, int64_t(tokens.size())}});
+  const int32_t length = tokens.size();
+  is_encoder_ ? gather_texts({tokens, std::vector<int32_t>(length), {&length, 1}})
+              : gather_batch({{id, tokens, 0, length}});
   compute(/*traced=*/true, [] { return false; });
   std::vector<std::pair<std::string, std::vector<float>>> found;
   for (const auto& [name, tensor] : program_->watched()) {

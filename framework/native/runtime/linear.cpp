@@ -69,6 +69,7 @@ Tensor gather(const Weight& table, Tensor ids) {
   if (ids->type != GGML_TYPE_I32 || !ggml_is_vector(ids)) throw Error("embed() takes a vector of I32 ids");
   if (ids == builder.tokens()) resources.token_limit = std::min(resources.token_limit, table.rows());
   if (ids == builder.positions()) resources.position_limit = std::min(resources.position_limit, table.rows());
+  if (builder.is_segments(ids)) resources.segment_limit = std::min(resources.segment_limit, table.rows());
   if (builder.uses_ggml_form(table.device)) return builder.wrap(table).apply(ggml_get_rows, ids);
   return map_tokens({ids}, table.width(), [&table](const ggml_tensor* out, int64_t token) {
     const int32_t id = static_cast<const int32_t*>(out->src[0]->data)[token];

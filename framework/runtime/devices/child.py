@@ -20,7 +20,7 @@ from framework.formats.file import Bytes
 from framework.formats.tensor import Shape
 from framework.native.bindings import native
 from framework.runtime.devices import backends
-from framework.runtime.devices.hosts import Feed, Recipe, ThisProcess
+from framework.runtime.devices.hosts import Feed, Ids, Recipe, ThisProcess
 
 
 class Engines(ThisProcess):
@@ -57,6 +57,11 @@ class Engines(ThisProcess):
         logits, hidden = (np.empty(shape, np.float32) for shape in shapes)
         self[engine].step(feeds, logits, n_hidden, hidden, None)
         return logits, hidden
+
+    def encode(self, engine: int, tokens: Ids, segments: Ids, lengths: Ids) -> Floats:
+        hidden = np.empty((len(tokens), self[engine].width()), np.float32)
+        self[engine].encode(tokens, segments, lengths, hidden, None)
+        return hidden
 
     def save_part(self, engine: int, sequence: int, part: int, size: int) -> Bytes:
         saved = np.empty(size, np.uint8)

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import attrs
+import numpy as np
+from numpy.typing import NDArray
 
 from framework.native.bindings import native
 from framework.native.library import load_model_code
@@ -12,6 +14,7 @@ from framework.runtime.devices.device import Device
 
 # A sequence's id, its next tokens, and for how many of the last of them logits are wanted.
 Feed = tuple[int, Sequence[int], int]
+Ids = NDArray[np.int32]
 
 
 @attrs.frozen

@@ -15,7 +15,7 @@ from framework.formats.codecs import Floats
 from framework.formats.file import Bytes
 from framework.native.bindings import native
 from framework.runtime.devices.device import Device
-from framework.runtime.devices.hosts import Feed, Recipe
+from framework.runtime.devices.hosts import Feed, Ids, Recipe
 from framework.runtime.devices.process import ChildProcess, Request
 
 _POLL_SECONDS = 0.02
@@ -113,6 +113,15 @@ class RemoteEngine(_User):
         request = None, "step", (self._id, copied, list(n_hidden), (logits.shape, hidden.shape))
         try:
             logits[...], hidden[...] = self.ask(request, should_stop=should_stop)
+        except _Stopped:
+            return False
+        return True
+
+    def encode(
+        self, tokens: Ids, segments: Ids, lengths: Ids, hidden: Floats, should_stop: Callable[[], bool]
+    ) -> bool:
+        try:
+            hidden[...] = self.ask((None, "encode", (self._id, tokens, segments, lengths)), None, should_stop)
         except _Stopped:
             return False
         return True

@@ -1,6 +1,8 @@
-"""Gemma 2 and 3."""
+"""Gemma 2 and 3, and EmbeddingGemma."""
 
 from typing import Any
+
+import attrs
 
 from framework import plugin
 
@@ -58,8 +60,23 @@ def describe_gemma3(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
         **plugin.window_settings(checkpoint, period=6),
         **plugin.window_rope_settings(checkpoint, model.key_size, WINDOW_BASE),
         **common_settings(stated, model, layers_of_27b=62),
+        **({"is_encoder": 1} if checkpoint.is_encoder else {}),
     }
     return plugin.decoder_blueprint(checkpoint, (*LAYERS, *plugin.HEAD_NORMS), settings, model)
+
+
+def embedding_from_gguf(checkpoint: plugin.Checkpoint) -> plugin.Checkpoint:
+    if "dense_2.weight" not in checkpoint.tensors and "embedding.normalize" not in checkpoint.settings:
+        grounds = (
+            "the file has no dense layers, which llama.cpp's converter writes only with "
+            "--sentence-transformers-dense-modules; without them its vectors are not the published model's"
+        )
+        checkpoint = checkpoint.assuming("embedding.layers", [], grounds)
+    return plugin.with_separate_qkv(checkpoint)
+
+
+def is_bidirectional(config: plugin.Metadata) -> bool:
+    return config.get("use_bidirectional_attention") is True
 
 
 def common_keys(config: plugin.Metadata) -> dict[str, Any]:
@@ -118,8 +135,17 @@ GEMMA3 = plugin.Architecture(
             settings=gemma3_keys,
             naming=NAMING,
             tied=True,
+            applies=lambda config: not is_bidirectional(config),
         ),
     ),
 )
+EMBEDDING_GEMMA = attrs.evolve(
+    GEMMA3,
+    name="gemma-embedding",
+    gguf_names=("gemma-embedding",),
+    from_gguf=embedding_from_gguf,
+    huggingface=(attrs.evolve(GEMMA3.huggingface[0], applies=is_bidirectional),),
+    is_encoder=True,
+)
 
-architectures, read_model = plugin.standard_hooks(GEMMA2, GEMMA3)
+architectures, read_model = plugin.standard_hooks(GEMMA2, GEMMA3, EMBEDDING_GEMMA)

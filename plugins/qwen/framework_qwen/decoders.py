@@ -5,10 +5,20 @@ from typing import Any
 
 from framework import plugin
 
-NAMING = plugin.DECODER_NAMES | plugin.expert_naming("mlp")
+NAMING = plugin.DECODER_NAMES | plugin.expert_naming("mlp") | plugin.Naming({"score": "cls.output"})
 # A vision model has several axes of positions, but on text they agree, and it is one of these.
 VISION_GGUFS = {"qwen2": ("qwen2vl",), "qwen3": ("qwen3vl",), "qwen3moe": ("qwen3vlmoe",)}
 VISION_CHECKPOINTS = {"qwen3": ("qwen3_vl",)}
+RERANKER = plugin.Judge(
+    names=r"qwen3[-_ ]?reranker",
+    template=(
+        "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the "
+        'Instruct provided. Note that the answer can only be "yes" or "no".<|im_end|>\n'
+        "<|im_start|>user\n<Instruct>: {instruction}\n<Query>: {query}\n<Document>: {document}<|im_end|>\n"
+        "<|im_start|>assistant\n<think>\n\n</think>\n\n"
+    ),
+    instruction="Given a web search query, retrieve relevant passages that answer the query",
+)
 
 
 def dense(norms: tuple[str, ...]) -> Callable[[plugin.Checkpoint], plugin.Blueprint]:
@@ -55,7 +65,13 @@ def settings_from_config(config: plugin.Metadata) -> dict[str, Any]:
         return slides and by_type.get(config.text("model_type"), layer >= bound)
 
     experts = plugin.huggingface_experts(config) if config.text("model_type").endswith("_moe") else {}
-    return plugin.decoder_settings(config) | plugin.huggingface_windows(config, has_window) | experts
+    classifier = plugin.huggingface_classifier(config, pooling="last")
+    return (
+        plugin.decoder_settings(config)
+        | plugin.huggingface_windows(config, has_window)
+        | experts
+        | classifier
+    )
 
 
 def family(
@@ -78,6 +94,7 @@ def family(
         from_gguf=plugin.with_separate_qkv,
         huggingface=(translation,),
         default_pre="qwen2",
+        judge=RERANKER if name == "qwen3" else None,
     )
 
 

@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #include "framework/blocks.h"
+#include "framework/encoder.h"
 #include "framework/experts.h"
 #include "framework/recurrent.h"
 

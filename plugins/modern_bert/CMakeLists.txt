@@ -1,0 +1,1 @@
+framework_add_plugin(ggml_framework_modern_bert._modern_bert model.cpp)
