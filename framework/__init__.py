@@ -32,9 +32,11 @@ if TYPE_CHECKING:
     from framework.generation.results import Activity, Chunk, Completion, Timings, TokenLogprob
     from framework.generation.stream import AsyncStream, Stream
     from framework.loading.adapters import Adapter
-    from framework.loading.finding import load_tokenizer, sniff
+    from framework.loading.finding import load_tokenizer, pull, sniff
     from framework.loading.info import ModelInfo
     from framework.loading.registry import Registry, architectures, default_registry
+    from framework.loading.stores import list_models
+    from framework.loading.stores.stored import StoredModel
     from framework.runtime.devices.device import Device
     from framework.runtime.devices.opening import list_devices
     from framework.text.tokenizer import Tokenizer
@@ -58,6 +60,7 @@ _LAZY = {
     "Option": "validation",
     "Registry": "loading.registry",
     "Session": "api.session",
+    "StoredModel": "loading.stores.stored",
     "Stream": "generation.stream",
     "Timings": "generation.results",
     "TokenLogprob": "generation.results",
@@ -67,8 +70,10 @@ _LAZY = {
     "convert": "api.convert",
     "default_registry": "loading.registry",
     "list_devices": "runtime.devices.opening",
+    "list_models": "loading.stores",
     "load": "api.load",
     "load_tokenizer": "loading.finding",
+    "pull": "loading.finding",
     "smart_cut": "generation.cutting",
     "sniff": "loading.finding",
 }
@@ -96,6 +101,7 @@ __all__ = [
     "PluginError",
     "Registry",
     "Session",
+    "StoredModel",
     "Stream",
     "Timings",
     "TokenLogprob",
@@ -108,8 +114,10 @@ __all__ = [
     "convert",
     "default_registry",
     "list_devices",
+    "list_models",
     "load",
     "load_tokenizer",
+    "pull",
     "smart_cut",
     "sniff",
 ]

@@ -2,6 +2,7 @@ import signal
 
 import pytest
 from support.models import SMOLLM2, TINY_LLAMA, random_checkpoint
+from support.stores import isolate, local_hub
 
 import framework
 
@@ -27,3 +28,20 @@ def tiny(tiny_folder):
 def smollm2():
     with framework.load(SMOLLM2) as model:
         yield model
+
+
+@pytest.fixture(scope="session")
+def tiny_gguf(tiny_folder, tmp_path_factory):
+    return framework.convert(tiny_folder, tmp_path_factory.mktemp("gguf") / "tiny.gguf")
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """Where all the stores of models are, empty."""
+    return isolate(monkeypatch, tmp_path / "home")
+
+
+@pytest.fixture
+def hub(home, monkeypatch):
+    with local_hub(monkeypatch) as running:
+        yield running

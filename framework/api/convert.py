@@ -51,7 +51,8 @@ def convert(
     reading, adapters = check.parse_options(ReadOptions, read_options), as_adapters(lora)
     target = Path(os.path.expanduser(out))  # noqa: PTH111 (pathlib's raises for an unknown user)
     atomic.check_target(target, overwrite)
-    found, adapters = settled_model(source, reading), list(map(located, adapters))
+    found = settled_model(source, reading)
+    adapters = [*as_adapters(list(found.preset.adapters)), *map(located, adapters)]
     if target in OwnFiles(found, reading, adapters):
         raise OptionError(f"{target} is part of what is being converted; write to another file")
     export(found, target, recipe, adapters, overwrite, progress)

@@ -12,6 +12,7 @@ from framework.api import cache_check
 from framework.api.model import Model
 from framework.errors import OptionError, UnsupportedError, blaming, reporting_memory
 from framework.formats.codecs import Floats
+from framework.generation.options import GenerationOptions
 from framework.generation.runner import Runner
 from framework.loading.finding import find_model, tokenizer_of
 from framework.loading.identify import Identified
@@ -28,13 +29,18 @@ logger = logging.getLogger(__name__)
 
 @reporting_memory()
 def load(path: Location, **options: Any) -> Model:
-    """Opens a model: a file, the list of a split file's parts, a checkpoint's folder, or a hub name.
+    """Opens a model: a file, the list of a split file's parts, a folder, or a model's name.
 
     The options are the fields of `LoadOptions`.
     """
     loading = parse_options(LoadOptions, options)
-    found = settled_model(path, loading).for_context(loading.context_length)
+    defaults = dict(loading.generation_defaults or {})
+    parse_options(GenerationOptions, defaults)
+    found = settled_model(path, loading)
+    loading = _with_preset(loading, found)
+    found = found.for_context(loading.context_length)
     info = found.info()
+    info = attrs.evolve(info, generation_defaults={**info.generation_defaults, **defaults})
     if loading.lora is not None:
         from framework.loading.adapters.adapter import as_adapters
         from framework.loading.adapters.reading import opened
@@ -68,6 +74,16 @@ def settled_model(path: Location, options: ReadOptions) -> Identified:
         )
     with blaming(found.container.source.path):
         return settle(found, options, functools.partial(_evaluate, running))
+
+
+def _with_preset(options: LoadOptions, found: Identified) -> LoadOptions:
+    if found.preset.adapters:
+        from framework.loading.adapters.adapter import as_adapters
+
+        options = attrs.evolve(options, lora=[*found.preset.adapters, *as_adapters(options.lora)])
+    if options.context_length is None and (length := found.preset.context_length):
+        options = attrs.evolve(options, context_length=min(length, found.blueprint.context_length))
+    return options
 
 
 def _start_checked(found: Identified, options: LoadOptions) -> Engine:

@@ -1,6 +1,7 @@
 """From messages to the token ids that the model continues."""
 
 import functools
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -64,7 +65,7 @@ def build_prompt(
     options: ChatOptions,
     has_schema: bool = False,
 ) -> ChatPrompt:
-    conversation = read_messages(messages)
+    conversation = _after_opening(read_messages(messages), tokenizer.vocabulary.chat_opening)
     offered = {} if options.tools is None else toolbox.read_tools(options.tools)
     tools, must_call = toolbox.chosen_tools(offered, options.tool_choice)
     if options.tool_choice == "none":
@@ -121,6 +122,17 @@ def build_prompt(
         is_exact=has_schema or must_call,
         find_resume_points=find_resume_points,
     )
+
+
+def _after_opening(messages: list[Message], opening: str | None) -> list[Message]:
+    """The model's own first messages come before the caller's, whose system message replaces the model's."""
+    try:
+        own = read_messages(json.loads(opening)) if opening else []
+    except (ValueError, RecursionError) as error:
+        raise OptionError(f"the model's own first messages are unusable: {error}") from None
+    if messages[0]["role"] not in ("system", "developer"):
+        return own + messages
+    return [messages[0], *(each for each in own if each["role"] != "system"), *messages[1:]]
 
 
 def _is_continued(last: Message, options: ChatOptions) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from framework.cli.habits import in_our_flags
 from framework.cli.terminal import NoteHandler, drop_unwritable, note, stand_in_for_closed_streams, write
 from framework.errors import Error
 
@@ -16,6 +17,9 @@ _COMMANDS = (
     "run",
     "chat",
     "serve",
+    "models",
+    "pull",
+    "rm",
     "inspect",
     "convert",
     "perplexity",
@@ -27,6 +31,7 @@ _COMMANDS = (
     "backends",
     "worker",
 )
+_OLLAMAS_NAMES = {"list": "models", "ls": "models", "show": "inspect"}
 
 
 def _plugin_commands() -> dict[str, click.Command]:
@@ -48,9 +53,18 @@ class Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
-            return _plugin_commands().get(cmd_name)
+            ours = _OLLAMAS_NAMES.get(cmd_name)
+            return _plugin_commands().get(cmd_name) or (self.get_command(ctx, ours) if ours else None)
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and command.name in _COMMANDS and not isinstance(command, click.Group):
+            rest = in_our_flags(command, rest, click.Context(command, ctx, name))
+        return name, command, rest
 
 
 def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -87,7 +101,8 @@ def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> 
 def cli() -> None:
     """Run GGUF files, older ggml files and Hugging Face checkpoints.
 
-    MODEL is a file, a checkpoint's folder, or a hub name: owner/repo, or owner/repo:Q4_K_M for a GGUF.
+    MODEL is a file, a folder, a name that `framework models` lists, or a hub name: owner/repo, or
+    owner/repo:Q4_K_M for a GGUF.
     """
 
 

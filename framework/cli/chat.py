@@ -15,7 +15,7 @@ from framework.errors import Error, OptionError
 
 if TYPE_CHECKING:
     from framework.api.model import Model
-    from framework.chat import ChatStream
+    from framework.chat import ChatCompletion, ChatStream
     from framework.chat.messages import Message
     from framework.cli.conversation import Conversation
 
@@ -63,6 +63,16 @@ class Chat:
                     raise
                 note(f"error: {error}\n", "red")
 
+    def answer(self, text: str) -> None:
+        """One message, which is never a command. Ctrl-C ends the program."""
+        self._conversation.messages.append({"role": "user", "content": text})
+        stream = self._start()
+        try:
+            _show(stream)
+        finally:
+            write("\n")
+        self._note_a_cut(stream.result())
+
     def measure(self, messages: list[dict[str, Any]]) -> int:
         from framework.chat import render
 
@@ -92,14 +102,17 @@ class Chat:
             else:
                 self._conversation.messages.append(reply)
 
-    def _reply(self) -> "Message | None":
+    def _start(self) -> "ChatStream":
         size = self._model.context_length
         room = min(self._settings.get("max_tokens") or _REPLY_ROOM, _REPLY_ROOM, size // 4)
         if count := self._conversation.fit(self.measure, size - room, size):
             turns = "turn" if count == 1 else f"{count} turns"
             note(f"[the context is full: dropped the oldest {turns}]", "yellow")
         settings = {**self._settings, "seed": self._tally.next_seed()}
-        stream = self._model.stream_chat(self._conversation.seen(), **self._form, **settings)
+        return self._model.stream_chat(self._conversation.seen(), **self._form, **settings)
+
+    def _reply(self) -> "Message | None":
+        stream = self._start()
         try:
             with self._tally.counting(stream):
                 _show(stream)
@@ -108,13 +121,15 @@ class Chat:
             note("[stopped]\n", "dim")
             return stream.result().message if stream.text else None
         write("\n")
-        done = stream.result()
-        if done.finish_reason == "length":
-            cause = "-n" if len(done.tokens) == settings.get("max_tokens") else "the end of the context"
-            note(f"[cut short by {cause}]", "dim")
+        self._note_a_cut(done := stream.result())
         if sys.stdout.isatty():
             write("\n")
         return done.message
+
+    def _note_a_cut(self, done: "ChatCompletion") -> None:
+        if done.finish_reason == "length":
+            cause = "-n" if len(done.tokens) == self._settings["max_tokens"] else "the end of the context"
+            note(f"[cut short by {cause}]", "dim")
 
     def _do_system(self, text: str) -> str:
         if not text:
@@ -178,8 +193,20 @@ def _path(name: str, verb: str) -> Path:
     return Path(os.path.expanduser(name.strip("'\"")))  # noqa: PTH111 (Path's own raises on an unknown user)
 
 
+def _only_message(prompt: str | None, file: Path | None) -> str | None:
+    if prompt is None and file is None:
+        return None
+    has_document = file or (sys.stdin is not None and not sys.stdin.isatty())
+    parts = options.read_text(file).rstrip("\n") if has_document else "", prompt
+    if not (text := "\n\n".join(filter(None, parts))):
+        raise click.UsageError("the message is empty")
+    return text
+
+
 @click.command("chat", cls=options.Sectioned)
 @options.model_argument
+@options.option("-p", "--prompt", metavar="TEXT", help="Answer this and exit. A piped text goes before it.")
+@options.option("-f", "--file", type=Path, help="The same with a UTF-8 file's text, in place of a pipe.")
 @options.option("-sys", "--system", "--system-prompt", metavar="TEXT", help="The system prompt.")
 @options.option("--system-file", type=Path, help="Read it from a UTF-8 file.")
 @options.option("--load", type=Path, help="Go on with a conversation that /save wrote.")
@@ -189,13 +216,13 @@ def _path(name: str, verb: str) -> Path:
 @generating.generation_options
 @options.load_options
 def command(**given: Any) -> None:
-    """Talk with a model. From a pipe, each line is a message."""
+    """Talk with a model. From a pipe and without -p, each line is a message."""
     from framework.chat import ChatOptions
     from framework.cli.conversation import Conversation
 
     location = options.model_location(given)
     colour = allow_colour(given["colour"])
-    conversation = Conversation()
+    conversation, only = Conversation(), _only_message(given["prompt"], given["file"])
     if given["load"]:
         conversation.load(given["load"])
     system = options.text_or_file(given, "system")
@@ -208,6 +235,9 @@ def command(**given: Any) -> None:
         chat.measure([{"role": "user", "content": "Hi"}])  # a bad template should show before anyone types
         if not template and not model.tokenizer.vocabulary.chat_template:
             note("This model has no chat template, so it gets ChatML. --template chooses another.", "yellow")
+        if only is not None:
+            chat.answer(only)
+            return
         if sys.stdin is None or not sys.stdin.isatty():
             chat.run(plain_lines(), forgiving=False)
             return

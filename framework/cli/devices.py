@@ -1,8 +1,9 @@
+import functools
 from typing import Any
 
 import click
 
-from framework.cli.terminal import write
+from framework.cli.terminal import note, write
 
 
 def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[float] | None:
@@ -68,6 +69,32 @@ device_options: tuple[Any, ...] = (
     click.option("--rpc-timeout", type=float, help="Seconds to wait for a worker.  [default: 120]"),
     click.option("--numa", metavar="POLICY", help="distribute or isolate."),
 )
+
+
+def without_missing_gpu(loading: dict[str, Any]) -> dict[str, Any]:
+    """People give -ngl 99 on every machine. Beside a flag that names a device, it is meant in earnest."""
+    device = loading.get("device", "auto").lower()
+    if device == "none":  # llama.cpp's word
+        loading = {**loading, "device": (device := "cpu")}
+    is_earnest = device not in ("auto", "cpu") or loading.keys() & {"rpc", "main_device", "tensor_split"}
+    if not loading.get("gpu_layers") or is_earnest:
+        return loading
+    from framework.runtime.devices.device import accelerators
+    from framework.runtime.devices.opening import list_devices
+
+    if device == "auto":
+        if accelerators(list_devices()):
+            return loading
+        _say_no_gpu()
+    return {name: value for name, value in loading.items() if name != "gpu_layers"}
+
+
+@functools.cache
+def _say_no_gpu() -> None:
+    note(
+        "there is no GPU, so the model runs on the CPU; `framework backends add` adds a GPU's backend",
+        "yellow",
+    )
 
 
 @click.command("devices")

@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -38,8 +38,6 @@ def _biases(_: click.Context, __: click.Parameter, given: Collection[str]) -> di
 
 # What only a command line has to say about an option.
 _NOTES = {
-    "max_tokens": "-1: no limit.",
-    "seed": "-1 is the same.",
     "keep": "-1: the prompt.",
     "logit_bias": "As 15043+1 or 2-inf.",
 }
@@ -65,13 +63,28 @@ def _flags(each: Option) -> Iterator[Decorator]:
         yield option(f"{each.flags[-1]}-file", type=Path, help="The same, from a file.")
 
 
-def _sections() -> Iterator[Decorator]:
-    offered = (each for each in GenerationOptions.describe().values() if each.flags)
+def _sections(offered: Iterable[Option]) -> Iterator[Decorator]:
     for topic, members in itertools.groupby(offered, lambda each: each.topic):
         yield section(topic, *(flag for each in members for flag in _flags(each)))
 
 
-generation_options = together(*_sections())
+_OFFERED = [each for each in GenerationOptions.describe().values() if each.flags]
+# What every API leaves to the model unless a request says otherwise.
+_DEFAULTS = [
+    each
+    for each in _OFFERED
+    if each.name in ("max_tokens", "min_tokens", "stop")
+    or (each.topic == "Sampling" and each.kind in (int, float) and not each.is_list)
+]
+
+generation_options = together(*_sections(_OFFERED))
+default_options = together(*_sections(_DEFAULTS))
+
+
+def chosen_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    """What `default_options` were given."""
+    chosen = {each.name: given[each.name] for each in _DEFAULTS if given[each.name] not in (None, ())}
+    return chosen | ({"top_k": 0} if given["top_k"] == -1 else {})
 
 
 def chosen_seed(seed: int | None) -> int:
@@ -81,8 +94,8 @@ def chosen_seed(seed: int | None) -> int:
 @contextlib.contextmanager
 def prepared(location: str, given: dict[str, Any]) -> "Iterator[tuple[Model, dict[str, Any]]]":
     """The model, and what `generation_options` ask of `generate`."""
-    own = {"seed": chosen_seed(given["seed"]), "draft": None, "context_length": None}
-    own |= {name: None for name in ("max_tokens", "keep") if given[name] == -1}
+    own: dict[str, Any] = {"draft": None, "context_length": None}
+    own |= {"keep": None} if given["keep"] == -1 else {}
     own |= {name: None for name, value in given.items() if value == ()}
     own |= {"top_k": 0} if given["top_k"] == -1 else {}
     files = {name: text_or_file(given, name) for name in _FROM_FILES}
@@ -93,11 +106,9 @@ def prepared(location: str, given: dict[str, Any]) -> "Iterator[tuple[Model, dic
         if draft := given["draft"]:
             shared = {name: given[name] for name in _SHARED_WITH_DRAFT}
             settings["draft"] = draft if draft == "lookup" else stack.enter_context(load_model(draft, shared))
-        settings |= {"max_tokens": None} if given["max_tokens"] == -1 else {}
         # Commands tell from this why a text ended.
-        if (limit := model.generation_options(**settings).max_tokens) is not None:
-            settings["max_tokens"] = limit
-        yield model, settings
+        call = model.generation_options(**settings)
+        yield model, settings | {"max_tokens": call.max_tokens, "seed": chosen_seed(call.seed)}
 
 
 class Tally:

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import math
 import reprlib
@@ -9,10 +10,13 @@ import click
 
 import framework
 from framework.cli import options
-from framework.cli.terminal import write
+from framework.cli.terminal import in_bytes, note, scaled, write
+from framework.errors import Error, FormatError, NotFoundError, PluginError, UnsupportedError
 
 if TYPE_CHECKING:
+    from framework.loading.header import Header
     from framework.loading.info import ModelInfo
+    from framework.loading.options import ReadOptions
 
 _LONGEST_ARRAY = 64
 
@@ -32,33 +36,45 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def _scaled(value: float, base: int, units: tuple[str, ...]) -> str:
-    power = min(len(units) - 1, int(math.log(max(value, 1), base)))
-    return f"{value / base**power:.4g} {units[power]}".strip()
+def _counted(value: int | None, form: str) -> str:
+    return form.format(value) if value else ""
 
 
-def _summary(info: "ModelInfo") -> list[tuple[str, str]]:
+def _summary(info: "ModelInfo | Header", plugin: str, era: str = "") -> list[tuple[str, str]]:
     types = ", ".join(f"{count} {name}" for name, count in info.tensor_types.items())
+    units = "", "thousand", "million", "billion"
+    return [
+        ("name", info.name),
+        ("architecture", f"{info.architecture or 'none'} ({plugin})"),
+        ("format", info.format),
+        ("era", era),
+        ("parameters", scaled(info.n_parameters, 1000, units) if info.n_parameters else ""),
+        ("weights", f"{in_bytes(info.weight_bytes)} in tensors: {types}" if info.weight_bytes else ""),
+        ("layers", _counted(info.n_layer, "{}" + _counted(info.width, ", of width {}"))),
+        ("vocabulary", _counted(info.n_vocab, "{} tokens")),
+        ("context", _counted(info.context_length, "{} tokens")),
+    ]
+
+
+def _findings(info: "ModelInfo") -> list[tuple[str, str]]:
     defaults = ", ".join(
         f"{name} = {reprlib.repr(value)}" for name, value in info.generation_defaults.items()
     )
     return [
-        ("name", info.name),
-        ("architecture", f"{info.architecture} (plugin {info.plugin})"),
-        ("format", info.format),
-        *([("era", info.era)] if info.era else []),
-        ("parameters", _scaled(info.n_parameters, 1000, ("", "thousand", "million", "billion"))),
-        (
-            "weights",
-            f"{_scaled(info.weight_bytes, 1024, ('bytes', 'KiB', 'MiB', 'GiB'))} in tensors: {types}",
-        ),
-        ("layers", f"{info.n_layer}, of width {info.width}"),
-        ("vocabulary", f"{info.n_vocab} tokens"),
-        ("context", f"{info.context_length} tokens"),
-        *([("defaults", defaults)] if defaults else []),
+        *_summary(info, f"plugin {info.plugin}", info.era),
+        ("defaults", defaults),
         *(("assumed", f"{each.key} = {each.value}: {each.grounds}") for each in info.assumptions),
         *(("not", f"{each.architecture} in {each.format}: {each.reason}") for each in info.dropped),
     ]
+
+
+def _header(model: str, reading: "ReadOptions", refusal: Error) -> "Header":
+    from framework.loading.finding import read_header
+
+    with contextlib.suppress(Error):
+        if header := read_header(model, reading):
+            return header
+    raise refusal
 
 
 @click.command("inspect")
@@ -72,24 +88,29 @@ def command(model: str, as_json: bool, metadata: bool, probe: bool, **given: Any
     from framework.api.load import settled_model
     from framework.loading.options import ReadOptions
 
-    reading = options.pick(ReadOptions, given)
-    info = settled_model(model, ReadOptions(**reading)).info() if probe else framework.sniff(model, **reading)
+    chosen = options.pick(ReadOptions, given)
+    reading, refusal = ReadOptions(**chosen), None
+    info: ModelInfo | Header
+    try:
+        info = settled_model(model, reading).info() if probe else framework.sniff(model, **chosen)
+        rows, more = _findings(info), {}
+    except (UnsupportedError, FormatError, NotFoundError, PluginError) as error:
+        info, refusal = _header(model, reading, error), error
+        rows, more = _summary(info, "no plugin runs it"), {"plugin": None, "refusal": str(error)}
     if as_json:
-        write(
-            json.dumps(
-                _plain(
-                    attrs.asdict(info, filter=lambda field, _: field.name != "metadata")
-                    | {"metadata": info.metadata}
-                ),
-                indent=2,
-            )
-            + "\n"
-        )
-        return
-    write("".join(f"{label:<14}{text}\n" for label, text in _summary(info)))
-    if metadata:
+        fields = attrs.asdict(info, filter=lambda field, _: field.name != "metadata")
+        write(json.dumps(_plain(fields | more | {"metadata": dict(info.metadata)}), indent=2) + "\n")
+    else:
+        write("".join(f"{label:<14}{text}\n" for label, text in rows if text))
+    if metadata and not as_json:
         brief = reprlib.Repr()
         brief.maxstring = 80
         write(
             "\n" + "".join(f"{key} = {brief.repr(_plain(value))}\n" for key, value in info.metadata.items())
         )
+    if refusal:
+        # A file that does not fit its own architecture is not sound. One that is no model may well be.
+        is_model = info.architecture and info.metadata.get("general.type", "model") == "model"
+        if is_model and not isinstance(refusal, UnsupportedError):
+            raise refusal
+        note(f"it cannot be run: {refusal}", "yellow")

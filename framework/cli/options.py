@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,7 +12,7 @@ import attrs
 import click
 
 import framework
-from framework.cli.devices import device_options
+from framework.cli.devices import device_options, without_missing_gpu
 from framework.cli.terminal import progress_bar
 from framework.errors import FormatError, NotFoundError
 from framework.generation.options import GenerationOptions
@@ -113,6 +113,7 @@ read_options = together(
     option("--architecture", metavar="NAME", help="Read the file only as this architecture."),
     option("--format", metavar="NAME", help="Read the file only in this format, as `inspect` names it."),
     option("--plugin", metavar="NAME", help="Let only this plugin read the file."),
+    option("--revision", metavar="NAME", help="Of a model on the hub: a branch, a tag or a commit."),
     option("--tokenizer", metavar="PATH", help="Take the tokenizer from here, in place of the model's own."),
     click.option(
         "--override",
@@ -204,7 +205,9 @@ def model_location(given: dict[str, Any]) -> str:
     """What `model_argument` was given."""
     found: list[str] = [given[name] for name in ("model", "named_model") if given[name] is not None]
     if len(found) != 1:
-        raise click.UsageError("give one MODEL: a file, a checkpoint's folder or a hub name")
+        raise click.UsageError(
+            "give one MODEL: a file, a folder, a hub name, or one that `framework models` lists"
+        )
     return found[0]
 
 
@@ -217,14 +220,23 @@ def adapters(given: dict[str, Any]) -> "list[framework.Adapter] | None":
     return [framework.Adapter(path, strength=strength, reorder=reorder) for path, strength in chosen] or None
 
 
-def load_model(location: str, given: dict[str, Any]) -> "Model":
+def loading(given: dict[str, Any]) -> dict[str, Any]:
+    """What `load_options` ask of `load`."""
     from framework.runtime.options import LoadOptions
 
-    loading = pick(LoadOptions, {**given, "lora": adapters(given)})
+    chosen = pick(LoadOptions, {**given, "lora": adapters(given)})
     if given.get("memory_f32"):
-        loading["cache_type"] = "f32"
+        chosen["cache_type"] = "f32"
+    return without_missing_gpu(chosen)
+
+
+def load_model(location: str, given: dict[str, Any]) -> "Model":
+    return load_with(location, loading(given))
+
+
+def load_with(location: str, chosen: Mapping[str, Any]) -> "Model":
     with progress_bar("Loading") as progress:
-        return framework.load(location, progress=progress, **loading)
+        return framework.load(location, progress=progress, **chosen)
 
 
 def read_prompt(prompt: str | None, file: Path | None) -> str:

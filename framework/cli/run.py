@@ -104,6 +104,12 @@ def _continue(
     done = stream.result()
     if done.finish_reason == "length" and len(done.tokens) != settings.get("max_tokens"):
         note(f"the context of {model.context_length} tokens is full; --overflow shift goes on", "yellow")
+    elif done.finish_reason == "stop" and not (done.stop_string or done.text.strip()):
+        is_for_chat = model.tokenizer.vocabulary.chat_template and not given["special"]
+        advice = (
+            "; it is a chat model, which answers with `framework chat MODEL -p TEXT`" if is_for_chat else ""
+        )
+        note(f"the model ended the text at once{advice}", "yellow")
 
 
 @contextlib.contextmanager
@@ -139,7 +145,8 @@ def command(**given: Any) -> None:
     if "" in given["reverse_prompts"]:
         raise click.UsageError("a reverse prompt cannot be empty")
     interactive = any(given[name] for name in ("interactive", "user_first", "reverse_prompts", "instruct"))
-    given["seed"] = generating.chosen_seed(given["seed"])
+    if given["random_prompt"]:
+        given["seed"] = generating.chosen_seed(given["seed"])
     text = _prompt_text(given, interactive)
     with generating.prepared(location, given) as (model, settings):
         ids = model.tokenize(text, special=given["special"])

@@ -1,35 +1,21 @@
 import contextlib
 import importlib.util
 import logging
-import os
+import math
 from pathlib import Path
 from typing import Any
 
 import attrs
 import click
 
-from framework.cli import options
+from framework.cli import offering, options
 from framework.cli.terminal import note
 from framework.errors import UnsupportedError
 from framework.native.memory import share_one_heap
 
 
-def _by_id(locations: tuple[str, ...]) -> dict[str, str]:
-    """A hub name is its own id. A file or a folder goes by its last name."""
-    found: dict[str, str] = {}
-    for location in locations:
-        path = os.path.abspath(os.path.expanduser(location))  # noqa: PTH100, PTH111 (a link keeps its name)
-        name = Path(path).name if os.path.lexists(path) else location
-        if name in found:
-            raise click.UsageError(f"two models would have the id {name}; rename one, or link to it")
-        found[name] = location
-    if not found:
-        raise click.UsageError("give a MODEL: a file, a checkpoint's folder or a hub name")
-    return found
-
-
 @click.command("serve", cls=options.Sectioned)
-@click.argument("models", nargs=-1, metavar="MODEL...")
+@click.argument("models", nargs=-1, metavar="[MODEL]...")
 @click.option("-m", "--model", "named", multiple=True, metavar="MODEL", help="Another way to give a MODEL.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs an API key.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8080, help="0: any free one.  [default: 8080]")
@@ -46,12 +32,35 @@ def _by_id(locations: tuple[str, ...]) -> dict[str, str]:
 @options.option("--max-body-bytes", type=options.Size(), help="[default: 8 MiB]")
 @options.option("--shutdown-seconds", type=float, help="For running requests, after SIGTERM.  [default: 20]")
 @click.option("-v", "--verbose", is_flag=True, help="Log each request's route, status and time.")
-@options.chat_options
-@options.load_options
+@options.section(
+    "Several models",
+    options.option("--models-preset", type=Path, help="An INI file with a section of flags for each model."),
+    options.option(
+        "--weight-bytes", type=options.Size(), help="For all loaded weights.  [default: what can be spared]"
+    ),
+    options.option(
+        "--max-models",
+        "--models-max",
+        type=int,
+        callback=options.unset_by(0),
+        help="In memory at once.  [default: as many as fit]",
+    ),
+    options.option(
+        "--idle-seconds",
+        "--sleep-idle-seconds",
+        type=float,
+        callback=lambda _, __, value: math.inf if value == -1 else value,
+        help="Until a model that a request loaded is unloaded; -1: never.  [default: 600]",
+    ),
+)
+@offering.model_options
 def command(
     models: tuple[str, ...], named: tuple[str, ...], host: str, port: int, verbose: bool, **given: Any
 ) -> None:
-    """Serve OpenAI's and KoboldAI's APIs, and a web page."""
+    """Serve OpenAI's and KoboldAI's APIs, and a web page.
+
+    Without a MODEL it offers all that `framework models` lists, and loads each at its first request.
+    """
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
         raise UnsupportedError(
             "the server is an extra; in the project's folder, run: pip install '.[server]'"
@@ -59,10 +68,7 @@ def command(
     from framework.server import Settings, create_app, listening
 
     share_one_heap()
-    locations = _by_id((*models, *named))
-    settings = Settings(
-        **options.pick(Settings, {**given, "template": options.text_or_file(given, "template")})
-    )
+    settings = Settings(**options.pick(Settings, {**given, "template": None}))
     logging.getLogger("framework.server").setLevel(logging.INFO if verbose else logging.WARNING)
     # First, so that a port in use does not have to wait for the models.
     listener, is_local = listening.listen(host, port, settings.api_key is not None)
@@ -70,7 +76,9 @@ def command(
     address, port = listener.getsockname()[:2]
     url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
     with listener, contextlib.ExitStack() as stack:
-        loaded = {name: stack.enter_context(options.load_model(at, given)) for name, at in locations.items()}
-        app = create_app(loaded, attrs.evolve(settings, allowed_hosts=hosts))
-        ready = f"Serving {', '.join(loaded)} at {url} (OpenAI: {url}/v1, KoboldAI: {url}/api)"
+        offers = offering.offered((*models, *named), given["models_preset"], given, stack)
+        app = create_app(offers, attrs.evolve(settings, allowed_hosts=hosts))
+        stack.callback(app.state.service.close)
+        served = f"the {len(offers())} models on this machine" if callable(offers) else ", ".join(offers)
+        ready = f"Serving {served} at {url} (OpenAI: {url}/v1, KoboldAI: {url}/api)"
         listening.run(app, listener, lambda: note(ready))

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import logging
+import math
 import os
 import re
 import sys
@@ -21,6 +22,15 @@ _colour: bool | None = None
 
 def harmless(text: str) -> str:
     return _CONTROLS.sub(lambda found: "" if found[0] == "\r" else repr(found[0])[1:-1], text)
+
+
+def scaled(value: float, base: int, units: tuple[str, ...]) -> str:
+    power = min(len(units) - 1, int(math.log(max(value, 1), base)))
+    return f"{value / base**power:.4g} {units[power]}".strip()
+
+
+def in_bytes(size: int) -> str:
+    return scaled(size, 1024, ("bytes", "KiB", "MiB", "GiB", "TiB"))
 
 
 def allow_colour(wanted: bool | None) -> bool:

@@ -17,6 +17,16 @@ class Source:
     def path(self) -> Path:
         return self.paths[0]
 
+    @property
+    def name(self) -> str:
+        """The hub's cache keeps a checkpoint in models--OWNER--NAME/snapshots/COMMIT."""
+        path = self.path
+        return path.parents[1].name.split("--")[-1] if path.parent.name == "snapshots" else path.name
+
+    def has(self, path: Path) -> bool:
+        """Whether `open` will find it. A model's weights may still be on the hub."""
+        return path.exists()
+
     def open(self, path: Path | None = None) -> File:
         return File(path or self.path)
 

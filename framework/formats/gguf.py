@@ -56,7 +56,17 @@ class _Part:
         first_key = Cursor(file, cursor.offset).strings(min(n_keys, 1), self._size, _LONGEST_STRING)
         self._terminated = any(key.endswith(b"\0") for key in first_key)
         self.values = self._read_keys(n_keys)
-        self.tensors = self._read_tensors(n_tensors)
+        self._tensors: dict[str, Tensor] | UnsupportedError
+        try:
+            self._tensors = self._read_tensors(n_tensors)
+        except UnsupportedError as error:  # the keys are of use all the same
+            self._tensors = error
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        if isinstance(self._tensors, UnsupportedError):
+            raise UnsupportedError(str(self._tensors))
+        return self._tensors
 
     def _strings(self, count: int) -> Sequence[bytes]:
         strings = self._cursor.strings(count, self._size, _LONGEST_STRING)
@@ -141,7 +151,7 @@ class Gguf(Container):
         """Those of all parts."""
         tensors = dict(self._first.tensors)
         for number, path in enumerate(self._later_paths(), 1):
-            if not path.exists():
+            if not self.source.has(path):
                 raise NotFoundError(f"part {number + 1} of this split model is missing: {path}")
             part = _Part(self.source.open(path))
             if Metadata(part.values).integer("split.no", 0, least=0) != number:

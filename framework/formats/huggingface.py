@@ -104,20 +104,21 @@ class HuggingFaceFolder(Container):
     @functools.cached_property
     def entries(self) -> dict[str, Entry | Decoded]:
         blocks = block_sizes(self.config)
+        return decoded(self.stored_entries(), blocks)
+
+    def stored_entries(self) -> dict[str, Entry]:
         paths, homes = self._weight_files()
         copies: dict[str, list[tuple[str, Entry]]] = {}
         for path in paths:
             for name, entry in read_entries(self.source.open(path)).items():
                 copies.setdefault(name, []).append((path.name, entry))
-        return decoded(
-            {name: _valid_copy(name, each, homes.get(name)) for name, each in copies.items()}, blocks
-        )
+        return {name: _valid_copy(name, each, homes.get(name)) for name, each in copies.items()}
 
     def _weight_files(self) -> tuple[list[Path], dict[str, str]]:
         """The files, and which of them an index names for each tensor."""
         if self.source.path.is_file() and "-of-" not in self.source.path.name:
             return list(self.source.paths), {}
-        if (self.folder / WEIGHTS).exists():
+        if self.source.has(self.folder / WEIGHTS):
             return [self.folder / WEIGHTS], {}
         if (self.folder / INDEX).exists():
             homes = _weight_map(self.source.open(self.folder / INDEX))

@@ -41,7 +41,7 @@ class Entry:
                 0 <= first <= end and all(isinstance(size, int) for size in shape)
             ):
                 self.dtype, self.shape = dtype, tuple(shape[::-1]) or (1,)
-                self._offset, self._size = start + first, end - first
+                self._offset, self.n_bytes = start + first, end - first
             case _:
                 raise FormatError(
                     f"{file.path.name} describes {name} as {reprlib.repr(record)}: it is damaged"
@@ -61,8 +61,8 @@ class Entry:
 
     def _as(self, kind: TensorType, shape: Shape) -> Tensor:
         tensor = Tensor.in_file(self._file, self._offset, kind, shape, self._name)
-        if tensor.nbytes != self._size:
-            raise FormatError(f"{self._name} takes {self._size} bytes, but its shape needs {tensor.nbytes}")
+        if tensor.nbytes != self.n_bytes:
+            raise FormatError(f"{self._name} takes {self.n_bytes} bytes, but its shape needs {tensor.nbytes}")
         return tensor
 
 

@@ -35,6 +35,11 @@ def _as_tuple(value: Any) -> Any:
     return tuple(value) if is_list and not isinstance(value, bytes) else value
 
 
+def _unless_minus_one(value: Any) -> Any:
+    """llama.cpp's way to give none."""
+    return None if check.is_integer(value) and value == -1 else value
+
+
 def _list_of(fits: Callable[[Any], bool], expected: str, most: int = 1 << 24) -> check.Validator:
     return check.expect(
         lambda value: isinstance(value, tuple) and len(value) <= most and all(map(fits, value)), expected
@@ -101,8 +106,9 @@ _speculation = partial(declare, "Speculation")
 class GenerationOptions:
     max_tokens: int | None = _length(
         default=None,
+        converter=_unless_minus_one,
         validator=check.integer(0),
-        help="Without it, until the model ends the text or the context is full.",
+        help="Without it, or with -1, until the model ends the text or the context is full.",
         flags="-n --max-tokens --n-predict --predict",
         resembles="max_new_tokens max_completion_tokens max_length n_predict num_predict",
     )
@@ -158,8 +164,9 @@ class GenerationOptions:
 
     seed: int | None = _sampling(
         default=None,
+        converter=_unless_minus_one,
         validator=check.integer(0, 2**64 - 1),
-        help="The same seed gives the same text. Without it, a random one.",
+        help="The same seed gives the same text. Without it, or with -1, a random one.",
         flags="-s --seed",
         resembles="random_seed sampler_seed",
     )

@@ -1,21 +1,24 @@
 """From what a user calls a model to what it is, and to its tokenizer. No weights are read."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import attrs
 
-from framework.errors import FormatError, OptionError, blaming, reporting_memory
+from framework.errors import FormatError, NotFoundError, OptionError, PluginError, blaming, reporting_memory
 from framework.formats.container import Container, Source
 from framework.formats.gguf import Gguf
 from framework.formats.metadata import Metadata
 from framework.loading.generation_defaults import checkpoint_keys
+from framework.loading.header import Header, header_of
 from framework.loading.identify import Identified, identify, open_container, with_vocabulary
 from framework.loading.info import ModelInfo
 from framework.loading.options import ReadOptions
+from framework.loading.preset import Preset
 from framework.loading.registry import Registry, default_registry
-from framework.loading.sources import Location, locate
+from framework.loading.sources import Located, Location, locate
 from framework.plugin.architecture import Checkpoint
 from framework.text.embedded import own_vocabulary
 from framework.validation import parse_options
@@ -30,8 +33,22 @@ FORMAT = "format"
 
 @reporting_memory()
 def sniff(path: Location, **options: Any) -> ModelInfo:
-    """What the model is. Only its headers are read."""
-    return find_model(path, parse_options(ReadOptions, options)).info()
+    """What the model is. Only its headers are read, also from the hub."""
+    reading = parse_options(ReadOptions, options)
+    return _identified(locate(path, reading.revision, weights=False), reading).info()
+
+
+@reporting_memory()
+def pull(name: str, **options: Any) -> Path:
+    """Downloads a model into the hub's cache, unless it could not be loaded, and returns its path."""
+    return find_model(name, parse_options(ReadOptions, options)).container.source.path
+
+
+@reporting_memory()
+def read_header(path: Location, options: ReadOptions) -> Header | None:
+    container = _open(locate(path, options.revision, weights=False).source, options)
+    with blaming(container.source.path):
+        return header_of(container)
 
 
 @reporting_memory()
@@ -45,30 +62,39 @@ def load_tokenizer(path: Location, **options: Any) -> "Tokenizer":
 
 
 def find_model(path: Location, options: ReadOptions) -> Identified:
-    """It may still have a trial to settle."""
-    return _identify(_open(locate(path), options), options)
+    """It may still have a trial to settle. What the headers show to be of no use is not downloaded."""
+
+    def check(source: Source) -> None:
+        # Neither says anything against the model: a plugin may want the file itself.
+        with contextlib.suppress(NotFoundError, PluginError):
+            _identified(Located(source), options)
+
+    return _identified(locate(path, options.revision, check=check), options)
 
 
 def read_again(found: Identified, options: ReadOptions) -> Identified:
     """The same open files, under other options."""
-    return _identify(found.container, attrs.evolve(options, plugin=found.plugin))
+    return _identify(found.container, found.preset, attrs.evolve(options, plugin=found.plugin))
 
 
 def _registry(options: ReadOptions) -> Registry:
     return options.registry or default_registry()
 
 
-def _open(paths: tuple[Path, ...], options: ReadOptions) -> Container:
-    with blaming(paths[0]):
-        return open_container(Source(paths), _registry(options))
+def _open(source: Source, options: ReadOptions) -> Container:
+    with blaming(source.path):
+        return open_container(source, _registry(options))
 
 
-def _identify(container: Container, options: ReadOptions) -> Identified:
+def _identified(located: Located, options: ReadOptions) -> Identified:
+    return _identify(_open(located.source, options), located.preset, options)
+
+
+def _identify(container: Container, preset: Preset, options: ReadOptions) -> Identified:
     given = _given_vocabulary(options)
     with blaming(container.source.path):
-        found = _with_vocabulary_adjusted(
-            identify(container, _registry(options), options), _registry(options)
-        )
+        found = _with_preset(identify(container, _registry(options), options), preset, options)
+        found = _with_vocabulary_adjusted(found, _registry(options))
         found = with_vocabulary(found, given, options.overrides or {})
         defaults = checkpoint_keys(container, found.blueprint.context_length)
     checkpoint = _with_format_chosen(found.checkpoint, options.format)
@@ -97,6 +123,12 @@ def _adjusted(vocabulary: "Vocabulary", values: Mapping[str, Any], registry: Reg
     metadata = Metadata(values if "tokenizer.ggml.tokens" in values else {})
     answers = registry.ask("adjust_vocabulary", vocabulary=vocabulary, metadata=metadata)
     return next((answer for _, answer in answers), vocabulary)
+
+
+def _with_preset(found: Identified, preset: Preset, options: ReadOptions) -> Identified:
+    changes = preset.changes(found.checkpoint.values)
+    kept = {key: changes[key] for key in changes if key not in (options.overrides or ())}
+    return attrs.evolve(found, checkpoint=found.checkpoint.stating(kept), preset=preset)
 
 
 def _with_pre_tokenizers(vocabulary: "Vocabulary", registry: Registry) -> "Vocabulary":
@@ -135,26 +167,29 @@ def _given_vocabulary(options: ReadOptions) -> "Vocabulary | None":
 
 
 def _read_vocabulary(path: Location, options: ReadOptions) -> "Vocabulary":
-    from framework.text.files import read_loose_vocabulary
+    from framework.text.files import read_loose_vocabulary, restated
 
+    located = locate(path, options.revision, weights=False)
+    source = located.source
     needs_model = bool(options.overrides) or options.tokenizer is not None
-    paths, registry = locate(path, weights=needs_model), _registry(options)
-    with blaming(paths[0]):
-        if not needs_model and (vocabulary := read_loose_vocabulary(paths[0])):
-            return _adjusted(vocabulary, {}, registry)
-        container = _open(paths, options)
-        if not needs_model and (vocabulary := own_vocabulary(container, _default_pre(container, registry))):
-            return _adjusted(vocabulary, container.values if isinstance(container, Gguf) else {}, registry)
-        checkpoint = _identify(container, options).checkpoint
+    with blaming(source.path):
+        if not needs_model and source.path.exists() and (vocabulary := read_loose_vocabulary(source.path)):
+            return _adjusted(vocabulary, {}, _registry(options))
+        container = _open(source, options)
+        if not needs_model and (vocabulary := own_vocabulary(container, _default_pre(container, options))):
+            stated = container.values if isinstance(container, Gguf) else {}
+            vocabulary = restated(vocabulary, Metadata(located.preset.changes(stated)))
+            return _adjusted(vocabulary, stated, _registry(options))
+        checkpoint = _identify(container, located.preset, options).checkpoint
         vocabulary = checkpoint.read_vocabulary(checkpoint.values)
         if vocabulary is None:
             raise FormatError("this model comes without a tokenizer")
         return vocabulary
 
 
-def _default_pre(container: Container, registry: Registry) -> str:
+def _default_pre(container: Container, options: ReadOptions) -> str:
     if container.name == "gguf":
-        for _, readings in registry.ask("read_model", container=container):
+        for _, readings in _registry(options).ask("read_model", container=container):
             for reading in readings:
                 return str(reading.architecture.default_pre)
     return "default"

@@ -57,8 +57,11 @@ _KEYS: dict[str, tuple[Any, ...]] = {
     "banned_first_tokens": ("banned_first_tokens", object, "begin_suppress_tokens"),
     "banned_sequences": ("banned_sequences", object, "bad_words_ids"),
     "sequence_bias": ("sequence_bias", object),
+    "seed": ("seed", int),
+    "keep": ("keep", int),
     **{name: (name, object) for name in UNIMPLEMENTED},
 }
+_NOT_IN_CONFIG = ("seed", "keep")  # transformers does not read them there
 KEYS = frozenset(_PREFIX + key for key in _KEYS)
 
 # llama.cpp's names, without their dashes. The last two do nothing there unless its caller asks.
@@ -84,7 +87,7 @@ def checkpoint_keys(container: Container, context_length: int) -> dict[str, Any]
     values = {
         key: json.dumps(config.get(name)) if kind is object else _typed(config.get(name), kind)
         for key, (_, kind, *names) in _KEYS.items()
-        if (name := config.first_of(key, *names)) in config
+        if (name := config.first_of(key, *names)) in config and key not in _NOT_IN_CONFIG
     }
     if not config.flag("do_sample", True):
         values["temp"] = 0.0

@@ -1,72 +1,49 @@
 """Models from the Hugging Face hub, through its cache. Without a network, what the cache holds is used."""
 
+import contextlib
+import functools
 import logging
+import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import constants, errors
+from huggingface_hub import errors
 
 from framework.errors import Error, NotFoundError
-from framework.formats import gguf
+from framework.formats.container import Source
 from framework.formats.file import File
 from framework.formats.huggingface import CONFIG, INDEX, PICKLES_ONLY, WEIGHTS, shard_names
+from framework.loading import gguf_names
+from framework.loading.hub_names import HubName
+from framework.loading.remote import PartlyRemote
+from framework.loading.stores.hub_cache import CachedRepository
+from framework.loading.stores.stored import files_in
 
-_USUAL_TAG = "Q4_K_M"
+# What sentence-transformers keeps beside a checkpoint: its settings, and a folder for each later module.
+_MODULES = re.compile(
+    r"(modules|config_sentence_transformers|sentence_\w+_config)\.json|\d+_\w+/(config\.json|model\.safetensors)"
+)
 
 logger = logging.getLogger(__name__)
 
 
-class Repository:
-    """The files of one commit."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._home = Path(constants.HF_HUB_CACHE, "models--" + name.replace("/", "--"))
-        self._announced = False
-        try:
-            listing = huggingface_hub.model_info(name, timeout=30)
-        except Exception:
-            if not (self._home / "refs/main").is_file():
-                raise
-            self.folder = self._home / "snapshots" / (self._home / "refs/main").read_text()
-            self.names = {path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*")}
-        else:
-            self.folder = self._home / "snapshots" / str(listing.sha)
-            self.names = {file.rfilename for file in listing.siblings or ()}
-
-    def file(self, name: str) -> Path:
-        if name not in self.names:
-            raise NotFoundError(f"the hub repository {self.name} has no {name}")
-        if (self.folder / name).exists():
-            return self.folder / name
-        if not self._announced:
-            logger.warning("%s is not a local path; downloading it from the Hugging Face hub", self.name)
-            self._announced = True
-        return Path(huggingface_hub.hf_hub_download(self.name, name))
-
-
-def fetch(name: str, tag: str | None, weights: bool) -> Path:
+@contextlib.contextmanager
+def _explaining(name: HubName) -> Iterator[None]:
     try:
-        repository = Repository(name)
-        has_weights = bool({WEIGHTS, INDEX} & repository.names)
-        if (
-            not tag
-            and CONFIG in repository.names
-            and (has_weights or not (weights or _models(repository.names)))
-        ):
-            return _fetch_checkpoint(repository, weights)
-        return _fetch_gguf(repository, tag)
+        yield
     except Error:
         raise
     except errors.GatedRepoError as error:
         raise NotFoundError(
-            f"{name} is gated: accept its terms on the hub, and run `hf auth login`"
+            f"{name.repo} is gated: accept its terms on the hub, and run `hf auth login`"
         ) from error
+    except errors.RevisionNotFoundError as error:
+        raise NotFoundError(f"{name.repo} has no branch, tag or commit {name.revision}") from error
     except errors.RepositoryNotFoundError as error:
         raise NotFoundError(
-            f"{name} does not exist, as a local path or on the Hugging Face hub; check the name, "
+            f"{name.repo} does not exist, as a local path or on the Hugging Face hub; check the name, "
             "and run `hf auth login` if it is private"
         ) from error
     except Exception as error:  # the HTTP library's own errors have no common base with the hub's
@@ -76,59 +53,107 @@ def fetch(name: str, tag: str | None, weights: bool) -> Path:
         ) from error
 
 
-def _fetch_checkpoint(repository: Repository, weights: bool) -> Path:
+class Repository:
+    """The files of one commit, however the repository moves on while they are fetched."""
+
+    def __init__(self, name: HubName) -> None:
+        self.name = name
+        self._cached = CachedRepository.named(name.repo)
+        self._revision = name.revision or "main"
+        self._announced = False
+        with _explaining(name):
+            try:
+                listing = huggingface_hub.HfApi().model_info(name.repo, revision=name.revision, timeout=30)
+            except Exception:
+                if not (commit := self._cached.commit_of(self._revision)):
+                    raise
+                self.commit, self.names = commit, set(files_in(self._cached.snapshot(commit)))
+            else:
+                self.commit, self.names = (
+                    str(listing.sha),
+                    {each.rfilename for each in listing.siblings or ()},
+                )
+        self.folder = self._cached.snapshot(self.commit)
+
+    def file(self, name: str) -> Path:
+        if not (path := self.path_of(name)).exists():
+            if not self._announced:
+                logger.warning("%s is not a local path; downloading it from the Hugging Face hub", self.name)
+                self._announced = True
+            with _explaining(self.name):
+                huggingface_hub.hf_hub_download(self.name.repo, name, revision=self.commit)
+        return path
+
+    def path_of(self, name: str) -> Path:
+        if name not in self.names or name.startswith("/") or ".." in name.split("/"):
+            raise NotFoundError(f"the hub repository {self.name.repo} has no {name}")
+        return self.folder / name
+
+    def source(self, start: Path, names: list[str]) -> Source:
+        """It reads from the hub those of the files that are not here."""
+        urls = {
+            path: huggingface_hub.hf_hub_url(self.name.repo, name, revision=self.commit)
+            for name in names
+            if not (path := self.path_of(name)).exists()
+        }
+        return PartlyRemote((start,), urls, functools.partial(_explaining, self.name))
+
+    def remember(self, is_whole: bool = True) -> None:
+        """Lets the revision mean this commit without a network. A whole model is not given up for a part."""
+        if self.folder.exists() and (is_whole or not self._cached.commit_of(self._revision)):
+            self._cached.point(self._revision, self.commit)
+
+
+def fetch(name: HubName, weights: bool, check: Callable[[Source], None] | None = None) -> Source:
+    """Without `weights`, they stay on the hub. `check` sees the headers before any weights are downloaded."""
+    repository = Repository(name)
+    names = {
+        posixpath.relpath(each, name.folder or "."): each
+        for each in repository.names
+        if not name.folder or each.startswith(f"{name.folder}/")
+    }
+    has_weights = WEIGHTS in names or INDEX in names
+    if not name.tag and CONFIG in names and (has_weights or not (weights or gguf_names.models(names))):
+        start, large = _checkpoint(repository, names)
+    else:
+        large = gguf_names.parts(names[_chosen_gguf(name, [*names])])
+        start = repository.path_of(large[0])
+    source = repository.source(start, large)
+    is_here = all((repository.folder / each).exists() for each in large)
+    if weights and not is_here:
+        if check:
+            check(source)
+        for each in large:
+            repository.file(each)
+    repository.remember(weights or (is_here and bool(large)))
+    return Source((start,)) if weights or is_here else source
+
+
+def _checkpoint(repository: Repository, names: dict[str, str]) -> tuple[Path, list[str]]:
+    """Its folder with all the small files in it, and the names of the large ones."""
     from framework.text.huggingface import TOKENIZER_FILES
 
-    wanted = repository.names.intersection(TOKENIZER_FILES)
-    if "tokenizer.json" in wanted:
-        wanted -= {"vocab.json", "merges.txt", "tokenizer.model"}
-    for name in sorted(wanted):
-        repository.file(name)
-    if weights:
-        for name in [WEIGHTS] if WEIGHTS in repository.names else shard_names(File(repository.file(INDEX))):
-            repository.file(name)
-    return repository.file(CONFIG).parent
-
-
-def _fetch_gguf(repository: Repository, tag: str | None) -> Path:
-    models = _models(repository.names)
-    if not models:
-        pickled = any(name.startswith("pytorch_model") for name in repository.names)
-        missing = "GGUF" if tag else "safetensors or GGUF"
-        raise NotFoundError(
-            f"{repository.name} has no {missing} model" + (f": {PICKLES_ONLY}" if pickled else "")
-        )
-    chosen = models if len(models) == 1 and not tag else _tagged(models, tag or _USUAL_TAG)
-    if not chosen:
-        raise NotFoundError(f"{repository.name} has no {tag or _USUAL_TAG} file; it has {', '.join(models)}")
-    if len(chosen) > 1:
-        raise NotFoundError(f"several files match: {', '.join(chosen)}; put one's whole name after the colon")
-    first = repository.file(chosen[0])
-    if split := gguf.SPLIT_NAME.fullmatch(chosen[0]):
-        for number in range(2, int(split["count"]) + 1):
-            repository.file(gguf.part_name(split["stem"], number, int(split["count"])))
-    return first
-
-
-def _models(names: Iterable[str]) -> list[str]:
-    """The GGUF files that a model starts with: not later parts, and not vision projectors."""
-    return sorted(
-        name
-        for name in names
-        if name.endswith(".gguf")
-        and "mmproj" not in name
-        and not ((split := gguf.SPLIT_NAME.fullmatch(name)) and int(split["number"]) > 1)
-    )
-
-
-def _tagged(names: list[str], tag: str) -> list[str]:
-    """Q4_K picks neither Q4_K_M nor IQ4_K. A model that is there both whole and split counts once."""
-    pattern = rf"(^|[-._/]){re.escape(tag.removesuffix('.gguf'))}(-\d{{5}}-of-\d{{5}})?\.gguf$"
-    found = [name for name in names if re.search(pattern, name, re.IGNORECASE)]
-    if whole_name := [name for name in found if name == tag]:
-        return whole_name
-    return [
-        name
-        for name in found
-        if not ((split := gguf.SPLIT_NAME.fullmatch(name)) and f"{split['stem']}.gguf" in found)
+    small = {name for name in names if name in TOKENIZER_FILES or _MODULES.fullmatch(name)}
+    if "tokenizer.json" in small:
+        small -= {"vocab.json", "merges.txt", "tokenizer.model"}
+    for name in sorted(small):
+        repository.file(names[name])
+    large = [WEIGHTS] if WEIGHTS in names else []
+    if not large and INDEX in names:
+        large = shard_names(File(repository.file(names[INDEX])))
+    return repository.file(names[CONFIG]).parent, [
+        posixpath.join(repository.name.folder, each) for each in large
     ]
+
+
+def _chosen_gguf(name: HubName, names: list[str]) -> str:
+    if found := gguf_names.matching(names, name.tag):
+        if found[1:]:
+            logger.warning("%s is taken for %s; to get %s, put it after the colon", found[0], name, found[1])
+        return found[0]
+    if offered := gguf_names.models(names) or gguf_names.first_parts(names):
+        raise NotFoundError(f"{name.repo} has no {name.tag or 'model'} file; it has {', '.join(offered)}")
+    pickled = any(each.startswith("pytorch_model") for each in names)
+    missing = "GGUF" if name.tag else "safetensors or GGUF"
+    place = posixpath.join(name.repo, name.folder).rstrip("/")
+    raise NotFoundError(f"{place} has no {missing} model" + (f": {PICKLES_ONLY}" if pickled else ""))

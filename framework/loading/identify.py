@@ -25,6 +25,7 @@ from framework.formats.metadata import Metadata
 from framework.loading import generation_defaults, judges, pooling
 from framework.loading.info import Assumption, DroppedReading, ModelInfo
 from framework.loading.options import ReadOptions
+from framework.loading.preset import Preset
 from framework.loading.registry import Registry, reason_of
 from framework.loading.sentence_files import with_sentence_files
 from framework.native.library import extension_problem
@@ -44,6 +45,7 @@ class Identified:
     checkpoint: Checkpoint
     blueprint: Blueprint
     dropped: tuple[DroppedReading, ...] = ()
+    preset: Preset = attrs.Factory(Preset)
 
     def for_context(self, context_length: int | None) -> "Identified":
         """Described again, since a few models' maths depends on the context in use."""
@@ -65,12 +67,10 @@ class Identified:
 
     def info(self) -> ModelInfo:
         values, tensors, blueprint = self.checkpoint.values, self.checkpoint.tensors.values(), self.blueprint
-        path = self.container.source.path
-        # The hub's cache keeps a checkpoint in models--OWNER--NAME/snapshots/COMMIT.
-        fallback = path.parents[1].name.split("--")[-1] if path.parent.name == "snapshots" else path.name
+        source = self.container.source
         return ModelInfo(
-            path=path,
-            name=str(values.get("general.name") or fallback),
+            path=source.path,
+            name=str(values.get("general.name") or source.name),
             architecture=self.reading.architecture.name,
             plugin=self.plugin,
             container=self.container.name,
@@ -266,7 +266,10 @@ def with_vocabulary(
         for_tools = given.tool_use_template
         if not given.chat_template:
             for_tools = for_tools or Metadata(values).text("tokenizer.chat_template.tool_use", "") or None
-        vocabulary = attrs.evolve(given, chat_template=template, tool_use_template=for_tools)
+        opening = given.chat_opening or Metadata(values).text("tokenizer.chat_opening", "") or None
+        vocabulary = attrs.evolve(
+            given, chat_template=template, tool_use_template=for_tools, chat_opening=opening
+        )
         checkpoint = attrs.evolve(
             checkpoint, values=_without_tokenizer(values), assumed=_without_tokenizer(checkpoint.assumed)
         )

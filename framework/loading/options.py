@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from framework import validation as check
+from framework.loading.hub_names import is_revision
 from framework.loading.registry import Registry
 
 _name = check.instance(str, "a name")
@@ -24,5 +25,8 @@ class ReadOptions:
     format: str | None = attrs.field(default=None, converter=check.lower_case, validator=_name)
     plugin: str | None = attrs.field(default=None, validator=_name)
     tokenizer: Any = None  # a `Tokenizer`, or anything that `load_tokenizer` takes
+    revision: str | None = attrs.field(
+        default=None, validator=check.expect(is_revision, "a branch, a tag or a commit")
+    )
     mmap: bool = attrs.field(default=True, validator=check.flag)
     registry: Registry | None = attrs.field(default=None, validator=check.instance(Registry, "a Registry"))

@@ -1,42 +1,60 @@
-"""From what a user calls a model to files on disk."""
+"""From what a user calls a model to its files."""
 
 import os
-import re
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import attrs
+
 from framework.errors import NotFoundError, OptionError
+from framework.formats.container import Source
+from framework.formats.huggingface import CONFIG, INDEX, WEIGHTS
+from framework.loading import gguf_names, stores
+from framework.loading.hub_names import as_hub_name
+from framework.loading.preset import Preset
+from framework.loading.stores.stored import StoredModel
+from framework.validation import suggestion
 
 PathLike = str | os.PathLike[str]
-Location = PathLike | Sequence[PathLike]
-
-_HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(:(?P<tag>[\w.-]+))?", re.ASCII)
-_FILE_SUFFIX = re.compile(r"\.(gguf|ggml|bin|safetensors|json|pt|pth|ckpt|model|txt)(\.\d+)?$", re.IGNORECASE)
+Location = PathLike | Sequence[PathLike] | StoredModel
 
 
-def locate(location: Location, weights: bool = True) -> tuple[Path, ...]:
-    """The local paths, after any download. Without `weights`, only what a tokenizer needs is fetched."""
-    if isinstance(location, str) and (named := as_hub_name(location)):
+@attrs.frozen
+class Located:
+    source: Source
+    preset: Preset = attrs.Factory(Preset)
+
+
+def locate(
+    location: Location,
+    revision: str | None = None,
+    weights: bool = True,
+    check: Callable[[Source], None] | None = None,
+) -> Located:
+    """A path comes first, then a model in a store, then the hub. See `hub.fetch` for the last two options."""
+    is_name = isinstance(location, str) and not os.path.lexists(location)
+    named = as_hub_name(location) if isinstance(location, str) else None
+    if revision is not None:
+        if not named or named.revision not in (None, revision):
+            raise OptionError(f"revision is for a hub name that has none, not for {reprlib.repr(location)}")
+        named = attrs.evolve(named, revision=revision)
+    elif is_name:
+        location = stores.find(str(location), named) or location
+    if isinstance(location, StoredModel):
+        return Located(Source((location.path,)), location.preset())
+    if named:
         from framework.loading import hub
 
-        return (hub.fetch(named["repo"], named["tag"], weights),)
+        return Located(hub.fetch(named, weights, check))
     parts = [location] if isinstance(location, str | os.PathLike) else location
     if (
         not isinstance(parts, Sequence)
         or not parts
         or not all(isinstance(p, str | os.PathLike) for p in parts)
     ):
-        raise OptionError(f"expected a path, a list of paths or a hub name, not {reprlib.repr(location)}")
-    return tuple(_existing(os.fsdecode(part)) for part in parts)
-
-
-def as_hub_name(text: str) -> re.Match[str] | None:
-    """`owner/repo`, unless it could be meant as a path: it ends like a file, or `owner` is a folder here."""
-    named = _HUB_NAME.fullmatch(text)
-    if not named or _FILE_SUFFIX.search(named["repo"]) or os.path.lexists(text.partition("/")[0]):
-        return None
-    return named
+        raise OptionError(f"expected a path, a list of paths or a model's name, not {reprlib.repr(location)}")
+    return Located(Source(tuple(_model_at(_existing(os.fsdecode(part))) for part in parts)))
 
 
 def _existing(text: str) -> Path:
@@ -45,8 +63,20 @@ def _existing(text: str) -> Path:
         return Path(path)
     if "://" in text:
         raise NotFoundError(
-            f"{text} is a URL; download the file, or give a hub name such as owner/repo:Q4_K_M"
+            f"{text} is a URL, but not a model's on the Hugging Face hub; download the file, "
+            "or give a hub name such as owner/repo:Q4_K_M"
         )
-    raise NotFoundError(
-        f"{text or repr(text)} does not exist; give a model's file or folder, or a hub name (owner/repo)"
+    advice = (
+        "; give a model's file or folder, a name that `framework models` lists, or a hub name (owner/repo)"
     )
+    close = suggestion(text[:200], [each.name for each in stores.list_models()])
+    raise NotFoundError(f"{text or repr(text)} does not exist{close or advice}")
+
+
+def _model_at(path: Path) -> Path:
+    """A folder that is no checkpoint stands for the only GGUF model in it."""
+    names = {each.name for each in path.glob("*")} if path.is_dir() else set()
+    if (CONFIG in names and names & {WEIGHTS, INDEX}) or "adapter_config.json" in names:
+        return path
+    found = gguf_names.models(names)
+    return path / found[0] if len(found) == 1 else path

@@ -1,5 +1,6 @@
 """The options of `framework.load`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -28,6 +29,9 @@ class LoadOptions(ReadOptions, DeviceOptions):
         default=None, converter=check.lower_case, validator=check.one_of(RECIPES)
     )
     lora: Any = None  # checked where adapters are read
+    generation_defaults: Mapping[str, Any] | None = attrs.field(
+        default=None, validator=check.instance(Mapping, "a mapping of generate's options")
+    )
     mlock: bool = attrs.field(default=False, validator=check.flag)
     check_tensors: bool = attrs.field(default=False, validator=check.flag)
     progress: Progress | None = attrs.field(default=None, validator=check.expect(callable, "a function"))

@@ -1,7 +1,5 @@
 """Puts the routes together."""
 
-from collections.abc import Mapping
-
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
@@ -14,6 +12,7 @@ from framework.server.guard import Guard, has_key
 from framework.server.offers import Offer
 from framework.server.service import Service, service_of
 from framework.server.settings import Settings
+from framework.server.shelf import Models
 from framework.server.wire.errors import RequestError
 from framework.server.wire.sending import json_response
 
@@ -51,7 +50,7 @@ async def _no_route(request: Request, error: Exception) -> Response:
     return response
 
 
-def create_app(models: Mapping[str, Model | Offer], settings: Settings | None = None) -> FastAPI:
+def create_app(models: Models, settings: Settings | None = None) -> FastAPI:
     """An ASGI application that serves the models under these ids. The caller closes a `Model`."""
     settings = settings or Settings()
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers={HTTPException: _no_route})

@@ -1,14 +1,20 @@
 """A model that a server has not loaded yet, and what clients are told of any model."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import attrs
 
-from framework import Model, ModelInfo, load_tokenizer, sniff
+from framework import Error, Model, ModelInfo, StoredModel, load_tokenizer, sniff
 
 # Those of `load` that `sniff` takes too.
-_READING = ("overrides", "architecture", "format", "plugin", "tokenizer", "registry")
+_READING = ("overrides", "architecture", "format", "plugin", "tokenizer", "registry", "revision")
+_LONGEST_LIST = 1024
+
+
+def _as_tuple(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 @attrs.frozen
@@ -18,7 +24,7 @@ class Offer:
     location: Any  # anything that `framework.load` takes
     options: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)  # of `framework.load`
     chat_options: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)  # over those of `Settings`
-    aliases: tuple[str, ...] = attrs.field(default=(), converter=tuple, kw_only=True)
+    aliases: tuple[str, ...] = attrs.field(default=(), converter=_as_tuple, kw_only=True)
 
 
 @attrs.frozen(kw_only=True)
@@ -33,28 +39,44 @@ class Facts:
     @staticmethod
     def of(offer: Offer) -> "Facts":
         """Blocks, but reads no weights."""
+        options = offer.options
         if isinstance(model := offer.location, Model):
             info, context_length = model.info, model.context_length
             template = model.tokenizer.vocabulary.chat_template if model.has_tokenizer else None
         else:
-            reading = {name: offer.options[name] for name in _READING if name in offer.options}
+            reading = {name: options[name] for name in _READING if name in options}
             info = sniff(offer.location, **reading)
-            context_length = offer.options.get("context_length") or info.context_length
+            usual = (
+                offer.location.preset().context_length if isinstance(offer.location, StoredModel) else None
+            )
+            context_length = options.get("context_length") or min(usual or 1 << 62, info.context_length)
             template = info.metadata.get("tokenizer.chat_template")
             if info.container == "safetensors":
-                template = load_tokenizer(offer.location, **reading).vocabulary.chat_template
-            # A vocabulary is megabytes, and there may be dozens of models.
-            info = attrs.evolve(info, metadata={k: v for k, v in info.metadata.items() if not _is_long(v)})
+                with contextlib.suppress(Error):  # it may have no tokenizer
+                    template = load_tokenizer(offer.location, **reading).vocabulary.chat_template
         return Facts(
-            info=info,
+            info=attrs.evolve(
+                info,
+                generation_defaults={**info.generation_defaults, **options.get("generation_defaults", {})},
+                # A vocabulary is megabytes, and there may be dozens of models.
+                metadata={key: value for key, value in info.metadata.items() if not _is_long(value)},
+            ),
             context_length=context_length,
             chat_template=template if isinstance(template, str) else None,
-            modified=info.path.stat().st_mtime if info.path.exists() else 0,
+            modified=_modified(offer, info),
         )
 
 
+def _modified(offer: Offer, info: ModelInfo) -> float:
+    with contextlib.suppress(OSError):  # a loaded model's file may be gone
+        return (
+            offer.location.modified if isinstance(offer.location, StoredModel) else info.path.stat().st_mtime
+        )
+    return 0
+
+
 def _is_long(value: Any) -> bool:
-    return not isinstance(value, str | bytes) and hasattr(value, "__len__") and len(value) > 1024
+    return isinstance(value, Sized) and not isinstance(value, str | bytes) and len(value) > _LONGEST_LIST
 
 
 @attrs.frozen(kw_only=True)

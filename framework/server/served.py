@@ -25,7 +25,6 @@ class Served:
         longest_token = tokenizer.vocabulary.tokens.longest if tokenizer else 0
         # More characters cannot fit the context, so there is no need to tokenise them to find out.
         self.longest_text = model.context_length * max(longest_token, 16)
-        self.chat_template = tokenizer.vocabulary.chat_template if tokenizer else None
         if tokenizer:
             tokenizer.encode("Hi")  # builds its tables now, and not in the first request
         if chat_options and tokenizer:  # a bad one should show before anyone asks

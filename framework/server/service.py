@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from starlette.requests import Request
@@ -13,7 +13,7 @@ from framework.server.metrics import Metrics
 from framework.server.offers import Card, Offer
 from framework.server.served import Served
 from framework.server.settings import Settings
-from framework.server.shelf import Shelf
+from framework.server.shelf import Models, Shelf
 from framework.server.wire.errors import RequestError
 from framework.server.wire.lanes import Kind, in_lane
 
@@ -24,7 +24,7 @@ _LONGEST_TURN = 64  # chunks that one stream reads before it lets the loop see t
 
 
 class Service:
-    def __init__(self, models: Mapping[str, Model | Offer], settings: Settings) -> None:
+    def __init__(self, models: Models, settings: Settings) -> None:
         self.settings = settings
         self._shelf = Shelf(models, settings)
         self.metrics = Metrics(self.loaded)
@@ -55,6 +55,10 @@ class Service:
     async def unload(self, name: str) -> None:
         """Now, or when its requests have ended. A model that the server was given loaded stays."""
         await self._shelf.unload(name)
+
+    def close(self) -> None:
+        """Frees the models that it has loaded, and gives up any that it is loading."""
+        self._shelf.close()
 
     def admit(self, request: Request, served: Served, size: int, key: str | None = None) -> "Work":
         """A place in the queue, until the request ends. `size` is its body's."""

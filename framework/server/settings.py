@@ -53,10 +53,12 @@ class Settings:
     reasoning_budget: int | None = None
     max_queue: int = attrs.field(default=256, validator=_count)  # requests, running or waiting
     max_body_bytes: int = attrs.field(default=8 << 20, validator=_count)
-    # For models that are loaded on request: all their weights together, and how long an idle one stays.
+    # For models that are loaded on request: the weights and the number of all in memory, and
+    # how long an idle one stays.
     weight_bytes: int | None = attrs.field(
         default=None, validator=attrs.validators.optional(_within(numbers.Integral, 1, 1 << 60))
     )
+    max_models: int | None = attrs.field(default=None, validator=attrs.validators.optional(_count))
     idle_seconds: float = attrs.field(default=600, validator=_within(numbers.Real, 0, math.inf))
     shutdown_seconds: float = attrs.field(default=20, validator=_within(numbers.Real, 0, 86400))
 

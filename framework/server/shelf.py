@@ -1,113 +1,45 @@
 """The models that a server knows, and which of them are in memory. All of it belongs to the event loop."""
 
 import asyncio
-import concurrent.futures
 import functools
 import math
 import reprlib
-import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
 
-import attrs
-
-from framework import Error, Model, OptionError, list_devices, load
-from framework.server.offers import Card, Facts, Offer
+from framework import Error, Model, OptionError, OutOfMemoryError, list_devices
+from framework.server.offers import Card, Offer
+from framework.server.place import Place, in_thread
 from framework.server.served import Served
 from framework.server.settings import Settings
 from framework.server.wire.errors import RequestError, logger
 
-T = TypeVar("T")
+# By their names. A function gives those that there are now, whenever a request needs to know.
+Models = Mapping[str, Model | Offer] | Callable[[], Mapping[str, Offer]]
 
 _SHARE_FOR_WEIGHTS = 0.75  # of the spare memory; the rest is for caches
 _PATIENCE = 120  # seconds that a model waits for busy ones to make room
-
-
-def _in_thread(call: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
-    """A thread of its own, so that it neither waits for others nor delays the end of the process."""
-    future: concurrent.futures.Future[T] = concurrent.futures.Future()
-
-    def run() -> None:
-        future.set_running_or_notify_cancel()
-        try:
-            future.set_result(call(*arguments))
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True, name="framework-shelf").start()
-    return asyncio.wrap_future(future)
-
-
-class _Place:
-    """One model's."""
-
-    def __init__(self, name: str, offer: Offer, settings: Settings) -> None:
-        self.name = name
-        self.offer = offer
-        self.chat_options = {**settings.chat_options, **offer.chat_options}
-        self.stays = isinstance(offer.location, Model)
-        self.served = Served(name, offer.location, self.chat_options) if self.stays else None
-        self.facts = Facts.of(offer) if self.stays else None
-        self.reading: asyncio.Future[Facts] | None = None
-        self.loading: asyncio.Future[Served] | None = None
-        self.n_bytes = self.facts.info.weight_bytes if self.facts else 0  # that it has, or was promised
-        self.n_users = 0
-        self.last_used = 0.0
-        self.idle_seconds = settings.idle_seconds
-        self.timer: asyncio.TimerHandle | None = None
-
-    @property
-    def is_idle(self) -> bool:
-        return bool(self.served and not self.stays and not self.n_users)
-
-    async def read_facts(self) -> Facts:
-        if self.facts is None:
-            self.reading = reading = self.reading or _in_thread(Facts.of, self.offer)
-            try:
-                self.facts = await asyncio.shield(reading)
-            finally:
-                self.reading = None if reading.done() else reading
-        return self.facts
-
-    async def card(self) -> Card:
-        facts = attrs.asdict(await self.read_facts(), recurse=False)
-        facts["chat_template"] = self.chat_options.get("template") or facts["chat_template"]
-        expires = (time.time() if self.n_users else self.last_used) + self.idle_seconds
-        return Card(
-            name=self.name,
-            aliases=self.offer.aliases,
-            model=self.served.model if self.served else None,
-            expires=expires if self.served and not self.stays and expires < math.inf else None,
-            **facts,
-        )
-
-    def load(self) -> Served:
-        """Blocks."""
-        model = load(self.offer.location, **self.offer.options)
-        try:
-            return Served(self.name, model, self.chat_options)
-        except BaseException:
-            model.close()
-            raise
+_MOST_NAMED = 20  # in an error
 
 
 class Shelf:
-    def __init__(self, models: Mapping[str, Model | Offer], settings: Settings) -> None:
+    def __init__(self, models: Models, settings: Settings) -> None:
+        self._settings = settings
+        self._look = models if callable(models) else None
+        self._looking: asyncio.Future[Mapping[str, Offer]] | None = None
+        self._places: dict[str, Place] = {}
+        self._by_name: dict[str, Place] = {}
+        self._n_waiting = 0
         if not models:
             raise OptionError("a server needs at least one model")
-        self._settings = settings
-        self._places = {
-            name: _Place(name, each if isinstance(each, Offer) else Offer(each), settings)
-            for name, each in models.items()
-        }
-        self._first = next(iter(self._places.values()))
+        self._arrange(models() if callable(models) else models)
 
     @property
     def loaded(self) -> dict[str, Served]:
         return {name: place.served for name, place in self._places.items() if place.served}
 
     async def cards(self) -> list[Card]:
+        await self._refresh()
         cards = []
         for place in list(self._places.values()):
             try:
@@ -117,11 +49,15 @@ class Shelf:
         return cards
 
     async def card(self, name: str) -> Card:
-        return await self._place(name).card()
+        place = await self._place(name)
+        try:
+            return await place.card()
+        except Error as error:
+            raise _unusable(place, error) from None
 
     async def hold(self, name: str, idle_seconds: float | None) -> Served:
         """Loaded, and kept so until the current task ends."""
-        place, task = self._place(name), asyncio.current_task()
+        place, task = await self._place(name), asyncio.current_task()
         assert task
         place.n_users += 1
         task.add_done_callback(lambda _: self._release(place))
@@ -129,30 +65,84 @@ class Shelf:
             place.idle_seconds = idle_seconds
         if place.served:
             return place.served
-        place.loading = place.loading or asyncio.ensure_future(self._load(place))
-        return await asyncio.shield(place.loading)
+        if self._n_waiting >= self._settings.max_queue:
+            message = f"the queue is full, with {self._n_waiting} requests; try again shortly"
+            raise RequestError(503, message, "queue_full")
+        if not place.loading:
+            place.loading = asyncio.ensure_future(self._load(place))
+            place.loading.add_done_callback(
+                lambda done: done.cancelled() or done.exception()
+            )  # all may leave
+        self._n_waiting += 1
+        try:
+            return await asyncio.shield(place.loading)
+        finally:
+            self._n_waiting -= 1
 
     async def unload(self, name: str) -> None:
-        place = self._place(name)
-        place.idle_seconds = 0 if place.served or place.loading else place.idle_seconds
+        place = await self._place(name)
         if place.is_idle:
             await self._unload(place)
+        elif not place.is_empty:
+            place.idle_seconds = 0
 
-    def _place(self, name: str) -> _Place:
+    def close(self) -> None:
         for place in self._places.values():
-            if name == place.name or name in place.offer.aliases:
-                return place
-        if not name or len(self._places) == 1:
-            return self._first
-        message = f"there is no model {reprlib.repr(name)}; choose one of: {', '.join(self._places)}"
-        raise RequestError(404, message, "model_not_found", "model")
+            place.close()
 
-    async def _load(self, place: _Place) -> Served:
+    def _arrange(self, models: Mapping[str, Model | Offer]) -> None:
+        """A model that is in use keeps its place, whatever has become of its files."""
+        before, self._places = self._places, {}
+        for name, given in models.items():
+            old = before.get(name)
+            is_kept = old and (old.offer == given or not old.is_empty)
+            self._places[name] = old if old and is_kept else Place(name, given, self._settings)
+        self._places |= {name: place for name, place in before.items() if not place.is_empty}
+        self._by_name = {}
+        for place in self._places.values():
+            self._by_name.setdefault(_plain(place.name), place)
+        for place in self._places.values():
+            for alias in place.offer.aliases:
+                self._by_name.setdefault(_plain(alias), place)
+
+    async def _refresh(self) -> None:
+        if self._look:
+            if self._looking is None or self._looking.done():
+                self._looking = in_thread(self._look)
+            self._arrange(await asyncio.shield(self._looking))
+
+    async def _place(self, name: str) -> Place:
+        """A name is only ever compared with the known ones, so it cannot be a path or start a download."""
+        if not ((place := self._known(name)) and place.served):
+            await self._refresh()
+        if place := self._known(name):
+            return place
+        if not name:
+            raise RequestError(400, "name a model; /v1/models lists them", "model_not_found", "model")
+        names = [*self._places][:_MOST_NAMED] + ["..."] * (len(self._places) > _MOST_NAMED)
+        advice = f"choose one of: {', '.join(names)}" if names else "the server has none yet"
+        raise RequestError(
+            404, f"there is no model {reprlib.repr(name)}; {advice}", "model_not_found", "model"
+        )
+
+    def _known(self, name: str) -> Place | None:
+        if place := self._places.get(name) or self._by_name.get(_plain(name)):
+            return place
+        # Only a model that the operator chose can stand in for another.
+        is_alone, is_chosen = len(self._places) == 1, not self._look
+        takes_first = (is_alone and is_chosen) if name else (is_alone or is_chosen)
+        return next(iter(self._places.values())) if takes_first else None
+
+    async def _load(self, place: Place) -> Served:
         try:
-            await self._make_room(place, (await place.read_facts()).info.weight_bytes)
-            place.served = served = await _in_thread(place.load)
-        except BaseException:
+            facts = await place.facts(afresh=True)
+            await self._make_room(place, facts.info.weight_bytes)
+            served = await self._load_somehow(place)
+        except BaseException as error:
             place.n_bytes = 0
+            if isinstance(error, Error) and not isinstance(error, RequestError):
+                logger.warning("%s cannot be loaded: %s", place.name, error)
+                raise _unusable(place, error) from None
             raise
         finally:
             place.loading = None
@@ -160,29 +150,50 @@ class Shelf:
         self._start_timer(place)
         return served
 
-    async def _make_room(self, place: _Place, n_bytes: int) -> None:
-        deadline = time.monotonic() + _PATIENCE
+    async def _load_somehow(self, place: Place) -> Served:
         while True:
-            spare = await _in_thread(_spare_bytes)
+            try:
+                return await place.load()
+            except OutOfMemoryError:
+                if not await self._evict():
+                    raise
+
+    async def _make_room(self, place: Place, n_bytes: int) -> None:
+        settings, deadline = self._settings, time.monotonic() + _PATIENCE
+        while True:
+            spare = 0 if settings.weight_bytes else await in_thread(_spare_bytes)
             others = [each for each in self._places.values() if each.n_bytes]
-            taken = sum(each.n_bytes for each in others)
-            budget = self._settings.weight_bytes or _SHARE_FOR_WEIGHTS * (spare + taken)
-            if taken + n_bytes <= budget or all(each.stays for each in others):
+            held = sum(each.n_bytes for each in others if each.served)
+            fixed = sum(each.n_bytes for each in others if each.stays)
+            if settings.weight_bytes and fixed + n_bytes > settings.weight_bytes:
+                room = max(settings.weight_bytes - fixed, 0)
+                raise OptionError(f"its weights have {n_bytes:,} bytes, but --weight-bytes leaves {room:,}")
+            budget = settings.weight_bytes or _SHARE_FOR_WEIGHTS * (spare + held)
+            fits = sum(each.n_bytes for each in others) + n_bytes <= budget
+            # One that has no room even alone is the library's to place, partly in its file if need be.
+            if (fits and len(others) < (settings.max_models or math.inf)) or all(
+                each.stays for each in others
+            ):
                 place.n_bytes = n_bytes
                 return
-            if idle := [each for each in others if each.is_idle]:
-                await self._unload(min(idle, key=lambda each: each.last_used))
-            elif time.monotonic() < deadline:
-                await asyncio.sleep(0.05)
-            else:
+            if await self._evict():
+                continue
+            if time.monotonic() > deadline or not place.n_users:
                 message = f"there is no room for {place.name} while other models are busy; try again shortly"
                 raise RequestError(503, message, "out_of_memory")
+            await asyncio.sleep(0.05)
 
-    def _release(self, place: _Place) -> None:
+    async def _evict(self) -> bool:
+        """The idle model that was used longest ago, if there is one."""
+        if idle := [each for each in self._places.values() if each.is_idle]:
+            await self._unload(min(idle, key=lambda each: each.last_used))
+        return bool(idle)
+
+    def _release(self, place: Place) -> None:
         place.n_users -= 1
         self._start_timer(place)
 
-    def _start_timer(self, place: _Place) -> None:
+    def _start_timer(self, place: Place) -> None:
         place.last_used = time.time()
         if place.timer:
             place.timer.cancel()
@@ -190,17 +201,28 @@ class Shelf:
             expire = functools.partial(self._expire, place)
             place.timer = asyncio.get_running_loop().call_later(place.idle_seconds, expire)
 
-    def _expire(self, place: _Place) -> None:
+    def _expire(self, place: Place) -> None:
         if place.is_idle:
             self._unload(place)
 
-    def _unload(self, place: _Place) -> "asyncio.Future[None]":
-        assert place.served
-        model, place.served, place.n_bytes = place.served.model, None, 0
-        place.idle_seconds = self._settings.idle_seconds
+    def _unload(self, place: Place) -> "asyncio.Future[None]":
         logger.warning("Unloaded %s", place.name)
-        return _in_thread(model.close)
+        return place.unload()
+
+
+def _plain(name: str) -> str:
+    """Ollama's clients add a tag to a name that has none."""
+    return name.lower().removesuffix(":latest")
+
+
+def _unusable(place: Place, error: Error) -> RequestError:
+    if isinstance(error, OutOfMemoryError):
+        return RequestError(503, f"{place.name} cannot be loaded: {error}", "out_of_memory")
+    return RequestError(400, f"{place.name} cannot be loaded: {error}", "model_unusable", "model")
 
 
 def _spare_bytes() -> int:
-    return next(each.free_bytes for each in list_devices() if each.kind == "cpu")
+    """Where models go: on the GPUs, if there are any."""
+    devices = list_devices()
+    gpus = [each for each in devices if each.kind == "gpu"]
+    return sum(each.free_bytes for each in gpus or devices if each.kind in ("gpu", "cpu"))

@@ -65,4 +65,6 @@ def restated(vocabulary: Vocabulary, values: Metadata) -> Vocabulary:
         changes["tool_use_template"] = None
     if "tokenizer.chat_template.tool_use" in values:
         changes["tool_use_template"] = values.text("tokenizer.chat_template.tool_use") or None
+    if "tokenizer.chat_opening" in values:
+        changes["chat_opening"] = values.text("tokenizer.chat_opening") or None
     return attrs.evolve(vocabulary, **changes)

@@ -75,6 +75,7 @@ def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
         add_space_prefix=model in ("llama", "t5") and keys.flag("add_space_prefix", is_sentencepiece),
         chat_template=metadata.text("tokenizer.chat_template", "") or None,
         tool_use_template=metadata.text("tokenizer.chat_template.tool_use", "") or None,
+        chat_opening=metadata.text("tokenizer.chat_opening", "") or None,
     )
     # Until October 2023 the converters stored byte-level tokens already decoded.
     if model == "gpt2" and spelling.to_byte_level(b" ") not in tokens and b" " in tokens:

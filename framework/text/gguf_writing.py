@@ -60,6 +60,7 @@ def write_keys(vocabulary: Vocabulary, size: int) -> dict[str, object]:
         keys["merges"] = list(vocabulary.merges) or _derive_merges(tokens, types)
     named = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
     named["tokenizer.chat_template"] = vocabulary.chat_template
+    named["tokenizer.chat_opening"] = vocabulary.chat_opening
     if vocabulary.tool_use_template:
         named["tokenizer.chat_template.tool_use"] = vocabulary.tool_use_template
         named["tokenizer.chat_templates"] = [b"tool_use"]

@@ -67,6 +67,7 @@ class Vocabulary:
     add_space_prefix: bool = False
     chat_template: str | None = attrs.field(default=None, repr=False)
     tool_use_template: str | None = attrs.field(default=None, repr=False)  # in its place, given tools
+    chat_opening: str | None = attrs.field(default=None, repr=False)  # JSON: messages before every chat's
     name_tag: str | None = None  # what `general.name` must hold, if readers tell any of this by the name
     definition: bytes | None = attrs.field(default=None, repr=False)  # a tokenizer.json
 

@@ -43,7 +43,7 @@ def test_a_broken_backend_is_reported_and_the_cpu_still_works(tiny_folder, tmp_p
     assert "unavailable" in run_cli("backends").stdout
     done = run_cli("run", tiny_folder, "-p", "a", "-n", 1)
     assert done.returncode == 0 and "the cuda backend does not load" in done.stderr
-    assert run_cli("run", tiny_folder, "-p", "a", "-n", 1, "-ngl", 1).returncode == 1
+    assert run_cli("run", tiny_folder, "-p", "a", "-n", 1, "-ngl", 1, "--device", "cuda").returncode == 1
 
 
 def test_no_backend_is_loaded_unasked_or_from_the_current_directory(rpc_backend, tiny_folder, tmp_path):

@@ -23,7 +23,7 @@ def checkpoint(name):
 
     from framework.loading.sources import locate
 
-    (folder,) = locate(name)
+    folder = locate(name).source.path
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
     return model, tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
 

@@ -1,11 +1,12 @@
 """Finds adapters, tells their formats apart, and checks them against the model."""
 
+import posixpath
 from collections.abc import Iterable
 from pathlib import Path
 
 import attrs
 
-from framework.errors import Error, FormatError, NotFoundError, blaming
+from framework.errors import FormatError, NotFoundError, blaming
 from framework.formats import gguf, legacy
 from framework.formats.container import Source
 from framework.formats.foreign import explain
@@ -17,35 +18,33 @@ from framework.loading.adapters.changes import Base, Changes
 from framework.loading.adapters.experts import in_the_models_form, with_trained_scales
 from framework.loading.adapters.ggla import read_ggla
 from framework.loading.adapters.gguf import read_gguf
+from framework.loading.hub_names import HubName, as_hub_name
 from framework.loading.identify import Identified
-from framework.loading.sources import as_hub_name, locate
+from framework.loading.sources import locate
 
 
 def located(adapter: Adapter) -> Adapter:
     """With a local path, after any download."""
     named = as_hub_name(adapter.path) if isinstance(adapter.path, str) else None
-    folder = _fetch_peft(named["repo"]) if named and not named["tag"] else None
-    return attrs.evolve(adapter, path=folder or locate(adapter.path)[0])
+    folder = _fetch_peft(named) if named and not named.tag else None
+    return attrs.evolve(adapter, path=folder or locate(adapter.path).source.path)
 
 
-def _fetch_peft(name: str) -> Path | None:
+def _fetch_peft(name: HubName) -> Path | None:
     from framework.loading.hub import Repository
 
-    try:
-        repository = Repository(name)
-        if peft.WEIGHTS not in repository.names:
-            if peft.PICKLE in repository.names:
-                raise NotFoundError(f"{name}: {peft.PICKLE_ONLY}")
-            if not any(file.endswith(".gguf") for file in repository.names):
-                raise NotFoundError(f"{name} is not an adapter: it has no {peft.WEIGHTS}, and no GGUF file")
-            return None
-        repository.file(peft.WEIGHTS)
-        return repository.file(peft.CONFIG).parent
-    except Error:
-        raise
-    except Exception as error:  # the HTTP library's own errors have no common base with the hub's
-        reason = str(error).strip().partition("\n")[0]
-        raise NotFoundError(f"the adapter {name} is not a path, and the hub says: {reason}") from error
+    repository = Repository(name)
+    weights, config = (posixpath.join(name.folder, each) for each in (peft.WEIGHTS, peft.CONFIG))
+    if weights not in repository.names:
+        if peft.PICKLE in repository.names:
+            raise NotFoundError(f"{name}: {peft.PICKLE_ONLY}")
+        if not any(file.endswith(".gguf") for file in repository.names):
+            raise NotFoundError(f"{name} is not an adapter: it has no {peft.WEIGHTS}, and no GGUF file")
+        return None
+    repository.file(weights)
+    folder = repository.file(config).parent
+    repository.remember()
+    return folder
 
 
 @attrs.frozen

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from framework.native.bindings import native
 from framework.native.library import load_model_code
+from framework.native.memory import available_bytes
 from framework.runtime.devices import backends
-from framework.runtime.devices.device import Device
+from framework.runtime.devices.device import CPU, Device
 
 # A sequence's id, its next tokens, and for how many of the last of them logits are wanted.
 Feed = tuple[int, Sequence[int], int]
@@ -37,7 +38,11 @@ class Host(Protocol):
 class ThisProcess:
     def devices(self) -> list[Device]:
         backends.load_all()
-        return [Device(*each) for each in native.describe_devices()]
+        devices = (Device(*each) for each in native.describe_devices())
+        # ggml takes all of the machine's memory for free.
+        return [
+            attrs.evolve(each, free_bytes=available_bytes()) if each.name == CPU else each for each in devices
+        ]
 
     def engine(self, recipe: Recipe) -> native.Engine:
         extension, *rest = attrs.astuple(recipe, recurse=False)

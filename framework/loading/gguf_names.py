@@ -1,0 +1,86 @@
+"""What the names of GGUF files say: which are models, how they are quantised, and which one a tag means."""
+
+import re
+from collections.abc import Collection, Iterable
+from pathlib import PurePosixPath
+
+from framework.formats import gguf
+
+USUAL_TAG = "Q4_K_M"
+
+_QUANTISATION = re.compile(
+    r"(?<![a-z0-9])(?:(?:I?Q|TQ)(\d)(?:_[a-z0-9]{1,3})*|(?:BF|FP?)(16|32)|(?:MX|NV)FP(4)(?:_MOE)?)(?![a-z0-9])",
+    re.IGNORECASE,
+)
+_DRAFT = r"(mtp|dflash|eagle3|dspark)-"
+_NO_MODEL = re.compile(rf"(?i:mmproj)|^{_DRAFT}")
+# Models have these in their names too, but not in a repository that has models without.
+_DOUBTFUL = re.compile(rf"{_DRAFT}|(?i:imatrix|(?<![a-z])draft(?![a-z]))")
+
+
+def stem(name: str) -> str:
+    """Without the ending, and without the numbers of a split model's part."""
+    split = gguf.SPLIT_NAME.fullmatch(name)
+    return split["stem"] if split else name.removesuffix(".gguf")
+
+
+def parts(first: str) -> list[str]:
+    if not (split := gguf.SPLIT_NAME.fullmatch(first)):
+        return [first]
+    count = int(split["count"])
+    return [gguf.part_name(split["stem"], number + 1, count) for number in range(count)] or [first]
+
+
+def first_parts(names: Iterable[str]) -> list[str]:
+    return sorted(
+        name
+        for name in names
+        if name.endswith(".gguf")
+        and not ((split := gguf.SPLIT_NAME.fullmatch(name)) and int(split["number"]) > 1)
+    )
+
+
+def models(names: Iterable[str]) -> list[str]:
+    """The files that a model starts with: no later parts, projectors, importance matrices or drafts."""
+    possible = {
+        name: base
+        for name in first_parts(names)
+        if not _NO_MODEL.search(base := PurePosixPath(name).name)
+        and ("imatrix" not in base.lower() or _quantisation(name))
+    }
+    return [name for name, base in possible.items() if not _DOUBTFUL.search(base)] or [*possible]
+
+
+def matching(names: Collection[str], tag: str | None) -> list[str]:
+    """The files that a tag means equally well, the likeliest first. A file's whole name is a tag too."""
+    if tag is None:
+        offered = models(names)
+        return matching(names, USUAL_TAG) or matching(names, "Q8_0") or sorted(offered, key=_oddness)[:1]
+    wanted = stem(tag).lower()
+    named = [name for name in first_parts(names) if name == tag]
+    named = named or [name for name in first_parts(names) if stem(name).lower() == wanted]
+    # Q4_K picks neither Q4_K_M nor IQ4_K.
+    patterns = (re.compile(rf"(^|[-._/]){re.escape(wanted)}{end}") for end in ("$", "[-.]", "/"))
+    tagged = ([name for name in models(names) if each.search(stem(name).lower())] for each in patterns)
+    found = named or next(filter(None, tagged), [])
+    # A model that is there both whole and split counts once.
+    found = [name for name in found if name == f"{stem(name)}.gguf" or f"{stem(name)}.gguf" not in found]
+    return sorted(found, key=lambda name: len(stem(name)))
+
+
+def tag_of(name: str, names: Collection[str]) -> str:
+    """The shortest way to name this file among those."""
+    found = _quantisation(name)
+    return found[0].upper() if found and matching(names, found[0]) == [name] else name
+
+
+def _quantisation(name: str) -> re.Match[str] | None:
+    return next(reversed([*_QUANTISATION.finditer(stem(name))]), None)
+
+
+def _oddness(name: str) -> tuple[int, bool, bool, str]:
+    """The fewest bits from four up are the best trade. Below that, the most."""
+    found = _quantisation(name)
+    bits = int(found[found.lastindex or 0]) if found else 16
+    tag = found[0].upper() if found else ""
+    return bits if bits >= 4 else 12 - bits, "_K" not in tag, not tag.endswith("_M"), name

@@ -1,0 +1,87 @@
+"""Removes a model from the hub's cache, and nothing else: no link is followed out of it."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from framework.errors import NotFoundError, OptionError, WriteError
+from framework.formats.huggingface import INDEX
+from framework.loading import gguf_names, stores
+from framework.loading.hub_names import HubName, as_hub_name
+from framework.loading.stores import hub_cache
+from framework.loading.stores.hub_cache import CachedRepository
+from framework.loading.stores.stored import checkpoint_weights, files_in
+
+
+def remove(text: str) -> None:
+    """A name with a tag or a revision removes those weights. A repository's name removes all of it."""
+    name = as_hub_name(text if ":/" in text or ".co/" in text else f"hf://{text}")
+    if (other := stores.find(text, name)) and other.store != hub_cache.STORE:
+        raise OptionError(f"{other.name} is in the store of {other.store}; remove it with that program")
+    repository = name and CachedRepository.named(name.repo)
+    if not name or not repository or "--" in name.repo or not repository.home.is_dir():
+        raise NotFoundError(f"{text} is not in the hub's cache; `framework models` lists what is")
+    if repository.home.is_symlink():
+        raise OptionError(f"{repository.home} is a link out of the hub's cache; remove it yourself")
+    listed = [each.name for each in repository.models()]
+    # Where it is also a checkpoint's name, it means that checkpoint.
+    if name == HubName(name.repo) and not (name.repo in listed and listed[1:]):
+        return _delete({repository.home}, set())
+    links = _links(repository, name)
+    if not links:
+        raise NotFoundError(
+            f"{text} is not in the hub's cache, which has: {', '.join(listed) or 'no weights'}"
+        )
+    return _unlink(repository, links)
+
+
+def _links(repository: CachedRepository, name: HubName) -> set[Path]:
+    if not (commit := repository.commit_of(name.revision or "main")):
+        return set()
+    folder = repository.snapshot(commit)
+    names = [each for each in files_in(folder) if each.startswith(f"{name.folder}/") or not name.folder]
+    if not name.tag and not name.folder and (weights := checkpoint_weights(folder))[0].exists():
+        return {*weights, folder / INDEX}
+    found = gguf_names.matching(names, name.tag) if name.tag else gguf_names.models(names)
+    if found[1:]:
+        raise OptionError(f"several files match: {', '.join(found)}; put one's whole name after the colon")
+    files = [part for first in found for part in gguf_names.parts(first)]
+    # The very same file is in the snapshot of every commit that was fetched since.
+    others = (repository.snapshot(each) for each in repository.commits() if not name.revision)
+    return {
+        snapshot / file
+        for snapshot in (folder, *others)
+        for file in files
+        if (snapshot / file).resolve() == (folder / file).resolve()
+    }
+
+
+def _unlink(repository: CachedRepository, links: set[Path]) -> None:
+    home = repository.home.resolve()
+    links = {link for link in links if os.path.lexists(link)}
+    if any(home not in link.parent.resolve().parents for link in links):
+        raise OptionError(f"{repository.home} has a link out of the hub's cache; remove the files yourself")
+    snapshots = map(repository.snapshot, repository.commits())
+    kept = {snapshot / name for snapshot in snapshots for name in files_in(snapshot)} - links
+    blobs = {_target(link) for link in links} - {_target(link) for link in kept}
+    for link in links:
+        link.unlink()
+    _delete(set(), {blob for blob in blobs if blob.parent == home / "blobs"})
+
+
+def _target(link: Path) -> Path:
+    """One step only, since a blob may itself be a link to one that repositories share."""
+    target = link.parent / link.readlink() if link.is_symlink() else link
+    return target.parent.resolve() / target.name
+
+
+def _delete(repositories: set[Path], blobs: set[Path]) -> None:
+    """Through the hub's library, whose later versions count the users of shared blobs."""
+    from huggingface_hub import DeleteCacheStrategy
+
+    known = {field.name for field in dataclasses.fields(DeleteCacheStrategy)}
+    cache = {"cache_dir": hub_cache.folder().resolve()} if "cache_dir" in known else {}
+    repos, none = frozenset(each.resolve() for each in repositories), frozenset[Path]()
+    DeleteCacheStrategy(0, blobs=frozenset(blobs), refs=none, repos=repos, snapshots=none, **cache).execute()  # type: ignore[arg-type]
+    for path in sorted(filter(os.path.lexists, repositories | blobs)):
+        raise WriteError(f"cannot remove {path}")

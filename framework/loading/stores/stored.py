@@ -1,0 +1,95 @@
+"""A model that is already on this machine, and what the stores have in common."""
+
+import contextlib
+import json
+import os
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from framework.errors import Error
+from framework.formats.file import File
+from framework.formats.huggingface import CONFIG, INDEX, WEIGHTS, shard_names
+from framework.loading import gguf_names
+from framework.loading.preset import Preset
+
+_LONGEST_TEXT = 1 << 24
+
+
+@attrs.frozen(kw_only=True)
+class StoredModel:
+    """`load` takes it in place of a path, and then never asks the network."""
+
+    name: str
+    store: str  # "hub", "ollama", "lm-studio" or "llama.cpp"
+    path: Path  # of its file, its first part or its folder
+    size: int  # of its weights' files, in bytes
+    modified: float  # seconds since 1970
+    aliases: tuple[str, ...] = ()
+
+    def preset(self) -> Preset:
+        return Preset()
+
+
+def of_files(
+    name: str, store: str, path: Path, files: Sequence[Path], *aliases: str
+) -> Iterator[StoredModel]:
+    """Nothing unless all the files are there."""
+    with contextlib.suppress(OSError, ValueError):
+        found = [each.stat() for each in files]
+        size, modified = sum(each.st_size for each in found), max(each.st_mtime for each in found)
+        yield StoredModel(name=name, store=store, path=path, size=size, modified=modified, aliases=aliases)
+
+
+def in_repository(repo: str, store: str, folder: Path, names: Collection[str]) -> Iterator[StoredModel]:
+    """The models in a copy of a hub repository, which has files of these names."""
+    if CONFIG in names and (WEIGHTS in names or INDEX in names):
+        yield from of_files(repo, store, folder, checkpoint_weights(folder))
+    for name in gguf_names.models(names):
+        tag, files = gguf_names.tag_of(name, names), [folder / each for each in gguf_names.parts(name)]
+        aliases = [f"{repo}:{name}"] * (tag != name) + [repo] * (tag == gguf_names.USUAL_TAG)
+        yield from of_files(f"{repo}:{tag}", store, folder / name, files, *aliases)
+
+
+def checkpoint_weights(folder: Path) -> list[Path]:
+    with contextlib.suppress(Error):
+        if not (folder / WEIGHTS).exists():
+            return [folder / name for name in shard_names(File(folder / INDEX))]
+    return [folder / WEIGHTS]
+
+
+def files_in(folder: Path) -> list[str]:
+    """At any depth, without links that lead nowhere."""
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return sorted(path.relative_to(folder).as_posix() for path in paths if os.path.exists(path))  # noqa: PTH110
+
+
+def children(folder: Path, pattern: str = "*") -> list[Path]:
+    """A store that cannot be read is an empty one."""
+    try:
+        return sorted(folder.glob(pattern))
+    except OSError:
+        return []
+
+
+def text_of(path: Path) -> str:
+    return File(path).read(0, _LONGEST_TEXT).decode(errors="replace")
+
+
+def settings_in(path: Path) -> dict[str, Any]:
+    """A JSON object, or an empty one in place of anything else."""
+    with contextlib.suppress(Error, ValueError, RecursionError):
+        if isinstance(found := json.loads(text_of(path)), dict):
+            return found
+    return {}
+
+
+def from_environment(name: str) -> Path | None:
+    text = os.environ.get(name, "").strip().strip("\"'")
+    return at(text) if text else None
+
+
+def at(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises where there is no home)

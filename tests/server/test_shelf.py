@@ -1,0 +1,183 @@
+"""Several models in one server: loaded on request, and unloaded when idle."""
+
+import asyncio
+import threading
+
+import httpx
+import pytest
+from support.cli import run_cli
+from support.server import eventually, serving
+from support.stores import add_to_ollama
+
+import framework
+from framework.server import Offer, Settings, create_app, place
+
+HI = [{"role": "user", "content": "Hi"}]
+
+
+def app_of(path, names, **settings):
+    app = create_app({name: Offer(path, options={"threads": 1}) for name in names}, Settings(**settings))
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
+
+    async def ask(name):
+        reply = await client.post("/v1/completions", json={"model": name, "prompt": "a", "max_tokens": 1})
+        return reply.status_code
+
+    return app.state.service, ask
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.005)
+
+
+def run(coroutine):
+    """The limit only keeps a failure from hanging."""
+    asyncio.run(asyncio.wait_for(coroutine, 60))
+
+
+def test_the_model_used_longest_ago_makes_room(tiny_gguf):
+    size = framework.sniff(tiny_gguf).weight_bytes
+
+    async def main():
+        service, ask = app_of(tiny_gguf, "abc", weight_bytes=2 * size)
+        assert [card.is_loaded for card in await service.cards()] == [False] * 3
+        assert [await ask(name) for name in "aba"] == [200] * 3
+        evicted = service.loaded["b"].model
+        assert await ask("c") == 200 and [*service.loaded] == ["a", "c"]
+        with pytest.raises(framework.EngineError, match="closed"):
+            evicted.check()
+        assert await app_of(tiny_gguf, "a", weight_bytes=size - 1)[1]("a") == 400
+
+    run(main())
+
+
+def test_a_model_in_use_is_waited_for(tiny_gguf):
+    async def main():
+        service, ask = app_of(tiny_gguf, "ab", max_models=1, idle_seconds=0)
+        done = asyncio.Event()
+
+        async def use():
+            served = await service.find("a")
+            await done.wait()
+            served.model.check()
+
+        using = asyncio.create_task(use())
+        await until(lambda: service.loaded)
+        waiting = asyncio.create_task(ask("b"))
+        assert [await ask("a") for _ in range(3)] == [200] * 3
+        await service.unload("a")
+        assert [*service.loaded] == ["a"] and not waiting.done()
+        done.set()
+        assert await asyncio.gather(using, waiting) == [None, 200]
+        await until(lambda: not service.loaded)
+
+    run(main())
+
+
+def test_a_load_is_shared_and_holds_up_nobody(tiny_gguf, monkeypatch):
+    loads, may_end = [], threading.Event()
+
+    def slow_load(*arguments, **options):
+        loads.append(None)
+        assert may_end.wait(60)
+        return framework.load(*arguments, **options)
+
+    async def main():
+        service, ask = app_of(tiny_gguf, "ab")
+        assert await ask("a") == 200
+        monkeypatch.setattr(place, "load", slow_load)
+        leaving, *staying = (asyncio.create_task(ask("b")) for _ in range(3))
+        await until(lambda: loads)
+        leaving.cancel()
+        assert await ask("a") == 200 and len(await service.cards()) == 2
+        may_end.set()
+        assert await asyncio.gather(*staying) == [200, 200] and len(loads) == 1
+
+    run(main())
+
+
+def test_requests_in_any_order_keep_to_the_budget(tiny_gguf):
+    async def main():
+        service, ask = app_of(tiny_gguf, "abcd", max_models=2, idle_seconds=0.01)
+
+        async def client(names):
+            for name in names:
+                assert await ask(name) == 200 and len(service.loaded) <= 2
+
+        await asyncio.gather(*map(client, ["abcdab", "ddcbaa", "cacbdd", "bdbdac"]))
+        await until(lambda: not service.loaded)
+
+    run(main())
+
+
+def test_serving_what_is_on_the_machine(hub, home, tiny_gguf, tmp_path):
+    hub.publish("o/r", {"m.gguf": tiny_gguf})
+    hub.publish("o/preset", {"m.gguf": tiny_gguf})
+    add_to_ollama(home, "small/latest", tiny_gguf, params={"num_predict": 3, "num_ctx": 100})
+    add_to_ollama(home, "unusable/latest", tiny_gguf, tensor="x")
+    (presets := tmp_path / "models.ini").write_text(
+        "version = 1\n[*]\njinja = true\ntop-k = 7\n"
+        "[terse]\nhf = o/preset\nalias = gpt-4o, other\ntemp = 0\nn = 2\nc = 64\nmmap = false\n"
+        "template = {{ messages[0].content }}\nstop = xx\n  yy\n"
+    )
+    flags = "--models-preset", presets, "--alias", "mini=small", "--min-p", 0.25, "--models-max", 1
+    with serving(*flags) as server:
+        hub.n_requests = 0
+
+        def cards():
+            return {each["id"]: each for each in server.get("/v1/models").json()["data"]}
+
+        def chat(name, **fields):
+            return server.post("/v1/chat/completions", json={"model": name, "messages": HI, **fields})
+
+        listed = cards()
+        assert [*listed] == ["terse", "o/preset:m.gguf", "small:latest"]
+        assert [(each["loaded"], each["context_length"]) for each in listed.values()][::2] == [
+            (False, 64),
+            (False, 100),
+        ]
+        assert listed["terse"]["info"]["generation_defaults"] == {
+            "temperature": 0,
+            "max_tokens": 2,
+            "stop": ["xx", "yy"],
+            "top_k": 7,
+            "min_p": 0.25,
+        }
+        with framework.load(tiny_gguf, threads=1) as model:
+            expected = model.chat(HI, template="{{ messages[0].content }}", temperature=0, max_tokens=2)
+        reply = chat("gpt-4o").json()
+        assert (reply["model"], reply["choices"][0]["message"]["content"]) == ("terse", expected.text)
+        assert chat("terse", max_tokens=4, ignore_eos=True).json()["usage"]["completion_tokens"] == 4
+        assert chat("mini", ignore_eos=True).json()["usage"]["completion_tokens"] == 3
+        assert [name for name, each in cards().items() if each["loaded"]] == ["small:latest"]
+
+        for name in str(tiny_gguf), "o/r", "hf.co/o/r", "../small":
+            assert chat(name).status_code == 404
+        assert "type tensor" in chat("unusable").text and chat("").status_code == 400
+        add_to_ollama(home, "new/1b", tiny_gguf)
+        assert chat("new:1b", max_tokens=1).status_code == 200 and hub.n_requests == 0
+        server.process.terminate()
+        assert eventually(lambda: [server.process.poll()] if server.process.poll() is not None else None) == [
+            0
+        ]
+
+
+def test_an_alias_is_the_only_models_id(tiny_folder):
+    with serving("-m", tiny_folder, "--alias", "mine", "--jinja", "-fa", "on", "-ngl", 99, "-n", 2) as server:
+        [card] = server.get("/v1/models").json()["data"]
+        assert (card["id"], card["aliases"], card["loaded"]) == ("mine", [tiny_folder.name], True)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[a]\nhost = x", "[a]: No such option"),
+        ("temp = 1", "before any section"),
+        ("[a]\ntop-p = 7", "top_p"),
+    ],
+)
+def test_a_wrong_preset_shows_at_the_start(home, tmp_path, text, cause):
+    (tmp_path / "models.ini").write_text(text)
+    done = run_cli("serve", "--port", 0, "--models-preset", tmp_path / "models.ini", timeout=60)
+    assert done.returncode == 1 and cause in done.stderr
