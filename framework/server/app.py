@@ -5,11 +5,9 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 
-from framework import Model
 from framework.server import page
 from framework.server.apis import kobold, openai
 from framework.server.guard import Guard, has_key
-from framework.server.offers import Offer
 from framework.server.service import Service, service_of
 from framework.server.settings import Settings
 from framework.server.shelf import Models

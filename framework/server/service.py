@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from starlette.requests import Request
 
-from framework import Chunk, Completion, Model
+from framework import Chunk, Completion
 from framework.server.generation.request import AnyStream, GenerationRequest
 from framework.server.metrics import Metrics
-from framework.server.offers import Card, Offer
+from framework.server.offers import Card
 from framework.server.served import Served
 from framework.server.settings import Settings
 from framework.server.shelf import Models, Shelf

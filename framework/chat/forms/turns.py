@@ -90,6 +90,9 @@ class _Turns:
     def _find_header(self) -> str:
         """What begins every turn of the assistant's, and is in the prompt already."""
         leads = [_before(self._plain, TEXT), _before(self._earlier, TEXT), _before(self._reasoned, REASONING)]
+        # Some templates add a word to the last question only, such as " /think".
+        if leads[1] and leads[0].endswith(leads[1]):
+            del leads[1]
         shared = marks.common_start(*filter(None, leads))
         starts = itertools.accumulate(marks.atoms(shared), initial="")
         return [*itertools.takewhile(self._prompt.__contains__, starts)][-1]
