@@ -43,13 +43,13 @@ def _preset(**_: Any) -> None:
 
 
 def offered(
-    locations: Collection[str], file: Path | None, given: Given, stack: contextlib.ExitStack
+    loaded: Mapping[str, str], file: Path | None, given: Given, stack: contextlib.ExitStack
 ) -> "Models":
     """Those of the command line are loaded now, until `stack` ends. Without any, the stores' are offered."""
     shared, presets = read_presets(file, _preset) if file else ({}, {})
     # As for llama-server, the command line goes before the file.
     typed = {name: value for name, value in given.items() if value not in (None, ())}
-    loaded, aliases = _by_id(locations), _aliases(typed.pop("alias", ()), locations)
+    aliases = _aliases(typed.pop("alias", ()), loaded.values())
     if shared.keys() & {"alias", "model", "named_model"}:
         raise click.UsageError(f"{file}: a model or an alias belongs under a model's name, not under [*]")
     offers = {}
@@ -86,7 +86,7 @@ def _id(location: str) -> str:
     return Path(path).name if os.path.lexists(path) else location
 
 
-def _by_id(locations: Collection[str]) -> dict[str, str]:
+def by_id(locations: Collection[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for location in locations:
         if (name := _id(location)) in found:

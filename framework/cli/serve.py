@@ -68,6 +68,7 @@ def command(
     from framework.server import Settings, create_app, listening
 
     share_one_heap()
+    locations = offering.by_id((*models, *named))
     settings = Settings(**options.pick(Settings, {**given, "template": None}))
     logging.getLogger("framework.server").setLevel(logging.INFO if verbose else logging.WARNING)
     # First, so that a port in use does not have to wait for the models.
@@ -76,7 +77,7 @@ def command(
     address, port = listener.getsockname()[:2]
     url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
     with listener, contextlib.ExitStack() as stack:
-        offers = offering.offered((*models, *named), given["models_preset"], given, stack)
+        offers = offering.offered(locations, given["models_preset"], given, stack)
         app = create_app(offers, attrs.evolve(settings, allowed_hosts=hosts))
         stack.callback(app.state.service.close)
         served = f"the {len(offers())} models on this machine" if callable(offers) else ", ".join(offers)

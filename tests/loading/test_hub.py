@@ -111,7 +111,7 @@ def test_a_header_is_read_without_the_weights(hub, tmp_path, ignores_ranges):
     hub.ignores_ranges = ignores_ranges
     remote, local = framework.sniff("o/r"), framework.sniff(path)
     assert (remote.weight_bytes, remote.metadata) == (local.weight_bytes, local.metadata)
-    assert ignores_ranges or hub.sent["m.gguf"] < 1.1e6
+    assert ignores_ranges or hub.sent["m.gguf"] < 1.5e6  # twice the header
     assert not names()
 
 

@@ -124,6 +124,18 @@ def test_ollamas_template_is_followed(home, tiny_gguf, template, messages, optio
     assert render(framework.load_tokenizer("m"), messages, **options).text == prompt
 
 
+def test_reasoning_is_read_where_the_last_question_gets_a_switch(home, tiny_gguf):
+    template = (
+        BY_MESSAGE.replace("(not $.Think)", "$.Think")
+        .replace("%s.", "%s")
+        .replace("[A]{{ .Content }}", "[A]{{ with .Thinking }}<think>{{ . }}</think>{{ end }}{{ .Content }}")
+    )
+    add_to_ollama(home, "m/latest", tiny_gguf, template=template)
+    form = render(framework.load_tokenizer("m"), HI, tools=[TOOL]).dialect.form
+    assert (form.reasoning.opening, form.reasoning.closing) == ("<think>", "</think>")
+    assert form.calls[0].closing == "}</call>"
+
+
 def test_a_long_chat_fits_the_sandbox(home, tiny_gguf):
     add_to_ollama(home, "m/latest", tiny_gguf, template=BY_MESSAGE)
     text = "x" * 200

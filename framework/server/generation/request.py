@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from framework import GenerationOptions, Json, Stream
+from framework import Json, Stream
 from framework.chat import ChatStream, stream_infill
 from framework.server.generation.conversation import Conversation
 from framework.server.served import Prompt, Served
@@ -55,8 +55,7 @@ class GenerationRequest:
         """Each belongs in a thread, as tokenising, templates and grammars take time."""
         model = served.model
         seed = self.options.get("seed", model.info.generation_defaults.get("seed"))
-        seed = GenerationOptions(seed=seed).seed
-        seeds = [None if seed is None else (seed + index) % 2**64 for index in range(self.n)]
+        seeds = [None if seed in (None, -1) else (seed + index) % 2**64 for index in range(self.n)]
         choices = [self.options | {"seed": seed} for seed in seeds]
         for given in self.inputs:
             if isinstance(given, Conversation):

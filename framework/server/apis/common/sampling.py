@@ -98,7 +98,7 @@ else:
 
 class Sampling(_Numbers):
     max_tokens: Limit | None = None
-    seed: Seed = -1
+    seed: Seed | None = None
     stop: Strings | None = _option("stop")
     ignore_eos: bool = _option("ignore_eos", False)
     bypass_eos: bool = False
@@ -117,18 +117,20 @@ class Sampling(_Numbers):
         """For the library's `generate`. What the request does not set is left to the model's defaults."""
         options = self._numbers() | self._constraint()
         if not options.get("dry_multiplier"):  # clients send the other settings anyway, some as zeros
-            options = {name: value for name, value in options.items() if not name.startswith("dry_")}
+            unused = {name for name in options if name.startswith("dry_")} - {"dry_multiplier"}
+            options = {name: value for name, value in options.items() if name not in unused}
         elif self.dry_breakers is not None:
             options["dry_breakers"] = self.dry_breakers
         if self.max_tokens is not None:
             options["max_tokens"] = None if self.max_tokens < 0 else self.max_tokens
+        if self.seed is not None:
+            options["seed"] = self.seed
         if self.stop is not None:
             options["stop"] = self.stop
         if self.sampler_order:
             options["samplers"] = " ".join(_ORDERED[at] for at in dict.fromkeys(self.sampler_order)).split()
         biases = self.logit_bias | dict.fromkeys(self.custom_token_bans, -math.inf)
         return options | {
-            "seed": None if self.seed == -1 else self.seed,
             "ignore_eos": self.ignore_eos or self.bypass_eos,
             "ignore_defaults": self.ignore_defaults,
             "logit_bias": {int(token): bounded_bias(bias) for token, bias in biases.items()},
