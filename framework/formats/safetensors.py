@@ -48,7 +48,7 @@ class Entry:
                 )
 
     def require_whole(self) -> None:
-        self._file.require(self._offset + self._size, f"the tensor {self._name}")
+        self._file.require(self._offset + self.n_bytes, f"the tensor {self._name}")
 
     def tensor(self) -> Tensor:
         if self.dtype not in ("F16", "BF16", "F32", "F64"):
