@@ -1,4 +1,4 @@
-"""Times the server: one client against the library, and eight against llama.cpp's `llama-server -np 8`.
+"""Times the server: one client of each API against the library, and eight against `llama-server -np 8`.
 
 python -m benchmarks.server MODEL.gguf --llama-server PATH
 """
@@ -14,6 +14,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import attrs
 import click
@@ -22,6 +23,7 @@ import framework
 
 CLIENTS = 8
 PROMPT_TOKENS = 64
+_HEADERS = {"content-type": "application/json"}
 _SAMPLING = {"temperature": 0, "ignore_eos": True}
 
 
@@ -75,8 +77,7 @@ def over_http(port: int, prompt: list[int], count: int) -> Timed:
     }
     began, first_text, tokens = time.perf_counter(), 0.0, 0
     with connect(port) as connection:
-        headers = {"content-type": "application/json"}
-        connection.request("POST", "/v1/completions", json.dumps(request | _SAMPLING), headers)
+        connection.request("POST", "/v1/completions", json.dumps(request | _SAMPLING), _HEADERS)
         for line in connection.getresponse():
             if line.startswith(b"data: {"):
                 event = json.loads(line.removeprefix(b"data: "))
@@ -88,10 +89,66 @@ def over_http(port: int, prompt: list[int], count: int) -> Timed:
     return Timed(began, first_text, time.perf_counter(), tokens)
 
 
-def in_library(model: framework.Model, prompt: list[int], count: int) -> float:
-    began = time.perf_counter()
-    return sum(len(chunk.tokens) for chunk in model.stream(prompt, max_tokens=count, **_SAMPLING)) / (
-        time.perf_counter() - began
+@attrs.frozen
+class Route:
+    """How to ask one API for a stream, and where that tells the number of tokens."""
+
+    path: str
+    count_key: str
+    is_chat: bool = True
+
+    def request(self, text: str, count: int) -> dict[str, Any]:
+        sampling = {"max_tokens": count, **_SAMPLING}
+        if self.path == "/v1/responses":
+            return {"input": text, "stream": True, **sampling}
+        given = {"messages": [{"role": "user", "content": text}]} if self.is_chat else {"prompt": text}
+        streaming = {"stream": True, "stream_options": {"include_usage": True}}
+        return {**given, **streaming, **sampling, "options": sampling, "max_length": count, "raw": True}
+
+    def seconds(self, port: int, text: str, count: int) -> float:
+        began, last = time.perf_counter(), b""
+        with connect(port) as connection:
+            connection.request("POST", self.path, json.dumps(self.request(text, count)), _HEADERS)
+            for line in connection.getresponse():
+                if line.startswith((b"data: {", b"{")):
+                    json.loads(line.removeprefix(b"data: "))  # as any client would
+                    last = line if self.count_key.encode() in line else last
+        seconds = time.perf_counter() - began
+        ending = f'"{self.count_key}":{count},' if self.count_key != "finish_reason" else '"length"'
+        if ending.encode() not in last:
+            raise click.ClickException(f"{self.path} did not write {count} tokens: {last[-300:]!r}")
+        return seconds
+
+    def library_seconds(self, model: framework.Model, text: str, count: int) -> float:
+        began, options = time.perf_counter(), {"max_tokens": count, **_SAMPLING}
+        messages = [{"role": "user", "content": text}]
+        for _ in model.stream_chat(messages, **options) if self.is_chat else model.stream(text, **options):
+            pass
+        return time.perf_counter() - began
+
+
+ROUTES = (
+    Route("/v1/completions", "completion_tokens", is_chat=False),
+    Route("/v1/chat/completions", "completion_tokens"),
+    Route("/v1/responses", "output_tokens"),
+    Route("/v1/messages", "output_tokens"),
+    Route("/api/chat", "eval_count"),
+    Route("/api/generate", "eval_count", is_chat=False),
+    Route("/completion", "tokens_predicted", is_chat=False),
+    Route("/api/extra/generate/stream", "finish_reason", is_chat=False),
+)
+
+
+def alone(model: framework.Model, port: int, route: Route, count: int, passes: int) -> tuple[float, float]:
+    """Tokens per second, and the share of the library's: medians, over pairs of runs on one new prompt."""
+    pairs = []
+    for index in range(passes + 1):  # the first pair warms both up
+        text = model.detokenize(fresh_prompt(model.info.n_vocab))
+        length = count if index else 2
+        pairs.append((route.library_seconds(model, text, length), route.seconds(port, text, length)))
+    return (
+        statistics.median(count / served for _, served in pairs[1:]),
+        statistics.median(library / served for library, served in pairs[1:]),
     )
 
 
@@ -111,8 +168,11 @@ def together(port: int, n_clients: int, n_vocab: int, count: int) -> tuple[float
 )
 @click.option("--threads", type=click.IntRange(1), help="[default: the cores available]")
 @click.option("--tokens", type=click.IntRange(2), default=128, show_default=True, help="For each request.")
-@click.option("--passes", type=click.IntRange(1), default=3, show_default=True, help="The best one counts.")
-def main(path: str, llama_server: str | None, threads: int | None, tokens: int, passes: int) -> None:
+@click.option("--passes", type=click.IntRange(1), default=3, show_default=True, help="Of each measurement.")
+@click.option("--route", "only", multiple=True, metavar="PATH", help="Time only one client, on this route.")
+def main(
+    path: str, llama_server: str | None, threads: int | None, tokens: int, passes: int, only: tuple[str, ...]
+) -> None:
     with framework.load(path, threads=threads) as model, contextlib.ExitStack() as stack:
         n_vocab, threading = model.info.n_vocab, ("-t", str(model.threads))
         ours = stack.enter_context(started(sys.executable, "-m", "framework", "serve", path, *threading))
@@ -121,25 +181,24 @@ def main(path: str, llama_server: str | None, threads: int | None, tokens: int, 
             slots = "-np", str(CLIENTS), "-c", str(CLIENTS * (PROMPT_TOKENS + tokens + 256))
             theirs = started(llama_server, "-m", path, *slots, *threading)
             ports[f"llama-server -np {CLIENTS}"] = stack.enter_context(theirs)
-        in_library(model, fresh_prompt(n_vocab), 2)
+
+        click.echo(f"~{PROMPT_TOKENS} prompt tokens and {tokens} new, on {model.threads} threads\n")
+        click.echo("| One client | Tokens/s | Of the library's |\n|---|---|---|")
+        for route in ROUTES:
+            if route.path in only or not only:
+                speed, share = alone(model, ours, route, tokens, passes)
+                click.echo(f"| `{route.path}` | {speed:.1f} | {share:.1%} |")
+        if only:
+            return
         for port in ports.values():
             over_http(port, fresh_prompt(n_vocab), 2)
-
-        library = alone = 0.0
         crowds: dict[str, list[tuple[float, float]]] = {name: [] for name in ports}
         for _ in range(passes):
-            library = max(library, in_library(model, fresh_prompt(n_vocab), tokens))
-            alone = max(alone, together(ours, 1, n_vocab, tokens)[0])
             for name, port in ports.items():
                 crowds[name].append(together(port, CLIENTS, n_vocab, tokens))
 
-    click.echo(f"{PROMPT_TOKENS} prompt tokens and {tokens} new ones a request, on {model.threads} threads\n")
-    click.echo("| One client | Tokens/s | Of the library's |\n|---|---|---|")
     click.echo(
-        f"| The library | {library:.1f} | |\n| framework serve | {alone:.1f} | {alone / library:.1%} |\n"
-    )
-    click.echo(
-        f"| {CLIENTS} clients | Tokens/s in all | Ratio | Median time to the first token |\n|---|---|---|---|"
+        f"\n| {CLIENTS} clients | Tokens/s in all | Ratio | Median time to the first token |\n|---|---|---|---|"
     )
     best = {name: (max(s for s, _ in runs), min(wait for _, wait in runs)) for name, runs in crowds.items()}
     baseline, _ = [*best.values()][-1]

@@ -6,7 +6,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 
 from framework.server import page
-from framework.server.apis import kobold, openai
+from framework.server.apis import anthropic, kobold, llama_server, ollama, openai
 from framework.server.guard import Guard, has_key
 from framework.server.service import Service, service_of
 from framework.server.settings import Settings
@@ -15,7 +15,7 @@ from framework.server.wire.errors import RequestError
 from framework.server.wire.sending import json_response
 
 # A request belongs to the first that claims it, or else to the last.
-_APIS = (kobold.API, openai.API)
+_APIS = (anthropic.API, kobold.API, ollama.API, llama_server.API, openai.API)
 
 
 async def _health(request: Request) -> Response:
@@ -53,7 +53,7 @@ def create_app(models: Models, settings: Settings | None = None) -> FastAPI:
     settings = settings or Settings()
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers={HTTPException: _no_route})
     service = app.state.service = Service(models, settings)
-    app.state.finished = kobold.Finished()
+    app.state.finished, app.state.responses = kobold.Finished(), openai.Store()
 
     public = page.files()
     public.add_api_route("/health", _health, methods=["GET", "HEAD"])

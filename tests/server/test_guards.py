@@ -1,6 +1,7 @@
 """Who may ask, what they may send, and how requests and the server end."""
 
 import contextlib
+import json
 import os
 import random
 import signal
@@ -8,6 +9,7 @@ import socket
 import subprocess
 import sys
 
+import anthropic
 import httpx
 import openai
 import pytest
@@ -16,7 +18,14 @@ from support.cli import run_cli
 from support.server import ENDLESS, events, eventually, serving
 
 SHORT = {"prompt": "a", "input": "a", "messages": [user("a")], "max_tokens": 2, "max_length": 2}
+SHORT |= {"options": {"num_predict": 2}}
 TEXT, CHAT, EMBED, KOBOLD = "/v1/completions", "/v1/chat/completions", "/v1/embeddings", "/api/v1/generate"
+RESPONSES, MESSAGES, OLLAMA, LLAMA = "/v1/responses", "/v1/messages", "/api/chat", "/completion"
+
+
+def body_for(path, body):
+    """In a request for a response, `prompt` is the name of a stored one."""
+    return {name: value for name, value in body.items() if (path, name) != (RESPONSES, "prompt")}
 
 
 @pytest.mark.parametrize(
@@ -57,8 +66,15 @@ def test_a_key_a_host_an_origin_and_a_template_can_be_set(tiny_folder):
         assert done.usage.prompt_tokens == len("User: private\n\nAssistant:")
         for path in KOBOLD, "/api/extra/abort", "/api/extra/tokencount", "/api/extra/generate/check":
             assert server.post(path).json()["detail"]["type"] == "unauthorized"
+        assert server.post(RESPONSES).json()["error"]["code"] == "invalid_api_key"
+        assert server.post(LLAMA).json()["error"]["code"] == 401
+        assert "API key" in server.get("/api/tags").json()["error"]
+        assert server.ollama(authorization="Bearer sesame").list().models
+        with pytest.raises(anthropic.AuthenticationError, match="x-api-key"):
+            server.anthropic("wrong").models.list()
+        assert server.anthropic("sesame").messages.create(model="", messages=[user("a")], max_tokens=1)
         assert server.get("/metrics").status_code == 401
-        for path in "/", "/health", "/api/extra/perf", "/api/v1/config/max_length":
+        for path in "/", "/health", "/api/version", "/api/extra/perf", "/api/v1/config/max_length":
             assert server.get(path, headers={"host": "proxy.example:443"}).status_code == 200
         assert server.get("/api/extra/version").json()["protected"]
         assert tiny_folder.name not in server.get("/api/v1/model").text
@@ -129,6 +145,12 @@ def test_a_refusal_names_its_cause(server, path, body, cause):
     assert cause in response.json()["error"]["message"]
 
 
+@pytest.mark.parametrize("path", [TEXT, CHAT])
+def test_minus_one_is_no_limit_and_no_seed(server, path):
+    request = SHORT | {"max_tokens": -1, "seed": -1, "ignore_eos": True}
+    assert server.post(path, json=request).json()["usage"]["total_tokens"] >= 1024
+
+
 def test_a_large_body_is_refused_whether_or_not_it_announces_its_size(server):
     megabyte = b" " * (1 << 20)
     for content in megabyte * 9, iter([megabyte] * 9):
@@ -162,29 +184,49 @@ memory seed sampler_seed stop stop_sequence logprobs top_logprobs echo suffix be
 min_p rep_pen rep_pen_range rep_pen_slope logit_bias custom_token_bans banned_tokens sampler_order nsigma
 mirostat dry_multiplier dry_sequence_breakers dry_base smoothing_factor dynatemp_range dynatemp_exponent
 grammar regex json_schema response_format tools tool_choice genkey trim_stop chat_template_kwargs
-parallel_tool_calls encoding_format dimensions pooling ids special"""
+parallel_tool_calls encoding_format dimensions pooling ids special instructions previous_response_id
+reasoning text include truncation metadata system thinking output_config stop_sequences options format think
+keep_alive raw context truncate shift n_predict n_probs n_indent samplers response_fields content tokens
+with_pieces input_extra"""
 VALUES = [None, True, 0, 1, -1, 2.5, 10**40, 10**400, 1e-300, "", "x", "[", "²"]
 VALUES += [[], [[]], [None], [1, "x"], [{}], [WEATHER], [user([1])], [user({})]]
 VALUES += [{}, {"type": []}, {"1": 10**400}, {"²": 1}, {"messages": 1}]
+VALUES += ["\ud800", [{"type": "\ud800"}], [{"type": []}], [user("\ud800")], {"\ud800": 1}, {"type": "tool"}]
+VALUES += [[{"id": "msg_1_0"}], [[1, False]], {"num_ctx": 1}, [{"role": "assistant", "content": []}]]
 
 
 def test_no_field_of_any_type_makes_the_server_fail(server):
     rng = random.Random(0)
     paths = TEXT, CHAT, EMBED, KOBOLD, "/api/extra/tokencount", "/api/extra/detokenize", "/api/extra/abort"
-    for _ in range(600):
+    paths += (
+        RESPONSES,
+        MESSAGES,
+        f"{MESSAGES}/count_tokens",
+        OLLAMA,
+        "/api/generate",
+        "/api/embed",
+        "/api/show",
+    )
+    paths += LLAMA, "/tokenize", "/detokenize"
+    for _ in range(800):
         changes = {name: rng.choice(VALUES) for name in rng.sample(FIELDS.split(), rng.randint(1, 3))}
-        response = server.post(path := rng.choice(paths), json=SHORT | changes)
+        response = server.post(path := rng.choice(paths), content=json.dumps(body_for(path, SHORT) | changes))
         assert response.status_code in (200, 400), (path, changes, response.text)
         assert "server_error" not in response.text, (path, changes)
 
 
 @pytest.mark.parametrize(
-    ("path", "stream"), [(TEXT, True), (TEXT, False), (CHAT, True), (KOBOLD, False), (EMBED, False)]
+    ("path", "stream"),
+    [(path, True) for path in (TEXT, CHAT, RESPONSES, OLLAMA)]
+    + [(path, False) for path in (TEXT, KOBOLD, EMBED, MESSAGES, LLAMA)],
 )
 def test_a_disconnect_frees_the_place(roomy, path, stream):
     before = roomy.metric("generations")
     request = roomy.build_request(
-        "POST", path, json=SHORT | ENDLESS | {"stream": stream, "input": "a" * 130_000}
+        "POST",
+        path,
+        json=body_for(path, SHORT | ENDLESS)
+        | {"stream": stream, "input": "a" * (130_000 if path == EMBED else 1)},
     )
     head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(request.content)}\r\n\r\n"
     with socket.create_connection((request.url.host, request.url.port)) as connection:
@@ -205,6 +247,9 @@ def test_requests_share_the_batch_until_the_queue_is_full(roomy):
         refused = roomy.post(CHAT, json=SHORT)
         assert (refused.status_code, refused.json()["error"]["code"]) == (503, "queue_full")
         assert roomy.post(KOBOLD, json=SHORT).json()["detail"]["type"] == "service_unavailable"
+        assert roomy.post(MESSAGES, json=SHORT).json()["error"]["type"] == "overloaded_error"
+        for path in RESPONSES, OLLAMA, LLAMA:
+            assert roomy.post(path, json=body_for(path, SHORT)).headers["retry-after"] == "1"
         assert roomy.post("/api/extra/tokencount", json=SHORT).json()["value"] == 1
         assert roomy.get("/health").json() == {"status": "ok"}
     roomy.wait_until_idle()

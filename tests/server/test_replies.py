@@ -7,7 +7,7 @@ import pydantic
 import pytest
 from support.chat import WEATHER, assistant, tool, user
 from support.server import serving
-from support.thinkers import REASONING, THOUGHT, thinker
+from support.thinkers import REASONING, THOUGHT
 
 import framework
 from framework.chat import ToolCallDelta
@@ -23,18 +23,6 @@ ANSWER = "Yes indeed!"
 
 class Answer(pydantic.BaseModel):
     answer: int
-
-
-@pytest.fixture(scope="module")
-def folders(tmp_path_factory):
-    parent = tmp_path_factory.mktemp("thinkers")
-    return {name: thinker(parent, name) for name in ("talker", "caller", "filler")}
-
-
-@pytest.fixture(scope="module")
-def thinkers(folders):
-    with serving(*folders.values()) as running:
-        yield running
 
 
 @pytest.fixture(params=["whole", "streamed"])

@@ -17,15 +17,15 @@ from support.server import ENDLESS, eventually
 import framework
 import framework.chat
 from framework.generation.groups import current_group
-from framework.server import create_app
-from framework.server.wire import rendering
+from framework.server import Settings, create_app
+from framework.server.wire import rendering, sending
 
 TEXT = "/v1/completions"
 SMALL = {"prompt": "a", "max_tokens": 2}
 
 
-def client_of(model):
-    transport = httpx.ASGITransport(create_app({"tiny": model}))
+def client_of(model, **settings):
+    transport = httpx.ASGITransport(create_app({"tiny": model}, Settings(**settings)))
     return httpx.AsyncClient(transport=transport, base_url="http://localhost")
 
 
@@ -62,6 +62,60 @@ def test_a_small_request_passes_any_number_of_slow_ones(tiny, monkeypatch, path,
 
     monkeypatch.setattr(tiny, method, holding)
     asyncio.run(scene())
+
+
+def test_large_bodies_wait_for_room_and_small_ones_pass(tiny, monkeypatch):
+    real, held, go_on, n_read = tiny.tokenize, [], threading.Event(), [0]
+    piece, n_pieces, n_bodies = b" " * (1 << 16), 31, 12
+
+    def holding(*arguments):
+        held.append(1)
+        go_on.wait()
+        return real(*arguments)
+
+    async def body():
+        for _ in range(n_pieces):
+            n_read[0] += 1
+            yield piece
+        yield b'{"prompt": "a"}'
+
+    async def scene():
+        async with client_of(tiny, max_body_bytes=2 << 20) as client:
+            posts = (client.post("/api/extra/tokencount", content=body()) for _ in range(n_bodies))
+            large = [*map(asyncio.create_task, posts)]
+            try:
+                await asyncio.to_thread(eventually, lambda: held)
+                assert (await asyncio.wait_for(client.post(TEXT, json=SMALL), 60)).status_code == 200
+                # Two bodies' worth, and the start of each.
+                assert n_read[0] <= 2 * n_pieces + 6 * n_bodies
+            finally:
+                go_on.set()
+            assert [each.json()["value"] for each in await asyncio.gather(*large)] == [1] * n_bodies
+
+    monkeypatch.setattr(tiny, "tokenize", holding)
+    asyncio.run(scene())
+
+
+def test_a_silent_stream_gives_signs_of_life(monkeypatch):
+    monkeypatch.setattr(sending, "_LONGEST_SILENCE", 0.001)
+    sent = []
+
+    async def scene():
+        was_heard = asyncio.Event()
+
+        async def produce(emit):
+            await was_heard.wait()
+            await emit("end")
+
+        async def send(message):
+            sent.append(message.get("body", b""))
+            if sent[-1]:
+                was_heard.set()
+
+        await sending.FrameStream("text/plain", produce, str, lambda: "ping ")({}, None, send)
+
+    asyncio.run(scene())
+    assert b"".join(sent).endswith(b"ping end")
 
 
 def test_each_request_is_one_call_group(tiny, monkeypatch):
@@ -119,7 +173,7 @@ def test_slices_join_to_the_json(seed):
     assert json.loads(asyncio.run(written())) == made(random.Random(seed), False)
 
 
-@pytest.mark.parametrize("path", [TEXT, "/api/extra/generate/stream"])
+@pytest.mark.parametrize("path", [TEXT, "/api/extra/generate/stream", "/api/generate"])
 def test_a_stream_that_nobody_reads_stops_and_goes_on_later(roomy, path):
     before = roomy.metric("generated_tokens")
     request = roomy.build_request("POST", path, json=ENDLESS | {"stream": True})

@@ -10,8 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import numpy as np
 import pytest
-from support.chat import user
+from support.chat import assistant, user
 from support.server import events, serving
+
+from framework.chat import render
 
 CLIENTS, ROUNDS = 32, 10
 TEXT, CHAT, KOBOLD = "/v1/completions", "/v1/chat/completions", "/api/v1/generate"
@@ -44,19 +46,52 @@ class Client:
     def expected(self):
         return self.model.generate(self.prompt, **self.options).text
 
+    def expected_reply(self):
+        return self.model.chat([user(self.prompt)], **self.options).text
+
     def completion(self):
         assert self.post(TEXT, n=2, logprobs=2).json()["choices"][0]["text"] == self.expected()
 
     def chat_stream(self):
         deltas = (each["choices"][0]["delta"] for each in events(self.post(CHAT, stream=True)))
         text = "".join(delta.get("content", "") for delta in deltas)
-        assert text == self.model.chat([user(self.prompt)], **self.options).text
+        assert text == self.expected_reply()
 
     def kobold_stream(self):
         assert (
             "".join(each["token"] for each in events(self.post("/api/extra/generate/stream")))
             == self.expected()
         )
+
+    def response(self):
+        request = {"prompt": None, "input": self.prompt, "stream": True}
+        *pieces, last = events(self.post("/v1/responses", **request))
+        text = "".join(each["delta"] for each in pieces if each["type"] == "response.output_text.delta")
+        assert text == self.expected_reply()
+        # The next turn finds this client's conversation, and no other's.
+        request |= {"input": "On", "previous_response_id": last["response"]["id"], "stream": False}
+        messages = [user(self.prompt), assistant(text), user("On")]
+        usage = self.post("/v1/responses", **request).json()["usage"]
+        assert usage["input_tokens"] == len(render(self.model, messages).ids)
+
+    def message(self):
+        deltas = (each.get("delta", {}) for each in events(self.post("/v1/messages", stream=True)))
+        assert "".join(delta.get("text", "") for delta in deltas) == self.expected_reply()
+
+    def ollama_chat(self):
+        lines = events(self.post("/api/chat", options=self.options))
+        assert "".join(each["message"]["content"] for each in lines) == self.expected_reply()
+
+    def ollama_generate(self):
+        assert (
+            self.post("/api/generate", options=self.options, stream=False).json()["response"]
+            == self.expected()
+        )
+
+    def llama_completion(self):
+        ids = self.post("/tokenize", content=self.prompt).json()["tokens"]
+        pieces = events(self.post("/completion", prompt=ids, stream=True))
+        assert "".join(each["content"] for each in pieces) == self.expected()
 
     def constrained(self):
         own = self.body["genkey"]
@@ -68,9 +103,10 @@ class Client:
         np.testing.assert_allclose(found["embedding"], self.model.embed(self.prompt), atol=1e-4)
 
     def leaving_a_stream(self):
-        with self.server.stream(
-            "POST", TEXT, json=self.body | {"stream": True, "max_tokens": 500}
-        ) as response:
+        path = self.rng.choice([TEXT, "/v1/responses", "/v1/messages", "/api/chat", "/completion"])
+        body = self.body | {"stream": True, "max_tokens": 500, "options": {"ignore_eos": True}}
+        body |= {"prompt": None, "input": self.prompt} if path == "/v1/responses" else {}
+        with self.server.stream("POST", path, json=body) as response:
             next(events(response))
 
     def leaving_early(self):
@@ -81,15 +117,18 @@ class Client:
 
     def malformed(self):
         whole = self.server.build_request("POST", CHAT, json=self.body).content
-        assert self.server.post(CHAT, content=whole[: self.rng.randrange(len(whole))]).status_code == 400
+        path = self.rng.choice([CHAT, "/v1/responses", "/v1/messages", "/api/chat", "/completion"])
+        assert self.server.post(path, content=whole[: self.rng.randrange(1, len(whole))]).status_code == 400
 
     def oversized(self):
         prompt = "long " * self.rng.choice([300, 3000, 100_000])
-        self.post(TEXT, 400, prompt=prompt)
+        path = self.rng.choice([TEXT, "/v1/messages", "/api/chat", "/api/generate", "/completion"])
+        self.post(path, 400, prompt=prompt, messages=[user(prompt)])
         self.post(KOBOLD, prompt=prompt)
 
 
-KINDS = (Client.completion, Client.chat_stream, Client.kobold_stream) * 2
+KINDS = Client.completion, Client.chat_stream, Client.kobold_stream, Client.response, Client.message
+KINDS += Client.ollama_chat, Client.ollama_generate, Client.llama_completion
 KINDS += Client.constrained, Client.embedding, Client.malformed, Client.oversized
 KINDS += Client.leaving_a_stream, Client.leaving_early
 

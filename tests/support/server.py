@@ -13,6 +13,7 @@ import httpx
 from support.cli import COMMAND
 
 ENDLESS = {"prompt": "a", "ignore_eos": True, "max_tokens": 100_000, "max_length": 100_000}
+ENDLESS |= {"options": {"ignore_eos": True}}
 
 
 def eventually(condition, seconds=30):
@@ -41,6 +42,16 @@ class Server(httpx.Client):
 
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0)
 
+    def anthropic(self, key="unused"):
+        import anthropic
+
+        return anthropic.Anthropic(base_url=self.url, api_key=key, max_retries=0)
+
+    def ollama(self, **headers):
+        import ollama
+
+        return ollama.Client(self.url, headers=headers, trust_env=False)
+
     def metric(self, name):
         """The sum of the samples whose lines start so."""
         lines = self.get("/metrics").text.splitlines()
@@ -67,5 +78,5 @@ def events(response):
     """The JSON in a stream."""
     assert response.status_code == 200, response.read()
     for line in response.iter_lines():
-        if line.startswith("data: {"):
+        if line.startswith(("data: {", "{")):
             yield json.loads(line.removeprefix("data: "))

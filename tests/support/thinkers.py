@@ -37,12 +37,42 @@ _ANSWERS = {
 }
 
 
+_ANSWERS["agent"] = _ANSWERS["caller"][:12]  # one call, and after its result an answer
+# Its tool's schema forces what lies between the name and the string.
+_ANSWERS["patcher"] = [
+    "<tool_call>",
+    '{"name"',
+    ': "edit__patch"',
+    ', "arguments"',
+    '"',
+    "+a",
+    "\\n",
+    '-b"}}',
+    "</tool_call>",
+]
+_AFTER_RESULT = "{% if messages[-1].content.startswith('The function') %}={% endif %}"
+FILL_MARKS = "<fim_prefix>", "<fim_suffix>", "<fim_middle>"
+
+
+def coder(parent):
+    """Fills any gap with two lines that are indented, and one that is not."""
+    (folder := parent / "coder").mkdir()
+    words = ["\n  b", "\n  c", "\nd"]
+    scripted_checkpoint(folder, [[FILL_MARKS[2], "a", *words]], [*FILL_MARKS, *words])
+    return _as_text(folder, words)
+
+
 def thinker(parent, name):
     (folder := parent / name).mkdir()
     chain = [" ", "<think>", *THOUGHT, "</think>", *_ANSWERS[name]]
     words = [each for each in chain if len(each) > 1]
     spelt = [">", _ANSWERS[name][0]]  # a closing that is forced comes a byte at a time
-    scripted_checkpoint(folder, [chain, spelt], words, TEMPLATE, context_length=4096)
+    template = TEMPLATE + (_AFTER_RESULT if name == "agent" else "")
+    scripted_checkpoint(folder, [chain, spelt, "=OK"], words, template, context_length=4096)
+    return _as_text(folder, words)
+
+
+def _as_text(folder, words):
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     for token in tokenizer["added_tokens"]:
         token["special"] = token["content"] not in words

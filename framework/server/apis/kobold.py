@@ -73,7 +73,7 @@ class GenerateFields(Sampling, Keyed):
         stated = served.model.info.generation_defaults
         options = {
             name: _DEFAULTS[name] for name in _DEFAULTS if name not in stated
-        } | self.generation_options()
+        } | self.generation_options(served)
         if options.get("temperature", 0) < 0:
             options["temperature"] = 0
         context, has_length = served.model.context_length, self.max_length >= 0
@@ -250,17 +250,6 @@ def _refusal(error: Exception, **answer: Any) -> Response:
     if (refused := RequestError.of(error)).status != 400:
         raise refused
     return json_response(answer | error_body(refused), 400)
-
-
-@router.get("/props")
-async def properties(request: Request) -> Response:
-    service = service_of(request)
-    card = await service.card()
-    context, template = {"n_ctx": card.context_length}, card.chat_template or ""
-    return json_response(
-        {"chat_template": template, "model_path": card.name, "total_slots": service.settings.max_queue}
-        | {**context, "default_generation_settings": context}
-    )
 
 
 @open_router.get("/api/v1/model")

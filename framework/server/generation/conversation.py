@@ -48,19 +48,19 @@ class Conversation:
             raise too_long(f"there are {count} messages, but the context holds {context} tokens")
         served.require_short(self._n_characters)
 
-    def truncated(self, served: Served, room: int) -> "Conversation":
-        """Without as many of the oldest turns as it takes to fit `room` tokens. Instructions stay."""
+    def truncated(self, served: Served, context: int) -> "Conversation":
+        """If it fills the context, without its oldest turns, so that a quarter is free. Instructions stay."""
 
         def since(start: int) -> Conversation:
             kept = [each for each in self.messages[:start] if each["role"] in _INSTRUCTING]
             return attrs.evolve(self, messages=kept + self.messages[start:])
 
-        def fits(start: int) -> bool:
+        def fits(start: int, room: int = context - context // 4) -> bool:
             rest = since(start)
             is_short = len(rest.messages) <= room and rest._n_characters <= served.longest_text
             return is_short and len(rest.prompt(served).ids) <= room
 
-        if fits(0):
+        if fits(0, context - 1):
             return self
         turns = [at for at, each in enumerate(self.messages) if each["role"] == "user"] or [0]
         return since(turns[bisect.bisect_left(turns, True, hi=len(turns) - 1, key=fits)])

@@ -51,6 +51,10 @@ class Fields(pydantic.BaseModel):
         except pydantic.ValidationError as error:
             raise _refusal(error.errors(include_url=False)[0], given) from None
 
+    def dumped(self) -> dict[str, Any]:
+        """For an answer that repeats a part of its request."""
+        return self.model_dump(by_alias=True, exclude_unset=True, warnings=False)
+
 
 def wrong(name: str, expected: str) -> RequestError:
     """For what depends on another field, or on the model."""
@@ -76,18 +80,14 @@ def _refusal(error: ErrorDetails, given: Any) -> RequestError:
 
 def _path(steps: Sequence[int | str], value: Any) -> str:
     """As in `messages[2].content`. pydantic's steps also name the branch of each union."""
-    path, tag = "", None
-    for step in steps:
+    path = ""
+    for count, step in enumerate(steps, 1):
         if isinstance(step, int):
-            path += f"[{step}]"
-            value = value[step] if isinstance(value, list) else None
-        elif isinstance(value, dict) and tag is None and step == value.get("type"):
-            tag = step
-            continue
-        else:
+            path, value = f"{path}[{step}]", value[step] if isinstance(value, list) else None
+        elif count == len(steps):
             path += f".{step}"
-            value = value.get(step) if isinstance(value, dict) else None
-        tag = None
+        elif isinstance(value, dict) and step in value and step != value.get("type"):
+            path, value = f"{path}.{step}", value[step]
     return path.removeprefix(".")
 
 
@@ -132,6 +132,11 @@ def named(*names: str, default: Any = None) -> Any:
     return pydantic.Field(default, validation_alias=AliasChoices(*names))
 
 
+def as_block(key: str, **others: str) -> Any:
+    """For a list of blocks where a plain text stands for one, which has it under this key."""
+    return BeforeValidator(lambda given: [{key: given, **others}] if isinstance(given, str) else given)
+
+
 def _listed(value: Any) -> Any:
     return [each for each in value if each is not None] if isinstance(value, list) else [value]
 
@@ -139,6 +144,7 @@ def _listed(value: Any) -> Any:
 # Or else a body of a million wrong entries would make a million errors.
 Many = Annotated[list[T], pydantic.Field(fail_fast=True)]
 Object = Annotated[dict[str, Any], expecting("an object", lambda value: isinstance(value, dict))]
+BY_TYPE = pydantic.Field(discriminator="type")  # for a union of `Fields`
 Integer = Annotated[int, integer()]
 Number = Annotated[float, expecting("a number", lambda value: is_number(value) and abs(value) < 1e30, float)]
 # One or a list, without the empty and null entries.

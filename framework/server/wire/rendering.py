@@ -3,6 +3,7 @@
 An iterator stands for a list whose items are made only as they are written.
 """
 
+import datetime
 import itertools
 import json
 from collections.abc import AsyncIterator, Iterator
@@ -16,6 +17,11 @@ SLICE = 1 << 16  # characters
 
 # In ASCII, so that no client takes a character of the text for the end of a line.
 to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=list).encode
+
+
+def timestamp(seconds: float) -> str:
+    """In RFC 3339's form, from seconds since 1970."""
+    return datetime.datetime.fromtimestamp(seconds, datetime.timezone.utc).isoformat().replace("+00:00", "Z")
 
 
 def _pieces(value: Any) -> Iterator[str]:

@@ -26,11 +26,16 @@ class ModelFields(Fields):
         return None
 
 
-async def admitted(request: Request, kind: type[M]) -> tuple[M, Work]:
-    """The fields, and a place in the queue until the request ends."""
-    fields, service = await kind.of(request), service_of(request)
+async def admit(request: Request, fields: ModelFields) -> Work:
+    """The model, loaded, and a place in the queue until the request ends."""
+    service = service_of(request)
     served = await service.find(fields.model, fields.idle_seconds)
-    return fields, service.admit(request, served, len(await request.body()))
+    return service.admit(request, served, len(await request.body()))
+
+
+async def admitted(request: Request, kind: type[M]) -> tuple[M, Work]:
+    fields = await kind.of(request)
+    return fields, await admit(request, fields)
 
 
 async def without_queueing(request: Request, name: str, call: Callable[[Served], T]) -> T:

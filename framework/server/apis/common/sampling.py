@@ -14,6 +14,7 @@ from framework import GenerationOptions
 from framework.chat import ChatOptions
 from framework.server.apis.common.admission import ModelFields
 from framework.server.generation.request import Options
+from framework.server.served import Served
 from framework.server.wire.fields import Integer, Many, Number, Strings, expecting, integer, is_number, named
 from framework.server.wire.parsing import read_json
 
@@ -43,13 +44,21 @@ def _ids(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
-def _are_biases(given: Any) -> bool:
-    return isinstance(given, dict) and all(_is_id(key) and is_number(bias) for key, bias in given.items())
+def _pairs(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    return [[int(key) if _is_id(key) else None, bias] for key, bias in given.items()]
 
 
-def bounded_bias(bias: float) -> float:
+def _is_bias(pair: Any) -> bool:
+    """llama.cpp's clients may name a text for all its tokens, and false for a ban."""
+    is_pair = isinstance(pair, list) and len(pair) == 2
+    return is_pair and type(pair[0]) in (str, int) and (pair[1] is False or is_number(pair[1]))
+
+
+def _bounded(bias: float) -> float:
     """The lowest is a ban, as clients mean it."""
-    return -math.inf if bias <= -_LARGEST_BIAS else min(bias, _LARGEST_BIAS)
+    return -math.inf if bias is False or bias <= -_LARGEST_BIAS else min(bias, _LARGEST_BIAS)
 
 
 def _from_text(given: Any) -> Any:
@@ -69,7 +78,14 @@ def _effort(given: str) -> str | None:
 Limit = Annotated[int, integer(-1)]  # of tokens; -1 is none
 Seed = Annotated[int, integer(-(2**63), 2**64 - 1)]  # -1 is a random one
 Effort = Annotated[str, AfterValidator(_effort)]
-Biases = Annotated[dict[str, float], expecting('token ids with numbers, such as {"15": -5}', _are_biases)]
+_Biases = Annotated[
+    list[tuple[int | str, float]],
+    expecting(
+        'token ids with numbers, such as {"15": -5}',
+        lambda given: isinstance(pairs := _pairs(given), list) and all(map(_is_bias, pairs)),
+        _pairs,
+    ),
+]
 _Bans = Annotated[
     list[str],
     expecting(
@@ -105,7 +121,7 @@ class Sampling(_Numbers):
     ignore_defaults: Strings = []
     sampler_order: _Order = []
     dry_breakers: Annotated[Strings, BeforeValidator(_from_text)] | None = _option("dry_breakers")
-    logit_bias: Biases = {}
+    logit_bias: _Biases = []
     custom_token_bans: _Bans = []
     # KoboldAI's `banned_tokens` are texts, where the library's are ids.
     banned_strings: Strings = named("banned_strings", "banned_tokens", default=[])
@@ -113,7 +129,7 @@ class Sampling(_Numbers):
     grammar: str = ""
     regex: str = ""
 
-    def generation_options(self) -> Options:
+    def generation_options(self, served: Served) -> Options:
         """For the library's `generate`. What the request does not set is left to the model's defaults."""
         options = self._numbers() | self._constraint()
         if not options.get("dry_multiplier"):  # clients send the other settings anyway, some as zeros
@@ -129,11 +145,15 @@ class Sampling(_Numbers):
             options["stop"] = self.stop
         if self.sampler_order:
             options["samplers"] = " ".join(_ORDERED[at] for at in dict.fromkeys(self.sampler_order)).split()
-        biases = self.logit_bias | dict.fromkeys(self.custom_token_bans, -math.inf)
+        biases = {
+            token: _bounded(bias)
+            for target, bias in self.logit_bias
+            for token in (served.model.tokenize(target, False) if isinstance(target, str) else [target])
+        }
         return options | {
             "ignore_eos": self.ignore_eos or self.bypass_eos,
             "ignore_defaults": self.ignore_defaults,
-            "logit_bias": {int(token): bounded_bias(bias) for token, bias in biases.items()},
+            "logit_bias": biases | dict.fromkeys(map(int, self.custom_token_bans), -math.inf),
             "banned_strings": self.banned_strings,
         }
 

@@ -18,6 +18,7 @@ from framework.server.apis.openai.errors import error_body
 from framework.server.apis.openai.reasoning import ReasoningFields
 from framework.server.generation.conversation import Conversation
 from framework.server.generation.request import GenerationRequest
+from framework.server.served import Served
 from framework.server.service import Work
 from framework.server.wire.errors import RequestError
 from framework.server.wire.fields import Object, named, unimplemented, wrong
@@ -51,10 +52,10 @@ class ChatFields(ChoiceFields, ReasoningFields):
             self.continue_final_message,
         )
 
-    def request(self) -> GenerationRequest:
+    def request(self, served: Served) -> GenerationRequest:
         if self.top_logprobs and not self.logprobs:
             raise wrong("logprobs", "true when top_logprobs is given")
-        options = self.generation_options() | {"logprobs": self.top_logprobs if self.logprobs else None}
+        options = self.generation_options(served) | {"logprobs": self.top_logprobs if self.logprobs else None}
         return GenerationRequest([self.conversation()], options, self.n)
 
 
@@ -116,4 +117,4 @@ def _joined_by_call(deltas: Iterable[ToolCallDelta]) -> Iterator[ToolCallDelta]:
 @router.post("/v1/chat/completions")
 async def chat_completions(request: Request) -> Response:
     fields, work = await admitted(request, ChatFields)
-    return await ChatCompletionReply(work, fields).to(await work.prepare(fields.request))
+    return await ChatCompletionReply(work, fields).to(await work.prepare(fields.request, work.served))

@@ -5,19 +5,23 @@ import time
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
+import pydantic
+
 from framework import Completion
 from framework import Json as Schema
 from framework.server.apis.common.admission import MOST_CHOICES
 from framework.server.apis.common.replies import finish_reason
 from framework.server.apis.common.sampling import Sampling
 from framework.server.generation.request import Options
-from framework.server.wire.fields import Fields, Object, integer, named, wrong
+from framework.server.served import Served
+from framework.server.wire.fields import Fields, Object, integer, wrong
 from framework.server.wire.rendering import Json
 from framework.server.wire.sending import event
 
 
 class NamedSchema(Fields):
-    body: Object | None = named("schema")
+    name: str = ""
+    body: Object | None = pydantic.Field(None, alias="schema")
     strict: bool = False
 
     def constraint(self, kind: str, path: str) -> Options:
@@ -44,8 +48,8 @@ class ChoiceFields(Sampling):
     stream_options: StreamOptions | None = None
     response_format: Format | None = None
 
-    def generation_options(self) -> Options:
-        options = super().generation_options()
+    def generation_options(self, served: Served) -> Options:
+        options = super().generation_options(served)
         if form := self.response_format:
             holder = (form.json_schema or form) if form.type == "json_schema" else form
             options |= holder.constraint(form.type, "response_format.json_schema")

@@ -15,7 +15,7 @@ from framework.server.apis.common.sampling import Limit
 from framework.server.apis.openai.choices import ChoiceFields, Choices
 from framework.server.apis.openai.errors import error_body
 from framework.server.generation.request import Gap, GenerationRequest
-from framework.server.served import Prompt
+from framework.server.served import Prompt, Served
 from framework.server.service import Work
 from framework.server.wire.errors import RequestError
 from framework.server.wire.fields import Integer, named, wrong
@@ -38,7 +38,7 @@ class CompletionFields(ChoiceFields):
     def _null_is_no_limit(cls, given: Any) -> Any:
         return given | {"max_tokens": -1} if given.get("max_tokens", 0) is None else given
 
-    def request(self) -> GenerationRequest:
+    def request(self, served: Served) -> GenerationRequest:
         if len(self.prompt) > (most := MOST_TEXTS // self.n):
             raise wrong("prompt", f"a list of 1 to {most} prompts when n is {self.n}")
         if self.best_of not in (1, self.n):
@@ -46,7 +46,7 @@ class CompletionFields(ChoiceFields):
         gaps = [Gap(prompt, self.suffix) for prompt in self.prompt if self.suffix and isinstance(prompt, str)]
         if self.suffix and len(gaps) < len(self.prompt):
             raise wrong("prompt", "text when there is a suffix")
-        options = self.generation_options() | {"logprobs": self.logprobs}
+        options = self.generation_options(served) | {"logprobs": self.logprobs}
         return GenerationRequest(gaps or self.prompt, options, self.n)
 
 
@@ -125,6 +125,6 @@ class CompletionReply(Reply):
 @router.post("/v1/completions")
 async def completions(request: Request) -> Response:
     fields, work = await admitted(request, CompletionFields)
-    asked, echoed = await work.prepare(fields.request), fields.prompt if fields.echo else []
+    asked, echoed = await work.prepare(fields.request, work.served), fields.prompt if fields.echo else []
     echoes = await work.wait(*(Echo.of(work, prompt, fields.logprobs) for prompt in echoed))
     return await CompletionReply(work, fields, echoes).to(asked)

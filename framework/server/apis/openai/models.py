@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 
 from framework.server.offers import Card
 from framework.server.service import service_of
-from framework.server.wire.rendering import Json
+from framework.server.wire.rendering import Json, timestamp
 from framework.server.wire.sending import json_response
 
 _DESCRIBED = ("name", "architecture", "plugin", "format", "n_parameters", "n_layer", "width", "n_vocab")
@@ -20,6 +20,11 @@ def _card(card: Card) -> Json:
         "object": "model",
         "created": int(card.modified),
         "owned_by": "framework",
+        # Anthropic's clients read the same routes.
+        "type": "model",
+        "display_name": card.name,
+        "created_at": timestamp(card.modified),
+        "max_input_tokens": card.context_length,
         "aliases": card.aliases,
         "loaded": card.is_loaded,
         "context_length": card.context_length,
@@ -38,7 +43,8 @@ def _card(card: Card) -> Json:
 
 @router.get("/v1/models")
 async def list_models(request: Request) -> Response:
-    return json_response({"object": "list", "data": [*map(_card, await service_of(request).cards())]})
+    cards = [*map(_card, await service_of(request).cards())]
+    return json_response({"object": "list", "data": cards, "has_more": False})
 
 
 @router.get("/v1/models/{name:path}")

@@ -1,0 +1,65 @@
+"""`embed`, and the older `embeddings`."""
+
+import time
+from typing import Annotated, Any
+
+import pydantic
+from fastapi import APIRouter, Request, Response
+from pydantic import BeforeValidator
+
+from framework.server.apis.common.admission import admitted
+from framework.server.apis.ollama.fields import RunningFields
+from framework.server.apis.ollama.reply import durations
+from framework.server.apis.retrieval import MOST_INPUTS, embed
+from framework.server.served import Served
+from framework.server.service import Work
+from framework.server.wire.errors import too_long
+from framework.server.wire.fields import Integer, Many, named
+from framework.server.wire.sending import large_response
+
+router = APIRouter()
+
+
+def _listed(given: Any) -> Any:
+    return [*filter(None, [given])] if isinstance(given, str) else given
+
+
+class EmbedFields(RunningFields):
+    input: Annotated[Many[str], pydantic.Field(max_length=MOST_INPUTS), BeforeValidator(_listed)] = named(
+        "input", "prompt", default=[]
+    )
+    dimensions: Integer | None = None
+
+    def ids(self, served: Served) -> list[list[int]]:
+        context = self.options.context(served)
+        if self.truncate:
+            return [served.model.prompt_ids(text[: served.longest_text])[:context] for text in self.input]
+        served.require_short(max(map(len, self.input)))
+        ids = [*map(served.model.prompt_ids, self.input)]
+        if (longest := max(map(len, ids))) > context:
+            raise too_long(f"an input has {longest} tokens, but the context holds {context}")
+        return ids
+
+
+async def _vectors(work: Work, fields: EmbedFields) -> tuple[Any, int]:
+    if not fields.input:  # a way to load the model
+        return [], 0
+    return await embed(work, await work.prepare(fields.ids, work.served), fields.dimensions or None)
+
+
+@router.post("/api/embed")
+async def embed_many(request: Request) -> Response:
+    fields, work = await admitted(request, EmbedFields)
+    loaded = time.monotonic()
+    vectors, n_tokens = await _vectors(work, fields)
+    totals = {**durations(fields.arrived, loaded), "prompt_eval_count": n_tokens}
+    return await large_response(
+        {"model": work.served.name, "embeddings": (row.tolist() for row in vectors), **totals}
+    )
+
+
+@router.post("/api/embeddings")
+async def embed_one(request: Request) -> Response:
+    fields, work = await admitted(request, EmbedFields)
+    vectors, _ = await _vectors(work, fields)
+    return await large_response({"embedding": vectors[0].tolist() if len(vectors) else []})

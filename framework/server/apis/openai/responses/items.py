@@ -1,0 +1,83 @@
+"""The items of a request's input. A response's output is read as the same items in the next turn."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from framework.server.apis.common.transcript import Transcript, unsealed
+from framework.server.apis.openai.responses.tools import INPUT, qualified
+from framework.server.wire.fields import BY_TYPE, Fields, Many, as_block, named
+
+
+class Text(Fields):
+    type: Literal["input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text"]
+    text: str = named("text", "refusal", default=...)
+
+
+Texts = Annotated[Many[Annotated[Text, BY_TYPE]], as_block("text", type="text")]
+
+
+def _joined(texts: list[Text]) -> str:
+    return "\n".join(each.text for each in texts)
+
+
+class Message(Fields):
+    type: Literal["message"]
+    role: Literal["user", "assistant", "system", "developer"]
+    content: Texts
+
+    def add_to(self, transcript: Transcript) -> None:
+        transcript.say("system" if self.role == "developer" else self.role, _joined(self.content))
+
+
+class Thought(Fields):
+    type: Literal["reasoning"]
+    content: Texts = []
+    summary: Texts = []
+    encrypted_content: str = ""
+
+    def add_to(self, transcript: Transcript) -> None:
+        transcript.reason(_joined(self.content) or unsealed(self.encrypted_content) or _joined(self.summary))
+
+
+class Call(Fields):
+    type: Literal["function_call", "custom_tool_call"]
+    call_id: str
+    name: str
+    namespace: str = ""
+    arguments: str = ""
+    input: str = ""
+
+    def add_to(self, transcript: Transcript) -> None:
+        arguments = self.arguments if self.type == "function_call" else {INPUT: self.input}
+        transcript.call(self.call_id, qualified(self.namespace, self.name), arguments)
+
+
+class Result(Fields):
+    type: Literal["function_call_output", "custom_tool_call_output"]
+    call_id: str
+    output: Texts
+
+    def add_to(self, transcript: Transcript) -> None:
+        transcript.result(self.call_id, _joined(self.output))
+
+
+class Reference(Fields):
+    type: Literal["item_reference"]
+    id: str
+
+
+def _typed(given: Any) -> Any:
+    """A message and a reference may leave out their type."""
+    if not isinstance(given, dict) or given.get("type"):
+        return given
+    return given | {"type": "item_reference" if "id" in given and "role" not in given else "message"}
+
+
+Item = Annotated[Message | Thought | Call | Result | Reference, BY_TYPE, BeforeValidator(_typed)]
+
+
+class Output(Fields):
+    """Of an earlier response."""
+
+    output: Many[Annotated[Message | Thought | Call, BY_TYPE]]
