@@ -6,6 +6,7 @@ _OTHERS = {
     "cache_type": "type_k type_v cache_type_k cache_type_v kv_cache_dtype",
     "context_length": "n_ctx num_ctx ctx_size context_size max_context_length max_model_len max_seq_len",
     "device": "device_map",
+    "draft": "draft_model assistant_model",
     "gpu_layers": "n_gpu_layers num_gpu ngl",
     "lora": "lora_path adapter adapters adapter_path",
     "main_device": "main_gpu",

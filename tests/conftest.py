@@ -5,6 +5,7 @@ from support.models import SMOLLM2, TINY_LLAMA, random_checkpoint
 from support.stores import isolate, local_hub
 
 import framework
+from framework.generation.costs import PassCosts
 
 # A shell starts background jobs with Ctrl-C ignored, which the commands that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -45,3 +46,11 @@ def home(tmp_path, monkeypatch):
 def hub(home, monkeypatch):
     with local_hub(monkeypatch) as running:
         yield running
+
+
+@pytest.fixture(autouse=True, scope="session")
+def steady_costs():
+    """Speculation follows the clock, and the passes that a test counts must not."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(PassCosts, "record", lambda *_: None)
+        yield

@@ -24,6 +24,8 @@ from framework.runtime.options import LoadOptions
 from framework.runtime.start import start_engine
 from framework.validation import parse_options
 
+_SHARED_WITH_DRAFT = ("batch_size", "threads", "kernels", "mmap", "device", "registry")
+
 logger = logging.getLogger(__name__)
 
 
@@ -53,7 +55,15 @@ def load(path: Location, **options: Any) -> Model:
         context_length = _context_length(found.blueprint, loading.context_length or info.embedding.max_tokens)
         engine = _start_checked(found, loading)
     make_tokenizer = functools.partial(tokenizer_of, found.checkpoint, info, loading)
-    return Model(info, Runner(found, engine, make_tokenizer, context_length, loading))
+    model = Model(info, Runner(found, engine, make_tokenizer, context_length, loading))
+    with contextlib.ExitStack() as unless_ready:
+        unless_ready.callback(model.close)
+        if loading.draft not in ("auto", "lookup", None):
+            with blaming("draft"):
+                shared = {name: getattr(loading, name) for name in _SHARED_WITH_DRAFT}
+                model.runner.adopt_draft(load(loading.draft, draft=None, **shared).runner)
+        unless_ready.pop_all()
+    return model
 
 
 @reporting_memory()

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 AnyStream = TypeVar("AnyStream", "Stream", "ChatStream")
 
-_SHARED_WITH_DRAFT = ("context_length", "batch_size", "threads", "kernels", "mmap", "device")
-
 
 def _biases(_: click.Context, __: click.Parameter, given: Collection[str]) -> dict[int, float] | None:
     biases = {}
@@ -101,11 +99,7 @@ def prepared(location: str, given: dict[str, Any]) -> "Iterator[tuple[Model, dic
     files = {name: text_or_file(given, name) for name in _FROM_FILES}
     settings = pick(GenerationOptions, {**given, **own, **files})
     GenerationOptions(**settings)  # a bad option should not have to wait for the model
-    with contextlib.ExitStack() as stack:
-        model = stack.enter_context(load_model(location, given))
-        if draft := given["draft"]:
-            shared = {name: given[name] for name in _SHARED_WITH_DRAFT}
-            settings["draft"] = draft if draft == "lookup" else stack.enter_context(load_model(draft, shared))
+    with load_model(location, given) as model:
         # Commands tell from this why a text ended.
         call = model.generation_options(**settings)
         yield model, settings | {"max_tokens": call.max_tokens, "seed": chosen_seed(call.seed)}

@@ -160,6 +160,13 @@ _loading_options = section(
     option("--mlock", is_flag=True, help="Keep the weights from being swapped out."),
     option("--check-tensors", is_flag=True, help="Refuse weights that hold NaN."),
     option("--kernels", metavar="NAME", help="One of those that --version lists.  [default: the fastest]"),
+    option(
+        "--draft",
+        "-md",
+        "--model-draft",
+        metavar="MODEL",
+        help="What guesses ahead: auto, lookup, none, or a smaller model.  [default: auto]",
+    ),
     lora_options,
     read_options,
 )
@@ -227,6 +234,8 @@ def loading(given: dict[str, Any]) -> dict[str, Any]:
     chosen = pick(LoadOptions, {**given, "lora": adapters(given)})
     if given.get("memory_f32"):
         chosen["cache_type"] = "f32"
+    if chosen.get("draft") == "none":
+        chosen["draft"] = None
     return without_missing_gpu(chosen)
 
 

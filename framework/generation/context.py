@@ -32,6 +32,8 @@ class Context:
         self.tokens = list(tokens)
         # [1, n_vocab] after the last token, where known: a recurrent state cannot compute them again.
         self.logits: Floats | None = None
+        # Those after its last tokens, which were guesses, until its job has read them or gone another way.
+        self.unread: Floats | None = None
         self.shift_floor = 0  # after a shift: the shortest length, other than 0, that it can go back to
         weakref.finalize(self, engine.release, self.sequence)
 
@@ -64,6 +66,7 @@ class Context:
 
         Also drops from the engine whatever an interrupt kept from being recorded here.
         """
+        self.unread = None
         if min(length, len(self.tokens)) < self._earliest():
             length = 0
         if length < len(self.tokens):

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from framework.errors import Error, OptionError
 from framework.formats.codecs import Floats
 from framework.generation.constraints.parts import answer_schema
-from framework.generation.jobs import Job
+from framework.generation.jobs import NO_GUESSES, Guesses, Job, Offer
 from framework.generation.options import GenerationOptions
 from framework.generation.overflow import Window
 from framework.generation.results import Chunk, Completion, FinishReason, Timings, TokenLogprob
 from framework.generation.sampler import Sampler
 from framework.generation.scoring import token_logprob
-from framework.generation.speculation import Drafter, DraftModel, Lookup
+from framework.generation.speculation.speculator import Speculator
 from framework.generation.stops import StopFilter
 
 if TYPE_CHECKING:
@@ -45,8 +45,10 @@ class Generation(Job):
         self._constraint = runner.constraint(options)
         banned = runner.suppressed_ids | (self._stop_ids if options.ignore_eos else frozenset())
         self._sample = Sampler(runner, options, prompt, self._seed, banned, self._constraint)
-        self._drafter = self._make_drafter(runner)
-        self.can_guess = self._drafter is not None
+        self._speculator = self._make_speculator(runner)
+        self.can_guess = self._speculator is not None
+        if self._speculator and self._speculator.n_states:
+            self.first_state = max(0, len(tokens) - self._speculator.n_states)
         tokenizer = runner.tokenizer if options.stop else runner.optional_tokenizer
         self._decoder = tokenizer.decoder() if tokenizer else None
         self._stops = StopFilter(options.stop, tokenizer) if options.stop else None
@@ -54,17 +56,20 @@ class Generation(Job):
 
         self._first_logits: float | None = None
         self._n_results = self._n_drafted = self._n_accepted = 0
-        self._guesses: list[int] = []
+        self._guesses = NO_GUESSES  # those that are yet to be checked
         self._logprobs: list[TokenLogprob] | None = None if options.logprobs is None else []
         self.texts: list[str] = []
         self.unread: collections.deque[Chunk] | None = None  # set by a stream
         self.completion: Completion | None = None
 
-    def _make_drafter(self, runner: "Runner") -> Drafter | None:
-        draft = self._options.draft
-        if draft is None or isinstance(draft, str):
-            return None if draft is None else Lookup(self.history)
-        return DraftModel(runner, draft.runner, lambda: self.cancelled)
+    def _make_speculator(self, runner: "Runner") -> Speculator | None:
+        if not (self._options.draft_tokens and runner.drafts.guesses_with(self._options.draft)):
+            return None
+        find_draft = runner.draft_finder(self._options.draft)
+        n_vocab = runner.engine.n_vocab
+        return Speculator(
+            self.history, n_vocab, self._sample, self._constraint, find_draft, lambda: self.cancelled
+        )
 
     @property
     def most_new_tokens(self) -> float:
@@ -74,16 +79,22 @@ class Generation(Job):
         unread = self.unread
         return unread is not None and len(unread) >= _MOST_UNREAD
 
-    def guess(self, most: int) -> list[int]:
-        assert self._drafter
-        most = int(min(most, self._options.draft_tokens, self._left - 1, self._limit - len(self.tokens)))
+    def guess(self, offer: Offer) -> Guesses:
+        n_left = min(self._left - 1, self._limit - len(self.tokens))
+        most = int(min(offer.most, self._options.draft_tokens, n_left))
+        if most <= 0 or not (self._n_results and self._speculator and self.context):
+            return NO_GUESSES
         try:
-            self._guesses = self._drafter.guess(self.tokens, most) if most > 0 else []
+            guesses = self._guesses = self._speculator.guess(self.context, self.tokens, offer, most, n_left)
         except Error as error:
-            self.fail(type(error)(f"draft: {error}"))
-            return []
-        self._n_drafted += len(self._guesses)
-        return self._guesses.copy()
+            self.fail(error)
+            return NO_GUESSES
+        self._n_drafted += len(guesses.tokens) + (guesses.alternative is not None)
+        return guesses
+
+    def take_states(self, position: int, states: Floats) -> None:
+        if self._speculator:
+            self._speculator.take_states(position, states)
 
     def accept(self, results: Floats) -> None:
         self._n_results += 1
@@ -105,8 +116,10 @@ class Generation(Job):
         if token in self._stop_marks and self._decoder:
             text += self._decoder.flush() + self._stop_marks[token]
         logprobs = None if self._logprobs is None else self._score(results, token)
-        if self._drafter:
-            self._learn(self._drafter, token)
+        if self._speculator:
+            self._speculator.observe(token)
+            if self._guesses.tokens:
+                self._count_if_guessed(token)
         is_complete = self._constraint and self._constraint.push(token)
         if self._stops:
             text = self._stops.push(text)
@@ -115,6 +128,7 @@ class Generation(Job):
             return self._finish("stop" if is_complete else "length", Chunk(text, [token], logprobs=logprobs))
         if len(self.tokens) > self._limit:
             self._window.slide(self)
+            self.first_state = self.first_state and 0
         self.texts.append(text)
         if (unread := self.unread) is not None:
             unread.append(Chunk(text, [token], None, logprobs))
@@ -123,18 +137,27 @@ class Generation(Job):
     def abandon(self) -> None:
         self._finish("cancelled")
 
+    def interrupt(self) -> None:
+        """The text ends before the token that was being added, as if it had been cancelled."""
+        if self.completion:
+            self.finished = True
+            return
+        del self.history[self._n_given + len(self.texts) :]
+        if self._logprobs:
+            del self._logprobs[len(self.texts) :]
+        self._decoder = self._stops = None
+        self.abandon()
+
     def _score(self, logits: Floats, token: int) -> list[TokenLogprob]:
         assert self._logprobs is not None
         self._candidates.reset(logits)
         self._logprobs.append(token_logprob(self._candidates, token, int(self._options.logprobs or 0)))
         return self._logprobs[-1:]
 
-    def _learn(self, drafter: Drafter, token: int) -> None:
-        drafter.observe(token)
-        if self._guesses and self._guesses.pop(0) == token:
-            self._n_accepted += 1
-        else:
-            self._guesses = []
+    def _count_if_guessed(self, token: int) -> None:
+        first, *rest = self._guesses.tokens
+        self._n_accepted += token in (first, self._guesses.alternative)
+        self._guesses = Guesses(rest) if token == first else NO_GUESSES
 
     def _finish(self, reason: FinishReason, last: Chunk | None = None, end: str = "") -> None:
         """`end` is the stop filter's mark for the token that ended the text."""
@@ -161,9 +184,9 @@ class Generation(Job):
             json_schema=answer_schema(self._options.json_schema),
         )
         self._sample.close()
-        if self._drafter:
-            self._drafter.close()
-            self._drafter = None
+        if self._speculator:
+            self._speculator.close()
+            self._speculator = None
         if (unread := self.unread) is not None:
             unread.append(Chunk(text, last.tokens, reason, logprobs=last.logprobs))
         self.finished = True

@@ -3,14 +3,15 @@
 import abc
 import threading
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 import numpy as np
 
-from framework.errors import EngineError
+from framework.errors import CancelledError, EngineError
 from framework.formats.codecs import Floats
 from framework.generation.context import Context
+from framework.generation.costs import PassCosts
 from framework.generation.groups import current_group
 from framework.generation.hints import current_resume_points
 from framework.generation.stored import StoredContext
@@ -18,6 +19,25 @@ from framework.generation.stored import StoredContext
 
 def not_a_number() -> EngineError:
     return EngineError("the model computed NaN; load it with check_tensors=True to look for damaged weights")
+
+
+@attrs.define
+class Offer:
+    """The pass that a job may add guesses to."""
+
+    costs: PassCosts
+    n_texts: int
+    n_rows: int  # so far
+    most: int  # rows that this job may add
+
+
+@attrs.define
+class Guesses:
+    tokens: Sequence[int]
+    alternative: int | None = None  # to the first
+
+
+NO_GUESSES = Guesses(())
 
 
 @attrs.define(eq=False)
@@ -36,6 +56,7 @@ class Job(abc.ABC):
     is_interactive = True  # someone waits for each token, so prefills beside it are chunked
     shift_from: int | None = None  # if set, a context that was or could be shifted there may serve it
     can_guess = False
+    first_state: int | None = None  # from this position on, it also wants `take_states`
 
     def __init__(self, tokens: list[int], first_output: int) -> None:
         self.tokens = tokens
@@ -69,9 +90,12 @@ class Job(abc.ABC):
         """Whether to wait until the reader has caught up."""
         return False
 
-    def guess(self, most: int) -> list[int]:
+    def guess(self, offer: Offer) -> Guesses:
         """Tokens that may follow `tokens`, to evaluate in the same pass. Asked only if `can_guess`."""
-        return []
+        return NO_GUESSES
+
+    def take_states(self, position: int, states: Floats) -> None:  # noqa: B027
+        """The hidden states of tokens just evaluated, guesses included."""
 
     @abc.abstractmethod
     def accept(self, results: Floats) -> None:
@@ -80,6 +104,10 @@ class Job(abc.ABC):
     def abandon(self) -> None:
         """Called in place of further results, after a cancel."""
         self.finished = True
+
+    def interrupt(self) -> None:
+        """Called when Ctrl-C has struck inside `accept`, which may have left it half updated."""
+        self.fail(CancelledError("the call was interrupted"))
 
     def fail(self, error: BaseException) -> None:
         self.error, self.finished = error, True

@@ -73,7 +73,7 @@ def _is_biased_sequence(value: Any) -> bool:
 
 
 def _is_draft(value: Any) -> bool:
-    return value == "lookup" if isinstance(value, str) else isinstance(value, Draft)
+    return value in ("auto", "lookup") if isinstance(value, str) else isinstance(value, Draft | None)
 
 
 _biases = check.expect(
@@ -384,15 +384,15 @@ class GenerationOptions:
         resembles="pattern guided_regex",
     )
 
-    draft: Literal["lookup"] | Draft | None = _speculation(  # noqa: RUF009 (it makes a field)
-        default=None,
-        validator=check.expect(_is_draft, '"lookup" or a loaded Model'),
-        help="Guess ahead with a small model, or by `lookup` in the text.",
-        flags="--draft -md --model-draft",
-        metavar="MODEL",
-        resembles="draft_model assistant_model",
+    draft: Literal["auto", "lookup"] | Draft | None = _speculation(  # noqa: RUF009 (it makes a field)
+        default="auto",
+        validator=check.expect(_is_draft, '"auto", "lookup", a loaded Model or None'),
+        help="What guesses ahead. None turns it off; the text is the same.",
+        flags="",
     )
-    draft_tokens: int = _speculation(default=7, validator=check.integer(0, 64), help="How far ahead.")
+    draft_tokens: int = _speculation(
+        default=15, validator=check.integer(0, 64), help="Guess at most so far ahead."
+    )
 
     @classmethod
     def describe(cls) -> dict[str, Option]:

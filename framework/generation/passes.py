@@ -1,23 +1,37 @@
 """Forward passes: which tokens of the running jobs go into one, and what becomes of its results."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 
+import attrs
 import numpy as np
 
 from framework.errors import CancelledError, Error, OutOfMemoryError
 from framework.formats.codecs import Floats
 from framework.generation.context import Context
-from framework.generation.jobs import Job, WholeTexts
+from framework.generation.costs import MOST_ROWS, PassCosts
+from framework.generation.jobs import NO_GUESSES, Job, Offer, WholeTexts
 from framework.generation.prefixes import PrefixCache
 from framework.runtime.devices.hosts import Feed
-from framework.runtime.engine import Engine
+from framework.runtime.engine import NO_ROWS, Engine
 
 _PREFILL_CHUNK = 64  # prompt tokens in a pass that someone's next token is waiting for
-_FREE_ROWS = 16  # guesses use arithmetic that a pass with few tokens has to spare
+_MOST_GUESSING = 16  # texts in a pass; more leave it no arithmetic to spare
+_PAUSE = 64  # passes without guesses, after they found no memory
 
 Ready = tuple[Job, Context]
-# A job, its context, what it feeds, how many results it wants, and how many of its tokens are guesses.
-Part = tuple[Job, Context, Feed, int, int]
+
+
+@attrs.define
+class Part:
+    """One sequence's share of a pass."""
+
+    job: Job
+    context: Context
+    tokens: list[int]
+    n_outputs: int
+    n_guesses: int = 0  # the last of its tokens
+    is_branch: bool = False  # another first guess for the job's part that follows
 
 
 class Passes:
@@ -25,6 +39,8 @@ class Passes:
         self._engine = engine
         self._prefixes = prefixes
         self.parts: list[Part] = []  # of the pass under way
+        self._costs = PassCosts()
+        self._guessing_pause = 0
         self._n_prefills = 0
         self._lost_work = False  # the last pass was stopped although some of its jobs wanted it
         # Logits that nobody needs any more. With cold caches, a new array costs about as much as sampling.
@@ -41,19 +57,17 @@ class Passes:
         room = max(room, len(ready)) - len(decoding)
         if len(decoding) > 1:  # ggml's attention takes neighbours of a similar length together
             decoding.sort(key=lambda pair: len(pair[0].tokens))
-        parts: list[Part] = []
-        for job, context in decoding:
-            guesses: list[int] = []
-            if job.can_guess and not prefilling:
-                most = room if len(decoding) == 1 else min(room, _FREE_ROWS - len(decoding)) // len(decoding)
-                guesses = job.guess(most) if most > 0 else []
-            feed = context.sequence, [job.tokens[-1], *guesses], 1 + len(guesses)
-            parts.append((job, context, feed, feed[2], len(guesses)))
+        parts = [Part(job, context, job.tokens[-1:], 1) for job, context in decoding]
         if prefilling:
             is_awaited = any(job.is_interactive for job, _ in decoding)
             # In front, since layers without a cache of their own skip the rows before the first output.
-            parts[:0] = self._prefills(prefilling, min(room, _PREFILL_CHUNK) if is_awaited else room)
-        return parts
+            return self._prefills(prefilling, min(room, _PREFILL_CHUNK) if is_awaited else room) + parts
+        self._guessing_pause -= 1
+        return (
+            self._with_guesses(parts, room)
+            if len(parts) <= _MOST_GUESSING and self._guessing_pause < 0
+            else parts
+        )
 
     def run(self, parts: list[Part], should_stop: Callable[[], bool]) -> None:
         """Raises `OutOfMemoryError` with nothing lost. Any other failure ends only the job at fault."""
@@ -62,23 +76,43 @@ class Passes:
             (self._encode if self._engine.is_encoder else self._compute)(parts, should_stop)
             self._lost_work = False
         except CancelledError:
-            self._lost_work = not all(part[0].cancelled for part in parts)
-        except OutOfMemoryError:
-            raise
+            self._lost_work = not all(part.job.cancelled for part in parts)
         except Error as error:
-            for part in parts:
-                if len(parts) > 1:
+            if any(part.n_guesses for part in parts):
+                self._guessing_pause = _PAUSE  # no job should fail, or lose its memory, for guesses
+            elif isinstance(error, OutOfMemoryError):
+                raise
+            elif len(parts) > 1:
+                for part in parts:
                     self.run([part], should_stop)
-                elif not part[0].finished:
-                    part[0].fail(error)
+            elif not parts[0].job.finished:
+                parts[0].job.fail(error)
         finally:
             self.parts = []
 
     def should_give_up(self, driver_is_leaving: bool) -> bool:
         """Whether to stop the pass under way. A job that is still wanted never loses two in a row."""
-        wanted = sum(len(feed[1]) for job, _, feed, *_ in self.parts if not job.cancelled)
-        unwanted = sum(len(feed[1]) for job, _, feed, *_ in self.parts if job.cancelled)
+        wanted = sum(len(part.tokens) for part in self.parts if not part.job.cancelled)
+        unwanted = sum(len(part.tokens) for part in self.parts if part.job.cancelled)
         return not wanted or (not self._lost_work and (driver_is_leaving or unwanted > wanted))
+
+    def _with_guesses(self, plain: list[Part], room: int) -> list[Part]:
+        offer, parts = Offer(self._costs, len(plain), len(plain), 0), []
+        end = min(len(plain) + room, MOST_ROWS)
+        for part in plain:
+            offer.most = end - offer.n_rows
+            # A copy for the prefix cache must be taken before any guess.
+            guesses = part.job.guess(offer) if part.job.can_guess and not part.job.marks else NO_GUESSES
+            if guesses.alternative is not None:
+                parts.append(
+                    Part(part.job, part.context.fork(), [*part.tokens, guesses.alternative], 2, 1, True)
+                )
+                offer.n_rows += 2
+            if count := len(guesses.tokens):
+                part.tokens += guesses.tokens
+                part.n_outputs, part.n_guesses, offer.n_rows = 1 + count, count, offer.n_rows + count
+            parts.append(part)
+        return parts
 
     def _prefills(self, prefilling: list[Ready], room: int) -> list[Part]:
         # The shortest first, but now and then the oldest, so that it too gets on.
@@ -94,43 +128,51 @@ class Passes:
             stops = [mark for mark in job.marks if mark > start] if self._engine.is_recurrent else []
             tokens = job.tokens[start : None if job.is_indivisible else min([start + room, *stops])]
             n_outputs = max(0, start + len(tokens) - job.first_output)
-            parts.append(
-                (job, context, (context.sequence, tokens, 0 if job.hidden else n_outputs), n_outputs, 0)
-            )
+            parts.append(Part(job, context, tokens, n_outputs))
             room -= len(tokens)
         return parts
 
     def _compute(self, parts: list[Part], should_stop: Callable[[], bool]) -> None:
-        engine, feeds = self._engine, [part[2] for part in parts]
+        feeds = [
+            (part.context.sequence, part.tokens, 0 if part.job.hidden else part.n_outputs) for part in parts
+        ]
+        n_hidden = list(map(_n_hidden, parts))
         is_one_row = len(feeds) == 1 and feeds[0][2] == 1
         spare, self._spare = self._spare if is_one_row else None, None
-        backups: dict[Job, Context] = {}
-        if engine.is_recurrent:
-            backups = {job: context.fork() for job, context, _, _, n_guesses in parts if n_guesses}
-        if is_one_row or not any(part[0].hidden for part in parts):
-            results = [engine.step(feeds, should_stop, spare)]
-        else:
-            n_hidden = [n_outputs if job.hidden else 0 for job, _, _, n_outputs, _ in parts]
-            hidden = np.empty((sum(n_hidden), engine.width), np.float32)
-            results = [engine.step(feeds, should_stop, None, n_hidden, hidden), hidden]
-        for job, context, (_, tokens, _), n_outputs, n_guesses in parts:
-            rows = results[job.hidden]
+        logits, hidden = self._evaluate(parts, feeds, n_hidden, should_stop, spare)
+        branch = None
+        for part, (_, _, n_logits), n_states in zip(parts, feeds, n_hidden, strict=True):
+            job, context, rows, states = part.job, part.context, logits, hidden
             if len(parts) > 1:
-                rows, results[job.hidden] = rows[:n_outputs], rows[n_outputs:]
+                rows, logits, states, hidden = (
+                    logits[:n_logits],
+                    logits[n_logits:],
+                    hidden[:n_states],
+                    hidden[n_states:],
+                )
             context.logits, self._spare = None, context.logits if is_one_row else None
-            context.tokens += tokens
+            context.tokens += part.tokens
             job.refusals = 0
-            if n_outputs and not job.hidden:
-                context.logits = rows[-1:] if n_outputs > 1 else rows
-            if job.marks:
-                self._keep_copies(job, context, len(context.tokens) - n_guesses)
-            if n_guesses:
-                _verify(job, context, list(tokens[1:]), rows, backups.get(job))
-            elif n_outputs and not job.finished:
-                deliver(job, rows)
+            if n_logits:
+                context.logits = rows[-1:] if n_logits > 1 else rows
+            if part.is_branch:
+                branch = context, states
+                continue
+            if n_states and not (job.hidden or job.finished):
+                job.take_states(len(context.tokens) - n_states, states)
+            while job.marks and job.marks[0] <= len(context.tokens):
+                self._prefixes.put(context.fork(job.marks.pop(0)))
+            if part.n_guesses:
+                context.unread = rows
+                check_guess(job, context)
+            elif part.n_outputs and not job.finished:
+                deliver(job, states if job.hidden else rows)
+            if branch:
+                _take_if_right(job, *branch)
+                branch = None
 
     def _encode(self, parts: list[Part], should_stop: Callable[[], bool]) -> None:
-        jobs = [part[0] for part in parts if isinstance(part[0], WholeTexts)]
+        jobs = [part.job for part in parts if isinstance(part.job, WholeTexts)]
         assert len(jobs) == len(parts)
         columns = zip(*(job.arrays for job in jobs), strict=True)
         tokens, segments, lengths = (np.concatenate(each, dtype=np.int32) for each in columns)
@@ -140,9 +182,32 @@ class Passes:
                 deliver(job, states[: len(job.tokens)])
             states = states[len(job.tokens) :]
 
-    def _keep_copies(self, job: Job, context: Context, certain: int) -> None:
-        while job.marks and job.marks[0] <= certain:
-            self._prefixes.put(context.fork(job.marks.pop(0)))
+    def _evaluate(
+        self,
+        parts: list[Part],
+        feeds: Sequence[Feed],
+        n_hidden: list[int],
+        should_stop: Callable[[], bool],
+        spare: Floats | None,
+    ) -> tuple[Floats, Floats]:
+        engine, n_rows, is_decoding = self._engine, 0, True
+        for part in parts:
+            n_rows += len(part.tokens)
+            is_decoding = is_decoding and len(part.tokens) == 1 + part.n_guesses
+            if part.n_guesses and engine.is_recurrent:
+                engine.expect_guesses(part.context.sequence, part.n_guesses)
+        hidden = np.empty((sum(n_hidden), engine.width), np.float32) if any(n_hidden) else NO_ROWS
+        start = time.perf_counter()
+        logits = engine.step(feeds, should_stop, spare, n_hidden, hidden)
+        if is_decoding and n_rows <= MOST_ROWS:
+            self._costs.record(n_rows, time.perf_counter() - start)
+        return logits, hidden
+
+
+def _n_hidden(part: Part) -> int:
+    if (first := part.job.first_state) is None:
+        return part.n_outputs if part.job.hidden else 0
+    return max(0, len(part.tokens) - max(0, first - len(part.context.tokens)))
 
 
 def deliver(job: Job, rows: Floats) -> None:
@@ -154,19 +219,27 @@ def deliver(job: Job, rows: Floats) -> None:
     except Exception as error:
         job.fail(error)
     except BaseException:
-        # The job may be half updated, so it cannot go on. The interrupt itself is the driver's.
-        job.fail(CancelledError("the call was interrupted"))
+        job.interrupt()  # the exception itself is the driver's
         raise
 
 
-def _verify(job: Job, context: Context, guesses: list[int], rows: Floats, backup: Context | None) -> None:
-    """Each row counts only if the job chose, by its own sampling, all the guesses before it."""
-    for index, guess in enumerate([*guesses, None]):
-        if not job.finished:
-            deliver(job, rows[index : index + 1])
-        if guess is not None and (job.finished or job.tokens[-1] != guess):
-            if backup:
-                job.context = backup
-            else:
-                context.rewind(len(context.tokens) - len(guesses) + index)
-            return
+def check_guess(job: Job, context: Context) -> None:
+    """Gives a job its next row. The rest count only if its own sampling chooses the guess that follows.
+
+    A row at a time, so that a text is no further ahead of its reader than it would be without guesses.
+    """
+    rows, length = context.unread, job.first_output + 1
+    assert rows is not None
+    context.unread = rest = rows[1:] if len(rows) > 1 else None
+    if not job.finished:
+        deliver(job, rows[:1])
+    if rest is not None and (job.finished or job.tokens[-1] != context.tokens[length]):
+        context.rewind(length)
+        context.logits = rows[:1]
+
+
+def _take_if_right(job: Job, branch: Context, states: Floats) -> None:
+    if not job.finished and job.tokens[-1] == branch.tokens[-1]:
+        job.context, branch.unread = branch, branch.logits
+        if len(states):
+            job.take_states(len(branch.tokens) - len(states), states)

@@ -3,7 +3,6 @@
 import functools
 import reprlib
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,8 @@ from framework.generation.budget import Budget
 from framework.generation.driver import Driver
 from framework.generation.hints import Guide, current_guide
 from framework.generation.options import GenerationOptions
+from framework.generation.speculation.choosing import Drafts
+from framework.generation.speculation.drafts import Draft, ModelDrafter
 from framework.loading.identify import Identified
 from framework.loading.own_files import OwnFiles
 from framework.loading.registry import default_registry
@@ -68,7 +69,7 @@ class Runner:
 
             self._adapters = adapters_fingerprint(found, options)
         self._path = found.container.source.path
-        self._same_vocabulary: weakref.WeakSet[Runner] = weakref.WeakSet()
+        self._own_draft: Runner | None = None
         self._reloading = threading.Lock()
         self._use(engine)
 
@@ -77,6 +78,7 @@ class Runner:
         self.driver = Driver(engine, self.batch_size, budget)
         self.background = Background(self.driver)
         self.engine = engine
+        self.drafts = Drafts(engine, self._options.draft, self._found, self.driver.activity)
 
     def check(self) -> None:
         """Raises unless the model can compute. If a lost worker is back, it is loaded there again."""
@@ -98,6 +100,9 @@ class Runner:
         # These hold the files open.
         self._found = None
         self.driver.close()
+        self.drafts.close()
+        if self._own_draft:
+            self._own_draft.close()
         self._make_tokenizer = lambda: None
 
     @functools.cached_property
@@ -172,11 +177,33 @@ class Runner:
 
         return TokenTable(self.tokenizer, self.engine.n_vocab)
 
-    def require_same_vocabulary(self, draft: "Runner") -> None:
-        draft.engine.require_open()
-        draft.require_output()
-        if draft in self._same_vocabulary:
-            return
+    def adopt_draft(self, draft: "Runner") -> None:
+        """It serves every call that leaves the choice to the model, and is closed with it."""
+        self._own_draft = draft
+        self._as_draft(draft)
+
+    def draft_finder(self, asked: object) -> Callable[[float], Draft | None] | None:
+        if asked == "auto" and not self._own_draft:
+            return self.drafts.automatic()
+        if asked == "lookup":
+            return None
+        draft = self._as_draft(self._own_draft if asked == "auto" else asked.runner)  # type: ignore[attr-defined, arg-type]
+        return lambda _: draft
+
+    def _as_draft(self, other: "Runner") -> Draft:
+        other.engine.require_open()
+        other.require_output()
+        known = self.drafts.given.get(other)
+        if not known or known.engine is not other.engine:
+            self._require_same_vocabulary(other)
+            follow = functools.partial(
+                ModelDrafter, other.driver.budget, other.context_length, other.batch_size
+            )
+            cost = other.weight_bytes / self.weight_bytes
+            known = self.drafts.given[other] = Draft(other.engine, cost, follow, is_optional=False)
+        return known
+
+    def _require_same_vocabulary(self, draft: "Runner") -> None:
         if self.optional_tokenizer and draft.optional_tokenizer:
             n_tokens = max(len(self.tokenizer), len(draft.tokenizer))
             # Models of one family differ in their padding, and sometimes in a few added tokens.
@@ -188,7 +215,6 @@ class Runner:
             same = self.engine.n_vocab == draft.engine.n_vocab
         if not same:
             raise OptionError(f"draft must have this model's vocabulary, but {draft._path.name} has another")
-        self._same_vocabulary.add(draft)
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
         self.engine.require_open()

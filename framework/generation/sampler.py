@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+import attrs
 import numpy as np
 
 from framework.errors import Error, OptionError, PluginError
@@ -49,7 +50,10 @@ class Sampler:
         self._candidates = runner.candidates
         self._options = options
         self._history = history
-        self._n_prompt = len(history)
+        self._n_prompt = self._n_certain = len(history)
+        self._seed = seed
+        self._banned = banned
+        self._twin: Sampler | None = None
         self._random = random.Random(seed).random
         self._mu = 2 * options.mirostat_tau  # the surprise, in bits, that mirostat now allows
         self._uses_mirostat = bool(options.mirostat and options.temperature)
@@ -62,15 +66,40 @@ class Sampler:
             raise not_a_number()
         for step in self._steps:
             step()
-        token = candidates.draw(self._random())
+        token = candidates.draw(self._seed, len(self._history) - self._n_prompt)[0]
         if self._uses_mirostat and token >= 0:
             surprise = -candidates.log_probability(token) / math.log(2)
             self._mu -= self._options.mirostat_eta * (surprise - self._options.mirostat_tau)
         return token
 
+    def imitate(self, logits: Floats, guesses: list[int]) -> tuple[int, int, float]:
+        """For a draft: `Candidates.draw` after these guesses, with the same random numbers."""
+        twin = self._twin = self._twin or self._make_twin()
+        twin._history[twin._n_certain :] = self._history[twin._n_certain :] + guesses
+        twin._n_certain, twin._mu = len(self._history), self._mu
+        if not self._candidates.reset(logits):
+            return -1, -1, 0
+        for step in twin._steps:
+            step()
+        if not self._options.temperature:
+            return self._candidates.leaders()
+        return self._candidates.draw(self._seed, len(twin._history) - self._n_prompt)
+
+    def _make_twin(self) -> "Sampler":
+        """Without the steps that keep a state, and the caller's own, which must see each token once."""
+        options = self._options
+        built_in = tuple(each for each in options.samplers if each in (*PENALTIES, *FILTERS))
+        plain = attrs.evolve(options, samplers=built_in, dry_multiplier=0, xtc_probability=0)
+        twin = Sampler(self._runner, plain, self._history[: self._n_prompt], self._seed, self._banned)
+        if not options.temperature:
+            twin._steps.pop()  # which would leave no runner-up
+        return twin
+
     def close(self) -> None:
         """The steps refer back to this object, which would otherwise wait for the garbage collector."""
         self._steps = []
+        if self._twin:
+            self._twin.close()
 
     def _hard_limits(self, banned: Collection[int], constraint: Guide | None) -> Iterator[Step]:
         options, candidates = self._options, self._candidates

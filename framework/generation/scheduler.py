@@ -10,7 +10,7 @@ from framework.generation.admission import MOST_RUNNING, admit, last_served
 from framework.generation.budget import Budget, set_aside
 from framework.generation.context import Context, shared_length
 from framework.generation.jobs import Job
-from framework.generation.passes import Passes, Ready, deliver
+from framework.generation.passes import Passes, Ready, check_guess, deliver
 from framework.generation.results import Activity
 from framework.generation.stored import StoredContext
 from framework.generation.tracebacks import release_contexts
@@ -174,11 +174,14 @@ class Scheduler:
                     self._prepare(job)
                 if job.context and not job.finished and not job.erasure:
                     ready.append((job, job.context))
-            if parts := self.passes.plan(ready, self._room):
+            if checking := [pair for pair in ready if pair[1].unread is not None]:
+                for pair in checking:
+                    check_guess(*pair)
+            elif parts := self.passes.plan(ready, self._room):
                 self.passes.run(parts, should_stop)
         except (OutOfMemoryError, MemoryError) as error:
             message = str(error) if isinstance(error, Error) else "out of memory; try a smaller batch_size"
-            return message, sum(len(feed[1]) for job, _, feed, *_ in parts if not job.is_indivisible)
+            return message, sum(len(part.tokens) for part in parts if not part.job.is_indivisible)
         return None
 
     def _prepare(self, job: Job) -> None:
@@ -304,6 +307,8 @@ class Scheduler:
         if job.error:
             release_contexts(job.error)
             context = stored = None
+        if context and job.can_guess:  # drops unchecked guesses, and the states that were kept for any
+            context.rewind(len(context.tokens) if context.unread is None else job.first_output)
         if context and context.logits is not None:
             context.logits = context.logits.copy()  # not the whole batch that it is a view of
         if job.slot and (context or stored):

@@ -12,11 +12,13 @@ from framework.errors import CancelledError, EngineError
 from framework.formats.codecs import Floats
 from framework.formats.file import Bytes
 from framework.native.bindings import native
+from framework.native.memory import room_within_limits
 from framework.runtime.devices.device import CPU
-from framework.runtime.devices.hosts import Feed, Ids
+from framework.runtime.devices.hosts import Feed, Ids, Recipe
 from framework.runtime.footprint import Footprint
 
-_NO_ROWS = np.empty(0, np.float32)
+_ROOM_FOR_GRAPHS = 8 << 30  # of addresses, since ggml reserves tens of megabytes for each
+NO_ROWS = np.empty(0, np.float32)
 _WORTH_GIVING_BACK = 4 << 20  # bytes; the system would only have to clear them again for the next call
 
 logger = logging.getLogger("framework.ggml")
@@ -28,18 +30,24 @@ class Engine:
     def __init__(
         self,
         model: native.Engine,
-        threads: int,
-        kernels: str,
+        recipe: Recipe,
         device_room: Mapping[str, int],
+        cache_owner: "Engine | None" = None,
     ) -> None:
-        """`model` may be a stand-in for one in a child process, which has a `close` and a `ping` as well."""
+        """`model` may be a stand-in for one in a child process, which has a `close` and a `ping` as well.
+
+        A draft with a `cache_owner` steps that engine's sequences.
+        """
+        self.recipe = recipe
         self.devices = {name: device for name, *_, device in model.demands()}  # of each tensor
         self.device_room = device_room  # what each device can spare after the weights
-        self.threads = threads
-        self.kernels = kernels
+        self.threads = recipe.threads
+        self.kernels = recipe.kernels
         self.n_vocab = model.n_vocab()
         self.width = model.width()
         self.is_encoder = model.is_encoder()
+        self.is_exact = model.is_exact()  # a token's results are the same in any batch, bit for bit
+        self.can_shorten = model.can_shorten()  # `step` also takes logits for only the first tokens
         self.footprint = Footprint(model.page_costs())
         self.is_recurrent = self.footprint.state_bytes > 0
         self.forgets = self.is_recurrent or self.footprint.has_window  # so it cannot go back just anywhere
@@ -48,12 +56,13 @@ class Engine:
         self._ping: Callable[[], object] = getattr(model, "ping", bool)
         self._why_closed: str | None = None
         self._lock = threading.RLock()
+        self._cache_owner = cache_owner
         self._busy = False
         # Finalisers can run at any moment, even inside a step, so releasing only leaves a note.
         self._released: collections.deque[int] = collections.deque()
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        with self._lock:
+        with (self._cache_owner or self)._lock:
             self.require_open()
             if self._busy:
                 raise EngineError("a model cannot be called from a signal handler that interrupted it")
@@ -75,6 +84,11 @@ class Engine:
     @property
     def is_open(self) -> bool:
         return not self._why_closed
+
+    @property
+    def in_process(self) -> native.Engine | None:
+        """For a draft to share weights with. None if they are elsewhere, or may change under it."""
+        return self._model if isinstance(self._model, native.Engine) else None
 
     def require_open(self) -> None:
         if self._why_closed:
@@ -108,17 +122,19 @@ class Engine:
         should_stop: Callable[[], bool] = bool,
         logits: Floats | None = None,
         n_hidden: Sequence[int] = (),
-        hidden: Floats = _NO_ROWS,
+        hidden: Floats = NO_ROWS,
+        given_states: Floats | None = None,
     ) -> Floats:
         """One forward pass, which returns a row of logits for each that the feeds ask for, in order.
 
         `should_stop` is asked every few milliseconds. If it says yes, or anything is raised (Ctrl-C too), no
         sequence changes. `logits` is an array of the right shape to use again. The same pass fills `hidden`
-        with the final states of so many of each feed's last tokens as `n_hidden` says.
+        with the final states of so many of each feed's last tokens as `n_hidden` says. `given_states` is
+        for a predictor.
         """
         if logits is None:
             logits = np.empty((sum(feed[2] for feed in feeds), self.n_vocab), np.float32)
-        self._compute("step", feeds, logits, n_hidden, hidden, should_stop=should_stop)
+        self._compute("step", feeds, logits, n_hidden, hidden, self._or_closed(should_stop), given_states)
         return logits
 
     def encode(
@@ -126,16 +142,27 @@ class Engine:
     ) -> Floats:
         """An encoder's pass over whole texts, which lie end to end. It returns each token's final state."""
         hidden = np.empty((len(tokens), self.width), np.float32)
-        self._compute("encode", tokens, segments, lengths, hidden, should_stop=should_stop)
+        self._compute("encode", tokens, segments, lengths, hidden, self._or_closed(should_stop))
         return hidden
 
-    def _compute(self, method: str, *arguments: Any, should_stop: Callable[[], bool]) -> None:
-        finished = self._call(method, *arguments, lambda: bool(self._why_closed) or should_stop())
+    def _or_closed(self, should_stop: Callable[[], bool]) -> Callable[[], bool]:
+        return lambda: bool(self._why_closed) or should_stop()
+
+    def _compute(self, method: str, *arguments: Any) -> None:
+        finished = self._call(method, *arguments)
         for message in native.take_warnings():
             logger.warning("%s", message.rstrip())
         if not finished:
             self.require_open()
             raise CancelledError("the step was cancelled")
+
+    def expect_guesses(self, sequence: int, count: int) -> None:
+        """Lets `trim` take back so many tokens after the next step, even from a recurrent state."""
+        self._call("expect_guesses", sequence, count)
+
+    def expect_changing_shapes(self) -> None:
+        if room_within_limits() > _ROOM_FOR_GRAPHS:
+            self._call("keep_small_graphs")
 
     def trace(self, tokens: Sequence[int]) -> dict[str, Floats]:
         """For debugging: the input of every norm, [n_tokens, width], by its name and in running order."""

@@ -32,6 +32,8 @@ class LoadOptions(ReadOptions, DeviceOptions):
     generation_defaults: Mapping[str, Any] | None = attrs.field(
         default=None, validator=check.instance(Mapping, "a mapping of generate's options")
     )
+    # What `draft="auto"` guesses with: "auto", "lookup", None, or where a smaller model is.
+    draft: Any = attrs.field(default="auto")
     mlock: bool = attrs.field(default=False, validator=check.flag)
     check_tensors: bool = attrs.field(default=False, validator=check.flag)
     progress: Progress | None = attrs.field(default=None, validator=check.expect(callable, "a function"))

@@ -83,7 +83,7 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
             model.lock_in_memory()
         if borrowed:
             model = cast("native.Engine", Borrower(model, borrowed.values()))
-        return Engine(model, threads, kernels, room_left(host) if placed else {})
+        return Engine(model, recipe(placed), room_left(host) if placed else {})
 
 
 def _prepared(found: Identified, weights: Mapping[str, Tensor], recipe: str | None) -> dict[str, Tensor]:

@@ -115,14 +115,32 @@ def test_filters_compose():
 
 
 @pytest.mark.parametrize(("n_vocab", "spread"), SHAPES)
-def test_a_draw_follows_the_cumulative_probability(n_vocab, spread):
-    logits, candidates = random_logits(n_vocab, spread, 1), native.Candidates()
+@pytest.mark.parametrize("kept", [0, 20])
+def test_draws_follow_the_probabilities(n_vocab, spread, kept):
+    logits, candidates, n_draws = random_logits(n_vocab, spread, 1), native.Candidates(), 3000
     candidates.reset(logits)
+    candidates.top_k(kept)
+    candidates.write(logits := logits.copy())
     p = softmax(logits)
-    for share in [0, *np.random.default_rng(0).random(50)]:
-        token = candidates.draw(share)
-        assert p[:token].sum() - 1e-6 <= share <= p[: token + 1].sum() + 1e-6
-        assert candidates.log_probability(token) == pytest.approx(math.log(p[token]), abs=1e-5)
+    tokens = [candidates.draw(index % 50, index // 50)[0] for index in range(n_draws)]
+    assert candidates.log_probability(tokens[0]) == pytest.approx(math.log(p[tokens[0]]), abs=1e-5)
+    # Kolmogorov's test at 0.1 %, by id and by probability.
+    for order in np.arange(n_vocab), np.argsort(p):
+        drawn = np.bincount(tokens, minlength=n_vocab)[order].cumsum() / n_draws
+        assert np.abs(drawn - p[order].cumsum()).max() < 1.95 / math.sqrt(n_draws)
+
+
+def test_a_draw_does_not_depend_on_the_tokens_that_lose():
+    logits, candidates = random_logits(49152, 3, 2), native.Candidates()
+    for position in range(50):
+        candidates.reset(logits)
+        first, second, lead = candidates.draw(7, position)
+        others = np.random.default_rng(position).choice(len(logits), 30)
+        kept = np.full_like(logits, -np.inf)
+        kept[[first, second, *others]] = logits[[first, second, *others]]
+        candidates.reset(kept)
+        candidates.top_k(32)
+        assert candidates.draw(7, position) == (first, second, pytest.approx(lead, abs=1e-4))
 
 
 def seen_by_the_last_sampler(model, prompt, before=(), **options):

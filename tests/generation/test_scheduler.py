@@ -119,18 +119,30 @@ def test_cancelling_from_another_thread(tiny):
 def test_cancels_do_not_starve_the_others(tiny):
     engine, step, doomed = tiny.runner.engine, tiny.runner.engine.step, []
 
-    def cancelling(feeds, should_stop, results):
+    def cancelling(feeds, should_stop, *results):
         assert len(doomed) < 100
         for stream in doomed:
             stream.cancel()
         doomed.append(tiny.stream(random_ids(50, len(doomed))))
         if should_stop():
             raise framework.CancelledError("the step was cancelled")
-        return step(feeds, should_stop, results)
+        return step(feeds, should_stop, *results)
 
     expected = tiny.generate("a", **GREEDY).tokens
     engine.step = cancelling
     assert tiny.generate("a", **GREEDY).tokens == expected
+
+
+def test_an_interrupt_between_two_passes_keeps_the_text_so_far(tiny):
+    def interrupting(logits, ids):
+        if len(ids) == 6:
+            raise KeyboardInterrupt
+
+    stream = tiny.stream([1], samplers=[interrupting], **GREEDY)
+    with pytest.raises(KeyboardInterrupt):
+        list(stream)
+    done = stream.result()
+    assert (done.finish_reason, done.tokens) == ("cancelled", tiny.generate([1], **GREEDY).tokens[:5])
 
 
 @pytest.mark.parametrize("after_the_engine", [False, True])

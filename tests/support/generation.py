@@ -1,11 +1,21 @@
 """For tests of generation."""
 
+import contextlib
+
+import pytest
+
+from framework.generation.speculation import speculator
+
 GREEDY = {"temperature": 0, "ignore_eos": True, "max_tokens": 12}
 
 
 def record_passes(model):
-    """A list that gains, for each forward pass, the number of tokens that each sequence fed."""
+    """A list that gains, for each forward pass, the number of tokens that each sequence fed.
+
+    From then on the model guesses only where a call names a draft, so that the counts are the text's own.
+    """
     engine, passes = model.runner.engine, []
+    model.runner.drafts.guesses_with = lambda asked: asked not in ("auto", None)
     step = engine.step
 
     def recording(feeds, *arguments):
@@ -14,6 +24,14 @@ def record_passes(model):
 
     engine.step = recording
     return passes
+
+
+@contextlib.contextmanager
+def guessing_for_free():
+    """Otherwise a draft that is as large as its model, or seldom right, is soon left out."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(speculator._Prices, "of_passes", lambda *_: 0)
+        yield
 
 
 def evaluated(passes):

@@ -72,6 +72,9 @@ class Guide:
     def allowed(self) -> Mask | None:
         return self._constraint.allowed() if self._constraint else None
 
+    def forced(self) -> list[int]:
+        return self._constraint.forced() if self._constraint else []
+
     @property
     def is_satisfied(self) -> bool:
         return not self._constraint or self._constraint.is_satisfied

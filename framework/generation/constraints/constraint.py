@@ -117,6 +117,15 @@ class Constraint:
             masks.append(self._table.end_mask)
         return functools.reduce(np.bitwise_or, masks) if masks else self._table.mask()
 
+    def forced(self) -> list[int]:
+        """The usual tokens for the text that has to come next."""
+        ways = self._ways
+        return (
+            ways.stretches[0][1].forced()
+            if len(ways.stretches) == 1 and not (ways.free or ways.may_end)
+            else []
+        )
+
     def push(self, token: int) -> bool:
         """Whether the text is now complete: nothing more could follow."""
         ways = self._ways

@@ -9,6 +9,8 @@ from framework.generation.constraints.compiling import LIMITS, explained
 from framework.generation.constraints.gbnf import Compiled
 from framework.generation.constraints.table import Mask, TokenTable
 
+_MOST_FORCED = 128  # bytes
+
 
 def refusal(name: str, reason: object) -> OptionError:
     return OptionError(f"{name} cannot be used: {reason}")
@@ -20,6 +22,8 @@ class Follower(Protocol):
 
     def push(self, token: int) -> bool:
         """Whether the token continues the stretch. If not, the follower is of no more use."""
+
+    def forced(self) -> list[int]: ...
 
     def is_satisfied(self) -> bool: ...
 
@@ -36,6 +40,9 @@ class TokenFollower:
     def allowed(self) -> Mask:
         return self._table.mask([self._token])
 
+    def forced(self) -> list[int]:
+        return [self._token]
+
     def push(self, token: int) -> bool:
         self._has_come = token == self._token
         return self._has_come
@@ -49,6 +56,7 @@ class TokenFollower:
 
 class GbnfFollower:
     def __init__(self, table: TokenTable, compiled: Compiled, name: str) -> None:
+        self._table = table
         self._parser = compiled.parser(table)
         self._bits = table.mask()
         self._name = name
@@ -61,6 +69,12 @@ class GbnfFollower:
         except RuntimeError as error:
             raise refusal(self._name, error) from None
         return self._bits
+
+    def forced(self) -> list[int]:
+        try:
+            return self._table.spelling(self._parser.forced(_MOST_FORCED))
+        except RuntimeError:  # too ambiguous to look ahead in
+            return []
 
     def push(self, token: int) -> bool:
         try:
@@ -88,6 +102,7 @@ class LarkGrammar:
 
 class LarkFollower:
     def __init__(self, table: TokenTable, matcher: llguidance.LLMatcher, name: str) -> None:
+        self._table = table
         self._matcher = matcher
         self._name = name
         self._bits = table.mask()
@@ -102,6 +117,10 @@ class LarkFollower:
         self._check()
         self._is_current = True
         return self._bits
+
+    def forced(self) -> list[int]:
+        # On a copy, since the matcher would hold its text to them from then on.
+        return self._table.spelling(self._matcher.deep_copy().compute_ff_bytes()[:_MOST_FORCED])
 
     def push(self, token: int) -> bool:
         fits = _holds(self._bits, token) if self._is_current else self._matcher.validate_tokens([token]) == 1

@@ -1,5 +1,6 @@
 """A model's tokens, in the forms that constraints read."""
 
+import itertools
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -44,6 +45,16 @@ class TokenTable:
         flags = np.zeros((self.size // 32 + 1) * 32, bool)
         flags[list(tokens)] = True
         return np.packbits(flags, bitorder="little").view("<u4")
+
+    def spelling(self, text: bytes) -> list[int]:
+        """The tokenizer's tokens for the text, after a line break that takes any added space."""
+        if not text:
+            return []
+        ids = self.tokenizer.encode("\n" + text.decode(errors="ignore"), add_bos=False)
+        lengths = itertools.accumulate(len(self.piece(token)) for token in reversed(ids))
+        count = sum(length <= len(text) for length in lengths)
+        tokens = ids[len(ids) - count :]
+        return tokens if b"".join(map(self.piece, tokens)) == text and max(tokens) < self.size else []
 
     def tokens_going_past(self, byte: int) -> list[int]:
         """Those that hold the byte before their last."""

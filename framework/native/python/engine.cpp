@@ -1,6 +1,7 @@
 #include "runtime/engine.h"
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -26,14 +27,16 @@ const kernels::Kernels* kernels_named(const std::string& name) {
 
 void construct(Engine* engine, nb::capsule forward, Settings settings,
                const std::vector<std::tuple<std::string, int, std::vector<int64_t>, std::string>>& tensors,
-               const std::string& kernels, int cache_type, int threads) {
+               const std::string& kernels, int cache_type, int threads, Engine* target,
+               std::map<std::string, std::string> shared, bool shares_cache) {
   std::vector<Declaration> declarations;
   for (const auto& [name, type, shape, device] : tensors)
     declarations.push_back({name, ggml_type(type), shape, device_named(device)});
   const auto function = reinterpret_cast<Forward>(forward.data(kForwardCapsule));
+  if (!target && (shares_cache || !shared.empty())) throw Error("only a draft shares weights or a cache");
   const WithoutGil released;
   new (engine) Engine(function, std::move(settings), declarations, kernels_named(kernels),
-                      ggml_type(cache_type), threads);
+                      ggml_type(cache_type), threads, {target, std::move(shared), shares_cache});
 }
 
 ShouldStop asking(nb::handle should_stop, const WithoutGil& released) {
@@ -50,13 +53,15 @@ ShouldStop asking(nb::handle should_stop, const WithoutGil& released) {
 }
 
 bool step(Engine& engine, std::vector<std::tuple<int, std::vector<int32_t>, int64_t>> rows,
-          Array<float> logits, std::vector<int64_t> n_hidden, Array<float> hidden, nb::handle should_stop) {
+          Array<float> logits, std::vector<int64_t> n_hidden, Array<float> hidden, nb::handle should_stop,
+          const std::optional<Array<const float>>& given_states) {
   std::vector<Feed> feeds;
   n_hidden.resize(rows.size());
   for (auto& [sequence, tokens, n_logits] : rows)
     feeds.push_back({sequence, std::move(tokens), n_logits, n_hidden[feeds.size()]});
   const WithoutGil released;
-  return engine.step(feeds, span_of(logits), span_of(hidden), asking(should_stop, released));
+  return engine.step(feeds, span_of(logits), span_of(hidden), asking(should_stop, released),
+                     given_states ? span_of(*given_states) : std::span<const float>());
 }
 
 bool encode(Engine& engine, Ids tokens, Ids segments, Ids lengths, Array<float> hidden,
@@ -93,6 +98,14 @@ void bind_loading(nb::class_<Engine>& engine) {
         return self.weights().read(name, first_row, n_rows, file, offset, workers);
       },
       ReleaseGil());
+  engine.def(
+      "round_from",
+      [](Engine& self, Engine& target, const std::string& source, const std::string& name, int64_t first_row,
+         int64_t n_rows) {
+        Workers workers(self.n_threads());
+        self.weights().round_from(target.weights().find(source), name, first_row, n_rows, workers);
+      },
+      ReleaseGil());
   engine.def("lock_in_memory", [](Engine& self) { self.weights().lock_in_memory(); }, ReleaseGil());
 }
 
@@ -121,6 +134,7 @@ void bind_memory(nb::class_<Engine>& engine) {
 
 void bind_sequences(nb::class_<Engine>& engine) {
   engine.def("commit", of_cache(&Cache::commit));
+  engine.def("expect_guesses", of_cache(&Cache::expect_guesses));
   engine.def("create", of_cache(&Cache::create));
   engine.def("copy", of_cache(&Cache::copy));
   engine.def("release", of_cache(&Cache::release));
@@ -150,11 +164,16 @@ void bind_sequences(nb::class_<Engine>& engine) {
 void bind_engine(nb::module_& module) {
   module.attr("PAGE_POSITIONS") = kPagePositions;
   nb::class_<Engine> engine(module, "Engine");
-  engine.def("__init__", construct);
+  engine.def("__init__", construct, "forward"_a, "settings"_a, "tensors"_a, "kernels"_a, "cache_type"_a,
+             "threads"_a, "target"_a.none() = nb::none(), "shared"_a = nb::dict(), "shares_cache"_a = false,
+             nb::keep_alive<1, 8>());
+  engine.def("is_exact", &Engine::is_exact);
+  engine.def("can_shorten", &Engine::can_shorten);
+  engine.def("keep_small_graphs", &Engine::keep_small_graphs);
   engine.def("n_vocab", &Engine::n_vocab);
   engine.def("width", &Engine::width);
   engine.def("step", step, "feeds"_a, "logits"_a.noconvert(), "n_hidden"_a, "hidden"_a.noconvert(),
-             "should_stop"_a.none());
+             "should_stop"_a.none(), "given_states"_a = nb::none());
   engine.def("is_encoder", &Engine::is_encoder);
   engine.def("encode", encode, "tokens"_a, "segments"_a, "lengths"_a, "hidden"_a.noconvert(),
              "should_stop"_a.none());

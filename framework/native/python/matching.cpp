@@ -49,11 +49,40 @@ std::map<int32_t, int32_t> repeats(Ids history, int32_t least, int32_t most) {
   return found;
 }
 
+// A growing text that finds where its end has come before.
+class EarlierMatches {
+ public:
+  EarlierMatches(Ids tokens, int32_t longest) : tokens_(std::move(tokens)), longest_(longest) {}
+
+  // After one more token: the position that follows the longest earlier match, the latest of equals, and the
+  // match's length.
+  std::pair<int32_t, int32_t> push(int32_t token) {
+    const int32_t last = tokens_.size();
+    tokens_.push_back(token);
+    std::pair<int32_t, int32_t> best = {0, 0};
+    for (auto at = tokens_.rbegin();
+         best.second < longest_ && (at = std::find(at + 1, tokens_.rend(), token)) != tokens_.rend();) {
+      const int32_t end = tokens_.rend() - at;
+      int32_t length = 1;
+      while (length < std::min(longest_, end) && at[length] == tokens_[last - length]) ++length;
+      if (length > best.second) best = {end, length};
+    }
+    return best;
+  }
+
+ private:
+  Ids tokens_;
+  int32_t longest_;
+};
+
 }  // namespace
 
 void bind_matching(nb::module_& module) {
   module.def("longest_match", longest_match);
   module.def("repeats", repeats);
+  nb::class_<EarlierMatches>(module, "EarlierMatches")
+      .def(nb::init<Ids, int32_t>())
+      .def("push", &EarlierMatches::push);
 }
 
 }  // namespace framework

@@ -1,5 +1,6 @@
 // What sampling and scoring need of a whole vocabulary, without sorting it.
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -167,19 +168,32 @@ class Candidates {
     if (k < size()) top_k(std::max(k, 1.));
   }
 
-  // The token at `share` of the total probability, or -1 if there is none left.
-  int32_t draw(double share) {
-    if (empty()) return -1;
-    double left = share * total();
-    constexpr size_t kStride = 512;
-    size_t i = 0;
-    for (double mass; i + kStride < size() && (mass = mass_of(&weights_[i], kStride)) <= left; i += kStride) {
-      left -= mass;
+  // A race in which each token runs for an exponential time over its probability: the Gumbel-max trick. The
+  // times depend only on the seed, the position and the token, so a draft with similar logits draws alike.
+  // The winner, the runner-up and the logarithm of the lead; -1 where there is no token.
+  std::tuple<int32_t, int32_t, double> draw(uint64_t seed, uint64_t position) {
+    if (empty() || size() == 1) return {empty() ? -1 : id(0), -1, INFINITY};
+    total();
+    const uint64_t key = scrambled(scrambled(seed) + position);
+    std::pair<double, int32_t> first = {0, -1}, second = first;  // a speed and its token
+    for (size_t start = 0; start < size(); start += kChunk) {
+      const size_t end = std::min(size(), start + kChunk);
+      if (ids_.empty() && !may_outrun(&weights_[start], start, end - start, key, second.first)) continue;
+      for (size_t i = start; i < end; ++i) {
+        const double share = (noise(key, id(i)) + 0.5) * 0x1p-31;
+        if (weights_[i] <= second.first * share) continue;  // as the time is longer than the share
+        second = std::max(second, {weights_[i] / -std::log1p(-share), id(i)});
+        if (second > first) std::swap(first, second);
+      }
     }
-    for (; i < size(); ++i) {
-      if ((left -= weights_[i]) < 0) return id(i);
-    }
-    return id(best(1)[0]);  // rounding
+    return {first.second, second.second, std::log(first.first / second.first)};
+  }
+
+  // As `draw`, without chance.
+  std::tuple<int32_t, int32_t, double> leaders() {
+    const Ids top = best(2);
+    if (top.size() < 2) return {top.empty() ? -1 : id(top[0]), -1, INFINITY};
+    return {id(top[0]), id(top[1]), scores_[top[0]] - scores_[top[1]]};
   }
 
   double log_probability(int32_t token) {
@@ -370,6 +384,7 @@ void bind_sampling(nb::module_& module) {
       .def("exclude_top", &Candidates::exclude_top)
       .def("zipf_top_k", &Candidates::zipf_top_k)
       .def("draw", &Candidates::draw)
+      .def("leaders", &Candidates::leaders)
       .def("log_probability", &Candidates::log_probability)
       .def("likeliest", &Candidates::likeliest);
 }

@@ -81,10 +81,6 @@ VECTORISED double mass_below(const float* keys, const float* weights, size_t n, 
   return sum(0, n, [=](size_t i) { return zero_unless(keys[i] < bound, weights[i]); });
 }
 
-VECTORISED double mass_of(const float* weights, size_t n) {
-  return sum(0, n, [=](size_t i) { return weights[i]; });
-}
-
 VECTORISED double weighted_depth(const float* scores, const float* weights, size_t n, float best) {
   return sum(0, n, [=](size_t i) { return zero_unless(weights[i] > 0, weights[i] * (best - scores[i])); });
 }
@@ -115,6 +111,30 @@ VECTORISED void indices_below(const float* keys, size_t n, float bound, Ids& fou
     }
     for (; hits; hits &= hits - 1) found.push_back(first + std::countr_zero(hits));
   }
+}
+
+// SplitMix64's step.
+uint64_t scrambled(uint64_t x) {
+  x += 0x9e3779b97f4a7c15;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+  x = (x ^ x >> 27) * 0x94d049bb133111eb;
+  return x ^ x >> 31;
+}
+
+// 31 random bits for a token.
+int32_t noise(uint64_t key, uint32_t x) {
+  x = (x ^ uint32_t(key)) * 0x9e3779b1;
+  x = ((x ^ x >> 16) + uint32_t(key >> 32)) * 0x7feb352d;
+  x = (x ^ x >> 15) * 0x846ca68b;
+  return (x ^ x >> 16) >> 1;
+}
+
+// Whether any of the tokens from `first` on might be faster than `speed` in a draw. May say yes in error.
+VECTORISED bool may_outrun(const float* weights, uint32_t first, uint32_t n, uint64_t key, double speed) {
+  const float bound = speed * 0x0.ffp-31;
+  int32_t found = 0;
+  for (uint32_t i = 0; i < n; ++i) found |= weights[i] > bound * float(noise(key, first + i));
+  return found;
 }
 
 VECTORISED void apply_mask(const uint32_t* words, size_t n, float* scores) {

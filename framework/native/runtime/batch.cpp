@@ -33,11 +33,14 @@ SpanGroup::Pages pages_of(std::span<const Batch::Span> spans, size_t index, cons
 std::vector<SpanGroup> group_spans(const Batch& batch, const Cache& cache) {
   std::vector<SpanGroup> groups;
   const auto& spans = batch.spans;
+  const auto n_earlier = [&](size_t i) { return int64_t(spans[i].sequence->earlier_states.size()); };
   for (size_t first = 0, end; first < spans.size(); first = end) {
     for (end = first + 1; end < spans.size() && spans[end].count == spans[first].count; ++end) {
+      if (n_earlier(end) != n_earlier(first)) break;
       if (!cache.pools().empty() && length_class(spans[end]) != length_class(spans[first])) break;
     }
-    groups.push_back({int64_t(first), int64_t(end - first), spans[first].first, spans[first].count, {}});
+    groups.push_back(
+        {int64_t(first), int64_t(end - first), spans[first].first, spans[first].count, n_earlier(first), {}});
     for (size_t p = 0; p < cache.pools().size(); ++p) {
       groups.back().pages.push_back(
           pages_of(std::span(spans).subspan(first, end - first), p, cache.pools()[p]));

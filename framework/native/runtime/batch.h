@@ -14,6 +14,7 @@ struct Batch {
   std::vector<Span> spans;
   std::vector<int32_t> tokens, positions;
   std::vector<int32_t> segments;                 // only in an encoder
+  std::span<const float> given_states;           // a row for each token, if the model reads them
   std::vector<std::vector<int64_t>> cells;       // where each token is kept, in each pool
   std::vector<int32_t> logit_rows, hidden_rows;  // those whose results are wanted, rising
   int64_t first_output = 0;                      // the earliest of them
@@ -29,6 +30,7 @@ struct SpanGroup {
   };
   int64_t first_span, n_spans;
   int64_t first_row, n_tokens;  // of each span
+  int64_t n_earlier_states;     // that each keeps
   std::vector<Pages> pages;     // in each pool
 
   bool operator==(const SpanGroup&) const = default;
@@ -40,10 +42,11 @@ std::vector<SpanGroup> group_spans(const Batch& batch, const Cache& cache);
 // no `groups` or `cache_moves`, and one graph serves every generated token. ggml's attention needs a new one
 // for every slab of pages.
 struct Shape {
-  int64_t n_tokens, n_logits, n_hidden;
+  int64_t n_tokens = 0, n_logits = 0, n_hidden = 0;
   bool traced = false;
   std::vector<SpanGroup> groups = {};
   int cache_moves = 0;
+  int64_t n_vocab = 0;  // if not 0, logits are wanted only for so many first tokens
 
   bool operator==(const Shape&) const = default;
 };

@@ -172,6 +172,21 @@ Tensor Builder::segments() {
   return segments_;
 }
 
+// Panels lie in the order of their rows, so the first of them are a packed matrix too.
+const Weight& Builder::shortened(const Weight& matrix) {
+  if (!shape.n_vocab) return matrix;
+  ggml_tensor* rows = ggml_new_tensor_2d(context(), matrix.tensor->type, matrix.width(), shape.n_vocab);
+  return shortened_ = {.tensor = rows, .device = nullptr, .product = matrix.product, .data = matrix.data};
+}
+
+Tensor Builder::given_states(int64_t width) {
+  if (width <= 0 || given_width) throw Error("given_states() takes a positive width, once");
+  given_width = width;
+  return input(GGML_TYPE_F32, width, shape.n_tokens, [&batch = resources.batch](void* data) {
+    std::ranges::copy(batch.given_states, static_cast<float*>(data));
+  });
+}
+
 void Builder::watch(const std::string& name, Tensor x) {
   if (!shape.traced) return;
   ggml_tensor* copy = ggml_cont(context(), x);

@@ -19,7 +19,7 @@ struct Resources {
   Settings settings;
   const kernels::Kernels* kernels;  // null: every block takes its stock ggml form
   WeightStore weights;
-  Cache cache;
+  Cache& cache;
   int n_threads;
   int64_t token_limit = INT32_MAX, position_limit = INT32_MAX;  // the rows of the tables that they index
   int64_t segment_limit = INT32_MAX;
@@ -107,6 +107,9 @@ class Builder {
   // In its place, for a model that has no logits.
   Tensor end_encoder(Tensor hidden);
   bool is_encoder() const { return is_encoder_; }
+  // The rows of the output matrix that the shape asks for.
+  const Weight& shortened(const Weight& matrix);
+  Tensor given_states(int64_t width);
   // The node that `make` builds, made once per graph for each key.
   Tensor shared(const std::string& key, const std::function<Tensor()>& make);
 
@@ -116,6 +119,10 @@ class Builder {
 
   size_t next_cache_layer() { return n_cache_layers_++; }
   size_t next_state() { return n_states_++; }
+
+  const Weight* output_matrix = nullptr;
+  const ggml_tensor* bare_logits = nullptr;  // its product
+  int64_t given_width = 0;
 
   // Exceptions cannot cross ggml, so an operation leaves its own here.
   std::exception_ptr failure;
@@ -148,6 +155,7 @@ class Builder {
   Tensor tokens_, positions_, segments_;
   Tensor final_states_;
   bool is_encoder_ = false;
+  Weight shortened_ = {};
   ggml_tensor *logits_ = nullptr, *hidden_ = nullptr;
   size_t n_cache_layers_ = 0, n_states_ = 0;
 };

@@ -6,6 +6,7 @@ namespace framework {
 
 void Cache::add_layer(const Attention& attention, Device device, int key_size, int value_size,
                       bool is_latent) {
+  if (is_sealed_) return;
   if (device) is_on_devices_ = true;
   const size_t index = std::ranges::find(pools_, attention.window, &WindowPool::window) - pools_.begin();
   if (index == pools_.size()) pools_.emplace_back(attention.window);
@@ -21,6 +22,7 @@ void Cache::add_layer(const Attention& attention, Device device, int key_size, i
 }
 
 void Cache::add_state(Device device, int64_t size) {
+  if (is_sealed_) return;
   if (device) is_on_devices_ = true;
   state_pool_.add(states_.emplace_back(device, GGML_TYPE_F32, size, 1));
 }
@@ -116,7 +118,8 @@ int Cache::create() {
 
 int Cache::copy(int id) {
   abandon();
-  const Sequence& twin = sequences_.emplace(next_id_, sequence(id)).first->second;
+  Sequence& twin = sequences_.emplace(next_id_, sequence(id)).first->second;
+  twin.earlier_states.clear();
   for (size_t p = 0; p < pools_.size(); ++p) {
     for (int page : std::span(twin.lists[p].pages).subspan(twin.lists[p].first)) pools_[p].share(page);
   }
@@ -132,6 +135,11 @@ void Cache::release(int id) {
 
 void Cache::drop_state(int& page) {
   if (page) state_pool_.drop(std::exchange(page, 0));
+}
+
+void Cache::drop_earlier_states(Sequence& sequence) {
+  for (int& page : sequence.earlier_states) drop_state(page);
+  sequence.earlier_states.clear();
 }
 
 // Afterwards the pages of positions [first, end) exist, and nobody else reads those positions of them.
@@ -168,12 +176,16 @@ void Cache::cut(Sequence& sequence, int64_t length) {
 // A window lets go of its old pages only now, so a sequence can always go back within its last step.
 void Cache::prepare(Sequence& sequence, int64_t count) {
   prepared_.emplace_back(&sequence, count);
+  const int64_t n_guesses = std::min<int64_t>(std::exchange(sequence.n_guesses, 0), count - 1);
+  drop_earlier_states(sequence);
   for (size_t p = 0; p < pools_.size(); ++p) {
     PageList& list = sequence.lists[p];
     keep_pages(p, list, pools_[p].first_page(sequence.length), list.pages.size());
     own_pages(p, list, sequence.length, sequence.length + count);
   }
-  if (!states_.empty()) sequence.next_state = take_page(state_pool_);
+  if (states_.empty()) return;
+  sequence.next_state = take_page(state_pool_);
+  for (int64_t i = 0; i < n_guesses; ++i) sequence.earlier_states.push_back(take_page(state_pool_));
 }
 
 void Cache::commit() {
@@ -188,14 +200,16 @@ void Cache::commit() {
 void Cache::abandon() {
   for (const auto& [sequence, count] : prepared_) {
     cut(*sequence, sequence->length);
+    drop_earlier_states(*sequence);
     drop_state(sequence->next_state);
   }
   prepared_.clear();
 }
 
 int64_t Cache::earliest(int id) {
+  abandon();
   const Sequence& held = sequence(id);
-  int64_t length = states_.empty() ? 0 : held.length;
+  int64_t length = states_.empty() ? 0 : held.length - held.earlier_states.size();
   for (size_t p = 0; p < pools_.size(); ++p) {
     const int64_t first = int64_t(held.lists[p].first) * kPagePositions;
     if (first > 0) length = std::max(length, first + pools_[p].window);
@@ -209,6 +223,9 @@ void Cache::trim(int id, int64_t length) {
   if (length < 0 || length > held.length) throw Error("cannot trim a sequence to more than it holds");
   if (length > 0 && length < earliest(id)) throw Error("a window or a recurrent state cannot go back so far");
   if (length == 0) drop_state(held.state);
+  if (length > 0 && length < held.length && !states_.empty())
+    std::swap(held.state, held.earlier_states.end()[length - held.length]);
+  drop_earlier_states(held);
   cut(held, length);
 }
 

@@ -49,9 +49,11 @@ struct PageList {
 
 struct Sequence {
   int64_t length = 0;
-  std::vector<PageList> lists;  // one for each pool
-  int state = 0;                // its page of recurrent state. Page 0 is all zeros, and nobody's
-  int next_state = 0;           // what a step writes, so that an abandoned one leaves `state` whole
+  std::vector<PageList> lists;           // one for each pool
+  int state = 0;                         // its page of recurrent state. Page 0 is all zeros, and nobody's
+  int next_state = 0;                    // what a step writes, so that an abandoned one leaves `state` whole
+  int n_guesses = 0;                     // at the end of its next step
+  std::vector<int> earlier_states = {};  // from before each guess of its last step
 };
 
 // The memory that one pool takes on one device, for each page.
@@ -65,7 +67,8 @@ class FRAMEWORK_API Cache {
  public:
   Cache(ggml_type type, bool for_our_kernels) : type_(type), for_our_kernels_(for_our_kernels) {}
 
-  // The model's dry run declares what it remembers.
+  // The model's dry run declares what it remembers. A draft's, which comes after `seal`, adds nothing.
+  void seal() { is_sealed_ = true; }
   void add_layer(const Attention& attention, Device device, int key_size, int value_size, bool is_latent);
   void add_state(Device device, int64_t size);
 
@@ -93,6 +96,8 @@ class FRAMEWORK_API Cache {
   void release(int id);
   Sequence& sequence(int id);
 
+  // So many of the last tokens of its next step may be taken back, so it keeps a recurrent state for each.
+  void expect_guesses(int id, int count) { sequence(id).n_guesses = count; }
   // Makes room for `count` more tokens. They count once committed; whatever else changes the cache first
   // abandons them.
   void prepare(Sequence& sequence, int64_t count);
@@ -118,6 +123,7 @@ class FRAMEWORK_API Cache {
  private:
   int take_page(PagePool& pool);
   void drop_state(int& page);
+  void drop_earlier_states(Sequence& sequence);
   void own_pages(size_t pool, PageList& list, int64_t first, int64_t end);
   void keep_pages(size_t pool, PageList& list, int first, int end);
   void cut(Sequence& sequence, int64_t length);
@@ -125,7 +131,7 @@ class FRAMEWORK_API Cache {
 
   ggml_type type_;
   bool for_our_kernels_;
-  bool is_on_devices_ = false;
+  bool is_on_devices_ = false, is_sealed_ = false;
   size_t budget_ = SIZE_MAX;
   std::deque<CacheLayer> layers_;
   std::deque<WindowPool> pools_;

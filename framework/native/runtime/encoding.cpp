@@ -42,8 +42,9 @@ void Engine::gather_texts(const Texts& texts) {
 bool Engine::encode(const Texts& texts, std::span<float> hidden, const ShouldStop& should_stop) {
   if (hidden.size() != texts.tokens.size() * width_) throw Error("the results do not fit");
   gather_texts(texts);
-  if (!compute(/*traced=*/false, should_stop)) return false;
-  ggml_backend_tensor_get(program_->hidden(), hidden.data(), 0, hidden.size_bytes());
+  const Builder* graph = compute({}, should_stop);
+  if (!graph) return false;
+  ggml_backend_tensor_get(graph->hidden(), hidden.data(), 0, hidden.size_bytes());
   if (weights().has_damaged_vector()) std::ranges::fill(hidden, NAN);
   return true;
 }

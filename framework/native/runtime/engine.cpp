@@ -4,21 +4,44 @@
 #include <unordered_set>
 
 namespace framework {
+namespace {
+
+SharedWeights weights_of(const Target& target) {
+  SharedWeights shared;
+  for (const auto& [ours, theirs] : target.weights) shared[ours] = &target.engine->weights().find(theirs);
+  return shared;
+}
+
+// ggml chooses how to add these up by the size of the batch.
+bool has_stock_sums(ggml_cgraph* graph) {
+  return std::ranges::any_of(std::span(ggml_graph_nodes(graph), ggml_graph_n_nodes(graph)), [](auto* node) {
+    return node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID ||
+           node->op == GGML_OP_FLASH_ATTN_EXT;
+  });
+}
+
+}  // namespace
 
 Engine::Engine(Forward forward, Settings settings, const std::vector<Declaration>& tensors,
-               const kernels::Kernels* kernels, ggml_type cache_type, int n_threads)
+               const kernels::Kernels* kernels, ggml_type cache_type, int n_threads, const Target& target)
     : forward_(forward),
-      resources_{std::move(settings), kernels, WeightStore(tensors), Cache(cache_type, kernels), n_threads} {
+      own_cache_(cache_type, kernels),
+      resources_{std::move(settings), kernels, WeightStore(tensors, weights_of(target)),
+                 target.shares_cache ? target.engine->cache() : own_cache_, n_threads} {
   const Builder dry_run(resources_, forward, {.n_tokens = 2, .n_logits = 1, .n_hidden = 1},
-                        4096 + 64 * tensors.size(), true);
+                        4096 + 64 * weights().size(), true);
+  own_cache_.seal();
   is_encoder_ = dry_run.is_encoder();
   n_vocab_ = is_encoder_ ? resources_.token_limit : dry_run.logits()->ne[0];
   width_ = dry_run.hidden()->ne[0];
-  capacity_ = 256 + 2 * ggml_graph_n_nodes(dry_run.graph()) + 2 * tensors.size();
-  executor_ = std::make_unique<Executor>(resources_.weights.devices());
-  executor_->set_capacity(capacity_);
-  executor_->check(dry_run);
-  demands_ = resources_.weights.plan(kernels, resources_.amplifies_rounding);
+  given_width_ = dry_run.given_width;
+  is_exact_ = kernels && !has_devices() && !has_stock_sums(dry_run.graph());
+  output_ = dry_run.logits() == dry_run.bare_logits ? dry_run.output_matrix : nullptr;
+  capacity_ = 256 + 2 * ggml_graph_n_nodes(dry_run.graph()) + 2 * weights().size();
+  program_.executor = std::make_unique<Executor>(weights().devices());
+  program_.executor->set_capacity(capacity_);
+  program_.executor->check(dry_run);
+  demands_ = weights().plan(kernels, resources_.amplifies_rounding);
 }
 
 void Engine::gather_batch(const std::vector<Feed>& feeds) {
@@ -56,62 +79,94 @@ void Engine::gather_batch(const std::vector<Feed>& feeds) {
 }
 
 bool Engine::step(const std::vector<Feed>& feeds, std::span<float> logits, std::span<float> hidden,
-                  const ShouldStop& should_stop) {
+                  const ShouldStop& should_stop, std::span<const float> given_states) {
   cache().abandon();
   if (feeds.empty()) return true;
-  size_t n_logits = 0, n_hidden = 0;
-  for (const Feed& feed : feeds) n_logits += feed.n_logits, n_hidden += feed.n_hidden;
-  if (logits.size() != n_logits * n_vocab_ || hidden.size() != n_hidden * width_)
+  size_t n_tokens = 0, n_logits = 0, n_hidden = 0;
+  for (const Feed& feed : feeds)
+    n_tokens += feed.tokens.size(), n_logits += feed.n_logits, n_hidden += feed.n_hidden;
+  const int64_t asked = n_logits ? logits.size() / n_logits : 0;
+  const int64_t shortened = can_shorten() && asked < n_vocab_ && asked % kernels::kGroupRows == 0 ? asked : 0;
+  if (logits.size() != n_logits * (shortened ? shortened : n_vocab_) || hidden.size() != n_hidden * width_)
     throw Error("the results do not fit");
+  if (given_states.size() != n_tokens * given_width_) throw Error("the given states do not fit");
   bool finished = false;
   const auto unless_finished = [&](Cache* unfinished) {
     if (!finished) unfinished->abandon();
   };
   const std::unique_ptr<Cache, decltype(unless_finished)> guard(&cache(), unless_finished);
   gather_batch(feeds);
-  if (!compute(/*traced=*/false, should_stop)) return false;
+  resources_.batch.given_states = given_states;
+  const Builder* graph = compute({.n_vocab = shortened}, should_stop);
+  if (!graph) return false;
 
   // A worker answers only a read, so only that shows that it has finished.
   float unwanted;
   if (logits.empty() && hidden.empty()) hidden = {&unwanted, 1};
-  if (!logits.empty()) ggml_backend_tensor_get(program_->logits(), logits.data(), 0, logits.size_bytes());
-  if (!hidden.empty()) ggml_backend_tensor_get(program_->hidden(), hidden.data(), 0, hidden.size_bytes());
+  if (!logits.empty()) ggml_backend_tensor_get(graph->logits(), logits.data(), 0, logits.size_bytes());
+  if (!hidden.empty()) ggml_backend_tensor_get(graph->hidden(), hidden.data(), 0, hidden.size_bytes());
   if (weights().has_damaged_vector()) std::ranges::fill(logits, NAN), std::ranges::fill(hidden, NAN);
   return finished = true;
 }
 
-void Engine::load(const Shape& shape) {
-  program_.reset();
+void Engine::load(Program& program, const Shape& shape) {
+  program.graph.reset();
+  Executor& executor = *program.executor;
   const auto build = [&] {
     for (;;) {
       try {
         return std::make_unique<Builder>(resources_, forward_, shape, capacity_, false);
       } catch (const GraphFull&) {
-        executor_->set_capacity(2 * capacity_);
+        program_.graph.reset();
+        program_.executor->set_capacity(2 * capacity_);
+        if (&program != &program_) executor.set_capacity(2 * capacity_);
         capacity_ *= 2;
       }
     }
   };
-  auto program = build();
-  if (!executor_->fits(shape)) {
-    executor_->reserve(*program);
-    if (has_devices()) program = build();
+  auto graph = build();
+  if (!executor.fits(shape)) {
+    executor.reserve(*graph);
+    if (has_devices()) graph = build();
   }
-  executor_->load(*program);
-  program_ = std::move(program);
+  executor.load(*graph);
+  program.graph = std::move(graph);
 }
 
-bool Engine::compute(bool traced, const ShouldStop& should_stop) {
+// Building a graph takes about half a millisecond, which matters only beside a short pass.
+Engine::Program& Engine::program_for(const Shape& shape) {
+  constexpr size_t kMostKept = 8, kMostTokens = 8, kMostLogits = 1 << 19;
+  if (!keeps_small_graphs_ || !shape.groups.empty() || size_t(shape.n_tokens) > kMostTokens ||
+      size_t(shape.n_logits * n_vocab_) > kMostLogits) {
+    return program_;
+  }
+  small_programs_.remove_if([](const Program& each) { return !each.graph; });
+  const auto found = std::ranges::find(small_programs_, shape,
+                                       [](const Program& each) -> const Shape& { return each.graph->shape; });
+  if (found != small_programs_.end()) {
+    small_programs_.splice(small_programs_.begin(), small_programs_, found);
+  } else {
+    if (small_programs_.size() == kMostKept) small_programs_.pop_back();
+    auto executor = std::make_unique<Executor>(weights().devices());
+    executor->set_capacity(capacity_);
+    small_programs_.push_front({nullptr, std::move(executor)});
+  }
+  return small_programs_.front();
+}
+
+// Null if it was stopped.
+const Builder* Engine::compute(Shape shape, const ShouldStop& should_stop) {
   const Batch& batch = resources_.batch;
-  Shape shape = {int64_t(batch.tokens.size()), int64_t(batch.logit_rows.size()),
-                 int64_t(batch.hidden_rows.size()), traced};
+  shape.n_tokens = batch.tokens.size();
+  shape.n_logits = batch.logit_rows.size(), shape.n_hidden = batch.hidden_rows.size();
   if (cache().has_ggml_form() || (is_encoder_ && has_devices()))
     shape.groups = group_spans(batch, cache()), shape.cache_moves = cache().moves();
-  if (!program_ || program_->shape != shape) load(shape);
+  Program& program = program_for(shape);
+  if (!program.graph || program.graph->shape != shape) load(program, shape);
 
   Workers workers(n_threads());
   resources_.workers = &workers;
-  return executor_->run(workers, should_stop);
+  return program.executor->run(workers, should_stop) ? program.graph.get() : nullptr;
 }
 
 std::vector<std::pair<std::string, std::vector<float>>> Engine::trace(const std::vector<int32_t>& tokens) {
@@ -121,9 +176,9 @@ std::vector<std::pair<std::string, std::vector<float>>> Engine::trace(const std:
   const int32_t length = tokens.size();
   is_encoder_ ? gather_texts({tokens, std::vector<int32_t>(length), {&length, 1}})
               : gather_batch({{id, tokens, 0, length}});
-  compute(/*traced=*/true, [] { return false; });
+  const Builder* graph = compute({.traced = true}, [] { return false; });
   std::vector<std::pair<std::string, std::vector<float>>> found;
-  for (const auto& [name, tensor] : program_->watched()) {
+  for (const auto& [name, tensor] : graph->watched()) {
     auto& values = found.emplace_back(name, ggml_nelements(tensor)).second;
     ggml_backend_tensor_get(tensor, values.data(), 0, ggml_nbytes(tensor));
   }

@@ -1,6 +1,8 @@
 // A model with its weights and its sequences. One thread at a time may use it.
 #pragma once
 
+#include <list>
+
 #include "runtime/executor.h"
 
 namespace framework {
@@ -17,10 +19,19 @@ struct Texts {
   std::span<const int32_t> tokens, segments, lengths;
 };
 
+class Engine;
+
+// What a draft uses of the model that it guesses for, which is loaded and outlives it.
+struct Target {
+  Engine* engine = nullptr;
+  std::map<std::string, std::string> weights = {};  // the draft's name for each, and the target's
+  bool shares_cache = false;                        // its layers are the target's, and so are its sequences
+};
+
 class FRAMEWORK_API Engine {
  public:
   Engine(Forward forward, Settings settings, const std::vector<Declaration>& tensors,
-         const kernels::Kernels* kernels, ggml_type cache_type, int n_threads);
+         const kernels::Kernels* kernels, ggml_type cache_type, int n_threads, const Target& target = {});
 
   const std::vector<Demand>& demands() const { return demands_; }
   WeightStore& weights() { return resources_.weights; }
@@ -29,11 +40,17 @@ class FRAMEWORK_API Engine {
   int64_t n_vocab() const { return n_vocab_; }
   int64_t width() const { return width_; }
   bool is_encoder() const { return is_encoder_; }
+  // Whether a token's results are the same in any batch, bit for bit.
+  bool is_exact() const { return is_exact_; }
+  // Whether `step` takes shorter rows of logits, in whole groups of panels, and computes only those.
+  bool can_shorten() const { return output_ && output_->product; }
+  // Keeps the graphs of several small shapes, for steps whose size keeps changing.
+  void keep_small_graphs() { keeps_small_graphs_ = !has_devices(); }
 
   // One forward pass, with a row of `logits` or `hidden` for each that is wanted, in order. False if it was
   // stopped. No sequence changes until the caller commits the cache, which it may do only after true.
   bool step(const std::vector<Feed>& feeds, std::span<float> logits, std::span<float> hidden,
-            const ShouldStop& should_stop);
+            const ShouldStop& should_stop, std::span<const float> given_states = {});
 
   // An encoder's pass, with a row of `hidden` for each token. False if it was stopped.
   bool encode(const Texts& texts, std::span<float> hidden, const ShouldStop& should_stop);
@@ -42,20 +59,28 @@ class FRAMEWORK_API Engine {
   std::vector<std::pair<std::string, std::vector<float>>> trace(const std::vector<int32_t>& tokens);
 
  private:
-  bool compute(bool traced, const ShouldStop& should_stop);
-  void load(const Shape& shape);
+  struct Program {
+    std::unique_ptr<Builder> graph;
+    std::unique_ptr<Executor> executor;
+  };
+
+  const Builder* compute(Shape shape, const ShouldStop& should_stop);
+  Program& program_for(const Shape& shape);
+  void load(Program& program, const Shape& shape);
   bool has_devices() const { return !resources_.weights.devices().empty(); }
   void gather_batch(const std::vector<Feed>& feeds);
   void gather_texts(const Texts& texts);
 
   Forward forward_;
+  Cache own_cache_;
   Resources resources_;
   std::vector<Demand> demands_;
-  int64_t n_vocab_, width_;
-  bool is_encoder_;
+  int64_t n_vocab_, width_, given_width_;
+  const Weight* output_;  // the output matrix, if nothing is done to its product
+  bool is_encoder_, is_exact_, keeps_small_graphs_ = false;
   size_t capacity_;  // tensors in a graph
-  std::unique_ptr<Builder> program_;
-  std::unique_ptr<Executor> executor_;
+  Program program_;
+  std::list<Program> small_programs_;  // the latest first
 };
 
 }  // namespace framework

@@ -24,6 +24,8 @@ Tensor Graph::tokens() const { return builder_->tokens(); }
 
 Tensor Graph::positions() const { return builder_->positions(); }
 
+Tensor Graph::given_states(int64_t width) const { return builder_->given_states(width); }
+
 const std::vector<double>& Graph::numbers(std::string_view key) const {
   const Settings& settings = builder_->resources.settings;
   const auto found = settings.find(key);

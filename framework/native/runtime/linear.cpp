@@ -148,10 +148,15 @@ Tensor gated_feed_forward(const Weights& block, Tensor x, Activation activation)
 }
 
 Tensor logits(const Weights& model, Tensor hidden) {
-  const Tensor x = hidden.builder().select_outputs(as_rows(hidden, "logits()"));
+  Builder& builder = hidden.builder();
+  const Tensor x = builder.select_outputs(as_rows(hidden, "logits()"));
   const Weights output = model / "output";
-  const Projection matrix = project(output.has() ? output : model / "token_embd", x);
-  const Tensor y = adapted(output, x, keeping_nan(*matrix.matrix, x, multiply(matrix, x)));
+  Projection projection = project(output.has() ? output : model / "token_embd", x);
+  builder.output_matrix = projection.matrix;
+  projection.matrix = &builder.shortened(*projection.matrix);
+  const Tensor bare = multiply(projection, x);
+  builder.bare_logits = bare;
+  const Tensor y = adapted(output, x, keeping_nan(*projection.matrix, x, bare));
   return !output.has() && output.has("bias") ? y + output.floats("bias") : y;
 }
 

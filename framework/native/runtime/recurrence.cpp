@@ -4,6 +4,12 @@
 namespace framework {
 namespace {
 
+// A step goes through a sequence's tokens in stages: the certain ones together, and then each guess.
+int state_before(const Sequence& sequence, size_t stage) {
+  if (stage > sequence.earlier_states.size()) return sequence.next_state;
+  return stage ? sequence.earlier_states[stage - 1] : sequence.state;
+}
+
 Tensor scan_with_kernel(const std::vector<Tensor>& operands, size_t n_inputs, const Recurrence& recurrence,
                         const PagedTensor& states) {
   Builder& builder = operands[0].builder();
@@ -13,25 +19,35 @@ Tensor scan_with_kernel(const std::vector<Tensor>& operands, size_t n_inputs, co
                         &resources = builder.resources](const ggml_tensor* out, int64_t) {
     const auto& spans = resources.batch.spans;
     const auto floats = [&](int page) { return reinterpret_cast<float*>(states.piece(page)); };
-    resources.workers->run(spans.size() * parts, [&](int64_t task) {
-      const auto& [sequence, first, count] = spans[task / parts];
-      kernel(out, parameters,
-             {int(task % parts), first, count, sequence->length, floats(sequence->state),
-              floats(sequence->next_state)});
-    });
+    size_t last_stage = 0;
+    for (const auto& span : spans) last_stage = std::max(last_stage, span.sequence->earlier_states.size());
+    // A stage at a time, since a part may read all of the state before it.
+    for (size_t stage = 0; stage <= last_stage; ++stage) {
+      resources.workers->run(spans.size() * parts, [&](int64_t task) {
+        const auto& [sequence, first, count] = spans[task / parts];
+        if (stage > sequence->earlier_states.size()) return;
+        const int64_t n_certain = count - sequence->earlier_states.size(),
+                      done = stage ? n_certain + stage - 1 : 0;
+        kernel(out, parameters,
+               {int(task % parts), first + done, stage ? 1 : n_certain, sequence->length + done,
+                floats(state_before(*sequence, stage)), floats(state_before(*sequence, stage + 1))});
+      });
+    }
   };
   return builder.custom(inputs, recurrence.width, builder.shape.n_tokens, Reach::kWhole, compute);
 }
 
-Tensor state_pages(Builder& builder, const SpanGroup& group, int Sequence::* page) {
-  const std::string name = page == &Sequence::state ? "states from span " : "next states from span ";
-  return builder.shared(name + std::to_string(group.first_span), [&] {
-    return builder.input(GGML_TYPE_I32, group.n_spans, 1, [&, page](void* data) {
-      for (int64_t i = 0; i < group.n_spans; ++i) {
-        static_cast<int32_t*>(data)[i] = builder.resources.batch.spans[group.first_span + i].sequence->*page;
-      }
-    });
-  });
+Tensor pages_before(Builder& builder, const SpanGroup& group, int64_t stage) {
+  return builder.shared(
+      "states " + std::to_string(stage) + " from span " + std::to_string(group.first_span), [&] {
+        return builder.input(GGML_TYPE_I32, group.n_spans, 1, [&, stage](void* data) {
+          const auto spans =
+              std::span(builder.resources.batch.spans).subspan(group.first_span, group.n_spans);
+          std::ranges::transform(spans, static_cast<int32_t*>(data), [&](const Batch::Span& span) {
+            return state_before(*span.sequence, stage);
+          });
+        });
+      });
 }
 
 Tensor scan_with_ggml(const std::vector<Tensor>& operands, size_t n_inputs, const Recurrence& recurrence,
@@ -41,21 +57,27 @@ Tensor scan_with_ggml(const std::vector<Tensor>& operands, size_t n_inputs, cons
   // Before the states are read, or the device's share of the graph would be in two parts and never reused.
   for (Tensor x : std::span(operands).first(n_inputs)) ggml_build_forward_expand(builder.graph(), x);
   return builder.by_groups([&](const SpanGroup& group) {
-    std::vector<Tensor> own = operands;
-    for (Tensor& x : std::span(own).first(n_inputs)) {
-      x = x.apply(ggml_view_3d, x.width(), group.n_tokens, group.n_spans, x->nb[1], group.n_tokens * x->nb[1],
-                  group.first_row * x->nb[1]);
+    Tensor state = all.apply(ggml_get_rows, pages_before(builder, group, 0)), joined;
+    for (int64_t stage = 0, done = 0; stage <= group.n_earlier_states; ++stage) {
+      const int64_t length = stage ? 1 : group.n_tokens - group.n_earlier_states;
+      std::vector<Tensor> own = operands;
+      for (Tensor& x : std::span(own).first(n_inputs)) {
+        x = x.apply(ggml_view_3d, x.width(), length, group.n_spans, x->nb[1], group.n_tokens * x->nb[1],
+                    (group.first_row + done) * x->nb[1]);
+      }
+      const auto [result, after] = recurrence.stock(own, state);
+      if (ggml_nelements(result) != recurrence.width * length * group.n_spans ||
+          ggml_nelements(after) != recurrence.state_size * group.n_spans) {
+        throw Error("a recurrence gave " + describe(result) + " and a state of " + describe(after));
+      }
+      state = contiguous(after).apply(ggml_reshape_2d, recurrence.state_size, group.n_spans);
+      ggml_build_forward_expand(builder.graph(),
+                                all.apply(ggml_set_rows, state, pages_before(builder, group, stage + 1)));
+      const Tensor rows = contiguous(result).apply(ggml_reshape_3d, recurrence.width, length, group.n_spans);
+      joined = stage ? joined.apply(ggml_concat, rows, 1) : rows;
+      done += length;
     }
-    const auto [result, after] =
-        recurrence.stock(own, all.apply(ggml_get_rows, state_pages(builder, group, &Sequence::state)));
-    if (ggml_nelements(result) != recurrence.width * group.n_tokens * group.n_spans ||
-        ggml_nelements(after) != recurrence.state_size * group.n_spans) {
-      throw Error("a recurrence gave " + describe(result) + " and a state of " + describe(after));
-    }
-    const Tensor rows = contiguous(after).apply(ggml_reshape_2d, recurrence.state_size, group.n_spans);
-    ggml_build_forward_expand(
-        builder.graph(), all.apply(ggml_set_rows, rows, state_pages(builder, group, &Sequence::next_state)));
-    return result;
+    return joined;
   });
 }
 

@@ -5,9 +5,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cerrno>
 #include <cmath>
 #include <cstring>
+
+#include "framework/simd.h"
 
 namespace framework {
 namespace {
@@ -50,13 +53,21 @@ bool can_serve(const Weight& weight, int uses) {
                                            : !(uses & kReadByKernels);
 }
 
-void pack(const Weight& weight, int64_t first_row, int64_t n_rows, const std::byte* rows) {
-  for (int64_t done = 0, count; done < n_rows; done += count) {
-    const auto [matrix, row] = std::div(first_row + done, weight.height());
-    count = std::min<int64_t>({kernels::kPanelRows, weight.height() - row, n_rows - done});
-    weight.product->pack(
-        rows + done * weight.row_bytes(), weight.row_bytes(), count,
-        weight.data + matrix * weight.matrix_bytes() + row / kernels::kPanelRows * weight.panel_bytes());
+// Several times as fast as ggml's, which the compiler cannot vectorise.
+FRAMEWORK_KERNEL void round_to_q4_0(std::span<const float> values, std::byte* out) {
+  for (const float* x = values.data(); x < values.data() + values.size(); x += 32, out += 18) {
+    uint32_t largest = 0;  // with the sign as its lowest bit, so that the magnitude decides
+#pragma GCC unroll 1
+    for (int i = 0; i < 32; ++i) largest = std::max(largest, std::rotl(std::bit_cast<uint32_t>(x[i]), 1));
+    const float scale = std::bit_cast<float>(std::rotr(largest, 1)) / -8, inverse = 1 / scale;
+    const auto level = [&](float value) {
+      return int(std::min(15.f, std::max(0.f, value * inverse + 8.5f)));
+    };
+    uint8_t nibbles[16];
+#pragma GCC unroll 1
+    for (int i = 0; i < 16; ++i) nibbles[i] = level(x[i]) | level(x[i + 16]) << 4;
+    const ggml_fp16_t half = ggml_fp32_to_fp16(scale);
+    std::memcpy(out, &half, 2), std::memcpy(out + 2, nibbles, 16);
   }
 }
 
@@ -99,13 +110,23 @@ void dequantise(ggml_type type, const void* data, int64_t count, float* out) {
 void Weight::read_row(int64_t row, float* out) const {
   if (!product) return dequantise(tensor->type, data + row * row_bytes(), width(), out);
   std::vector<std::byte> blocks(row_bytes());
-  const std::byte* panel = data + row / kernels::kPanelRows * panel_bytes();
-  product->unpack(panel, row % kernels::kPanelRows, row_bytes(), blocks.data());
+  const auto [matrix, within] = std::div(row, height());
+  const std::byte* panel = data + matrix * matrix_bytes() + within / kernels::kPanelRows * panel_bytes();
+  product->unpack(panel, within % kernels::kPanelRows, row_bytes(), blocks.data());
   dequantise(tensor->type, blocks.data(), width(), out);
 }
 
-WeightStore::WeightStore(const std::vector<Declaration>& declarations)
-    : context_(new_context(2 * declarations.size() + 1)) {
+void Weight::pack(int64_t first_row, int64_t n_rows, const std::byte* rows) const {
+  for (int64_t done = 0, count; done < n_rows; done += count) {
+    const auto [matrix, row] = std::div(first_row + done, height());
+    count = std::min<int64_t>({kernels::kPanelRows, height() - row, n_rows - done});
+    product->pack(rows + done * row_bytes(), row_bytes(), count,
+                  data + matrix * matrix_bytes() + row / kernels::kPanelRows * panel_bytes());
+  }
+}
+
+WeightStore::WeightStore(const std::vector<Declaration>& declarations, SharedWeights shared)
+    : context_(new_context(2 * declarations.size() + 1)), shared_(std::move(shared)) {
   for (const auto& [name, type, shape, device] : declarations) {
     if (!is_computable(type))
       throw Error(name + " has type " + std::to_string(type) + ", which this ggml lacks");
@@ -126,13 +147,16 @@ Weight& WeightStore::find(const std::string& name) {
 }
 
 const Weight& WeightStore::use(const std::string& name, int uses) {
+  if (const auto shared = shared_.find(name); planned_ || shared != shared_.end()) {
+    const Weight& weight = shared != shared_.end() ? *shared->second : find(name);
+    if ((weight.uses & uses) != uses) throw Error("the model did not use " + name + " this way when loading");
+    return weight;
+  }
   Weight& weight = find(name);
-  if (planned_ && (weight.uses & uses) != uses)
-    throw Error("the model did not use " + name + " this way when loading");
   if ((uses & kFloats) && weight.tensor->type != GGML_TYPE_F32) {
     weight.tensor = ggml_new_tensor(context_.get(), GGML_TYPE_F32, GGML_MAX_DIMS, weight.tensor->ne);
   }
-  if (!planned_ && weight.device && !can_serve(weight, uses)) weight.device = nullptr;
+  if (weight.device && !can_serve(weight, uses)) weight.device = nullptr;
   weight.uses |= uses;
   return weight;
 }
@@ -274,7 +298,7 @@ void WeightStore::write(const std::string& name, int64_t first_row, std::span<co
   const int64_t step = row_step(weight);
   workers.run(ceil_div(n_rows, step), [&](int64_t panel) {
     const int64_t first = panel * step;
-    pack(weight, first_row + first, std::min(step, n_rows - first), data.data() + first * row_bytes);
+    weight.pack(first_row + first, std::min(step, n_rows - first), data.data() + first * row_bytes);
   });
 }
 
@@ -303,11 +327,32 @@ bool WeightStore::read(const std::string& name, int64_t first_row, int64_t n_row
       if (!read_exactly(file, offset + first * row_bytes, {rows, count * row_bytes}))
         is_whole = false;
       else if (!is_staged && weight.product)
-        pack(weight, first_row + first, count, rows);
+        weight.pack(first_row + first, count, rows);
     }
   });
   if (is_whole && is_staged) write(name, first_row, {scratch.get(), n_rows * row_bytes}, workers);
   return is_whole;
+}
+
+void WeightStore::round_from(const Weight& source, const std::string& name, int64_t first_row, int64_t n_rows,
+                             Workers& workers) {
+  const Weight& weight = find_rows(name, first_row, n_rows);
+  if (!weight.product || weight.tensor->type != GGML_TYPE_Q4_0 || !source.data || source.ggml_repack ||
+      !ggml_are_same_shape(source.tensor, weight.tensor)) {
+    throw Error(name + " cannot be rounded from that weight");
+  }
+  touch_through(weight.data + (first_row + n_rows) * weight.row_bytes(), workers);
+  const int64_t step = row_step(weight);
+  workers.run(ceil_div(n_rows, step), [&](int64_t panel) {
+    const int64_t first = first_row + panel * step, count = std::min(step, first_row + n_rows - first);
+    std::vector<float> values(weight.width());
+    std::vector<std::byte> rows(count * weight.row_bytes());
+    for (int64_t i = 0; i < count; ++i) {
+      source.read_row(first + i, values.data());
+      round_to_q4_0(values, &rows[i * weight.row_bytes()]);
+    }
+    weight.pack(first, count, rows.data());
+  });
 }
 
 void WeightStore::lock_in_memory() const {

@@ -41,6 +41,7 @@ struct Weight {
   size_t matrix_bytes() const { return product ? 2 * groups() * panel_bytes() : tensor->nb[2]; }
   size_t bytes() const { return product ? n_matrices() * matrix_bytes() : ggml_nbytes(tensor); }
   void read_row(int64_t row, float* out) const;
+  void pack(int64_t first_row, int64_t n_rows, const std::byte* rows) const;
 };
 
 // What the loader has to supply for one weight.
@@ -52,12 +53,16 @@ struct Demand {
   Device device;
 };
 
+using SharedWeights = std::map<std::string, const Weight*>;
+
 class FRAMEWORK_API WeightStore {
  public:
-  explicit WeightStore(const std::vector<Declaration>& declarations);
+  // `shared` are another model's, which is loaded and outlives this one.
+  WeightStore(const std::vector<Declaration>& declarations, SharedWeights shared);
 
-  bool has(const std::string& name) const { return weights_.contains(name); }
-  size_t size() const { return weights_.size(); }
+  bool has(const std::string& name) const { return weights_.contains(name) || shared_.contains(name); }
+  size_t size() const { return weights_.size() + shared_.size(); }
+  Weight& find(const std::string& name);
   const Weight& use(const std::string& name, int uses);
   // Those that any weight was declared for.
   const std::vector<Device>& devices() const { return devices_; }
@@ -74,12 +79,14 @@ class FRAMEWORK_API WeightStore {
   // The same, from rows that lie at `offset` in a file. False if it cannot supply them.
   bool read(const std::string& name, int64_t first_row, int64_t n_rows, int file, int64_t offset,
             Workers& workers);
+  // The same, for a packed Q4_0 weight, from those rows of a finer one. Quick rather than exact: for a draft.
+  void round_from(const Weight& source, const std::string& name, int64_t first_row, int64_t n_rows,
+                  Workers& workers);
   void lock_in_memory() const;
   // Whether a norm, a bias or the like holds NaN. Rounding inputs to 8 bits can hide that.
   bool has_damaged_vector() const { return has_damaged_vector_; }
 
  private:
-  Weight& find(const std::string& name);
   const Weight& find_rows(const std::string& name, int64_t first_row, int64_t n_rows);
   void allocate_on_devices();
   void write_to_device(const Weight& weight, size_t offset, std::span<const std::byte> data);
@@ -92,6 +99,7 @@ class FRAMEWORK_API WeightStore {
   std::vector<std::pair<ggml_context_ptr, ggml_backend_buffer_ptr>> on_devices_;
   Memory staged_;  // the weight on its way to a device
   std::map<std::string, Weight> weights_;
+  SharedWeights shared_;
   std::vector<std::string> order_;  // as declared, which is how they are laid out and written
   size_t touched_ = 0;              // bytes of the arena
   bool planned_ = false;

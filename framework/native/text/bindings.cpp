@@ -123,6 +123,11 @@ NB_MODULE(_pieces, module) {
              std::copy_n(mask.begin(), std::min(mask.size(), bits.size()), bits.data());
            })
       .def("push", &Parser::push)
+      .def("forced",
+           [](Parser& self, size_t most) {
+             const std::string text = self.forced(most);
+             return nb::bytes(text.data(), text.size());
+           })
       .def("is_satisfied", &Parser::is_satisfied)
       .def("is_complete", &Parser::is_complete);
 }

@@ -114,6 +114,23 @@ bool Parser::push(uint32_t token) {
   return state_ != Automaton::kDead;
 }
 
+std::string Parser::forced(size_t most) {
+  automaton_->allow_steps(kMostSteps);
+  std::string text;
+  for (Automaton::State state = state_; text.size() < most && !automaton_->accepts(state);) {
+    int only = -1;
+    for (int byte = 0; byte < 256; ++byte) {
+      if (automaton_->after_byte(state, byte) == Automaton::kDead) continue;
+      if (only >= 0) return text;
+      only = byte;
+    }
+    if (only < 0) break;
+    text.push_back(only);
+    state = automaton_->after_byte(state, only);
+  }
+  return text;
+}
+
 Automaton::State Parser::after(Automaton::State state, uint32_t token) {
   const bool is_text = !trie_.pieces[token].empty() && !Grammar::holds(opaque_, token);
   Automaton::State next = is_text ? state : Automaton::kDead;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "automaton.h"
 #include "token_trie.h"
@@ -17,6 +18,8 @@ class Parser {
   const std::vector<uint32_t>& allowed();
   // Whether the grammar takes the token. If not, it takes nothing more.
   bool push(uint32_t token);
+  // The bytes that have to come next, up to `most` of them.
+  std::string forced(size_t most);
 
   bool is_satisfied() const { return automaton_->accepts(state_); }
   bool is_complete() const { return !automaton_->can_continue(state_); }

@@ -107,6 +107,7 @@ class RemoteEngine(_User):
         n_hidden: Sequence[int],
         hidden: Floats,
         should_stop: Callable[[], bool],
+        _given_states: None,
     ) -> bool:
         """A worker cannot be interrupted, so a step that nobody waits for runs on, and is never committed."""
         copied = [(sequence, list(tokens), n_logits) for sequence, tokens, n_logits in feeds]

@@ -72,6 +72,8 @@ class FRAMEWORK_API Graph {
   Weights weights() const { return {*builder_, ""}; }
   Tensor tokens() const;     // I32 [n_tokens]
   Tensor positions() const;  // I32 [n_tokens], each within its own sequence
+  // For a predictor: F32 [width, n_tokens], the hidden state from which each token was chosen.
+  Tensor given_states(int64_t width) const;
 
   // The settings of the plugin's Blueprint.
   bool has(std::string_view key) const;

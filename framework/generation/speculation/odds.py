@@ -1,0 +1,30 @@
+"""How often guesses are right."""
+
+import bisect
+from collections.abc import Mapping
+
+_PRIOR_WEIGHT = 6  # as so many observations
+_LEAST_GAIN = 0.04
+
+
+class Odds:
+    """A running estimate, which follows the text as it changes."""
+
+    def __init__(self, chance: float) -> None:
+        self.chance = chance
+        self._count = _PRIOR_WEIGHT
+
+    def record(self, was_right: bool) -> None:
+        self._count += 1
+        self.chance += max(1 / self._count, _LEAST_GAIN) * (was_right - self.chance)
+
+
+class OddsByEvidence:
+    """One estimate for each range of a measure. `priors` has a first chance for the start of each."""
+
+    def __init__(self, priors: Mapping[float, float]) -> None:
+        self._starts = list(priors)[1:]
+        self._odds = list(map(Odds, priors.values()))
+
+    def __getitem__(self, evidence: float) -> Odds:
+        return self._odds[bisect.bisect(self._starts, evidence)]

@@ -1,0 +1,230 @@
+"""Chooses one text's guesses: each is made only if its chance is worth what it costs."""
+
+import itertools
+import logging
+import operator
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import attrs
+
+from framework.errors import CancelledError, Error, OutOfMemoryError
+from framework.formats.codecs import Floats
+from framework.generation.context import Context
+from framework.generation.costs import PassCosts
+from framework.generation.hints import Guide
+from framework.generation.jobs import NO_GUESSES, Guesses, Offer
+from framework.generation.speculation.drafts import Draft, Drafter
+from framework.generation.speculation.lookup import Lookup
+from framework.generation.speculation.odds import Odds
+from framework.generation.speculation.vocabulary import DraftLogits
+
+_PROBING = 0.01  # the share of the time that a draft which does not pay may take
+_BRANCHING = 0.05  # what a second context costs, in passes
+
+logger = logging.getLogger(__name__)
+
+
+class Imitator(Protocol):
+    def imitate(self, logits: Floats, guesses: list[int]) -> tuple[int, int, float]:
+        """The token that would be chosen after these guesses, the runner-up, and the first one's lead."""
+
+
+@attrs.define
+class _Chain:
+    tokens: list[int]
+    chances: list[float]  # of each, if those before it are right
+    gain: float = 0  # in tokens, beyond what checking them costs
+    expected: float = 0  # right guesses
+
+
+class _Prices:
+    """What time is worth, in tokens: a busy model, or a text that is easy to guess, has more to lose."""
+
+    def __init__(self, offer: Offer, rate: float) -> None:
+        self.costs: PassCosts = offer.costs
+        self._n_rows = offer.n_rows
+        self._of_pass = rate * offer.n_texts / offer.costs.of_rows(offer.n_texts)
+
+    def of_passes(self, count: float) -> float:
+        return self._of_pass * count
+
+    def of_guesses(self, count: int) -> float:
+        return self.of_passes(self.costs.of_guesses(self._n_rows, count))
+
+    def best_part(self, tokens: list[int], chances: list[float]) -> _Chain:
+        best = _Chain([], [])
+        for count, expected in enumerate(
+            itertools.accumulate(itertools.accumulate(chances, operator.mul)), 1
+        ):
+            if (gain := expected - self.of_guesses(count)) > best.gain:
+                best = _Chain(tokens[:count], chances[:count], gain, expected)
+        return best
+
+
+class Speculator:
+    """`find_draft` is given how many tokens the text may still get."""
+
+    def __init__(
+        self,
+        history: list[int],
+        n_vocab: int,
+        sampler: Imitator,
+        constraint: Guide | None,
+        find_draft: Callable[[float], Draft | None] | None,
+        should_stop: Callable[[], bool],
+    ) -> None:
+        self._history = history
+        self._n_vocab = n_vocab
+        self._sampler = sampler
+        self._constraint = constraint
+        self._find_draft = find_draft
+        self._should_stop = should_stop
+        self._lookup = Lookup(history)
+        # A forced text's last token may join with what follows it.
+        self._forced_inner, self._forced_last = Odds(0.9), Odds(0.7)
+        self._following: tuple[Draft, Drafter, DraftLogits] | None = None
+        self._scored: list[list[tuple[int, Odds]]] = []  # for each next position, while the first was right
+        self._tokens = self._passes = 1.0  # in a usual round
+        self._draft_gain = 0.5  # of a usual round with the draft
+        self._drafting = 0.0  # the passes that this round has spent on it
+        self._forgone = 1.0  # the passes that it could have saved by now, had it read its backlog
+        self._look_for_draft(0)
+
+    @property
+    def n_states(self) -> int:
+        return self._following[1].n_states if self._following else 0
+
+    def take_states(self, position: int, states: Floats) -> None:
+        if self._following:
+            self._following[1].take_states(position, states)
+
+    def observe(self, token: int) -> None:
+        self._lookup.observe(token)
+        if self._scored:
+            guesses = self._scored.pop(0)
+            for guess, odds in guesses:
+                odds.record(guess == token)
+            if guesses[0][0] != token:
+                self._scored = []
+
+    def close(self) -> None:
+        if self._following:
+            self._following[1].close()
+        self._following = self._find_draft = None
+
+    def guess(self, context: Context, tokens: list[int], offer: Offer, most: int, n_left: float) -> Guesses:
+        if self._find_draft:
+            self._look_for_draft(n_left)
+        if not (self._following or self._constraint or self._lookup.chance > 0.1):
+            self._learn_rate(1, 1)
+            return NO_GUESSES
+        prices, self._drafting, self._scored = _Prices(offer, self._tokens / self._passes), 0, []
+        chain, alternative = prices.best_part(*self._lookup.guesses(most)), None
+        if self._constraint and (forced := self._constraint.forced()):
+            chain = max(chain, self._forced(forced, prices, most), key=lambda each: each.gain)
+        if self._following and (chain.gain < self._draft_gain or not chain.tokens):
+            chain, alternative = self._try_draft(context, tokens, prices, most, chain)
+        self._learn_rate(
+            1 + chain.expected, 1 + self._drafting + prices.costs.of_guesses(1, len(chain.tokens))
+        )
+        return Guesses(chain.tokens, alternative)
+
+    def _learn_rate(self, tokens: float, passes: float) -> None:
+        self._tokens += 0.1 * (tokens - self._tokens)
+        self._passes += 0.1 * (passes - self._passes)
+
+    def _look_for_draft(self, n_left: float) -> None:
+        if self._find_draft and (draft := self._find_draft(n_left)):
+            self._find_draft = None
+            if not draft.is_broken:
+                logits = DraftLogits(draft.engine, self._n_vocab, self._history)
+                self._following = draft, draft.follow(draft, self._should_stop), logits
+
+    def _forced(self, tokens: list[int], prices: _Prices, most: int) -> _Chain:
+        odds = [*[self._forced_inner] * (len(tokens) - 1), self._forced_last][:most]
+        self._scored = [[pair] for pair in zip(tokens, odds, strict=False)]
+        return prices.best_part(*self._with_lookup(tokens[:most], [each.chance for each in odds], most))
+
+    def _with_lookup(
+        self, tokens: list[int], chances: list[float], most: int
+    ) -> tuple[list[int], list[float]]:
+        """Goes on by lookup, if that agrees so far."""
+        found, own = self._lookup.guesses(most)
+        return (found, chances + own[len(tokens) :]) if found[: len(tokens)] == tokens else (tokens, chances)
+
+    def _try_draft(
+        self, context: Context, tokens: list[int], prices: _Prices, most: int, otherwise: _Chain
+    ) -> tuple[_Chain, int | None]:
+        assert self._following
+        draft, drafter, _ = self._following
+        try:
+            draft.engine.require_open()
+            if not self._may_draft(draft, drafter.backlog(tokens) * draft.cost, prices):
+                return otherwise, None
+            guesses, chances = self._draft_chain(context, tokens, prices, most)
+        except (CancelledError, OutOfMemoryError):  # guesses are not worth anyone's memory
+            return otherwise, None
+        except Error as error:
+            if not draft.is_optional:
+                raise type(error)(f"draft: {error}") from None
+            logger.info("the model's own draft has failed, and is no longer used: %s", error)
+            draft.is_broken, self._following = True, None
+            return otherwise, None
+        finally:
+            drafter.end()
+        chain = prices.best_part(*self._with_lookup(guesses, chances, most))
+        self._draft_gain += 0.1 * (chain.gain - prices.of_passes(self._drafting) - self._draft_gain)
+        if chain.gain <= otherwise.gain:
+            return otherwise, None
+        count, (runner_up, odds) = len(chain.tokens), self._scored[0][-1]
+        # A second branch repeats the last token, so it takes two rows.
+        if runner_up >= 0 and count + 2 <= most:
+            price = prices.of_guesses(count + 2) - prices.of_guesses(count) + prices.of_passes(_BRANCHING)
+            return chain, runner_up if odds.chance > price else None
+        return chain, None
+
+    def _may_draft(self, draft: Draft, backlog: float, prices: _Prices) -> bool:
+        gain = draft.odds.chance - prices.of_passes(draft.cost) - prices.of_guesses(1)
+        if gain > 0:
+            self._forgone += gain
+            return backlog <= self._forgone
+        draft.allowance += _PROBING / prices.of_passes(1)
+        if draft.allowance < draft.cost + backlog:
+            return False
+        draft.allowance = 0
+        return True
+
+    def _draft_chain(
+        self, context: Context, tokens: list[int], prices: _Prices, most: int
+    ) -> tuple[list[int], list[float]]:
+        """Stops where the draft has grown too unsure for another guess to pay."""
+        assert self._following
+        draft, drafter, logits = self._following
+        guesses: list[int] = []
+        chances: list[float] = []
+        all_right, self._scored, is_usual = 1.0, [], drafter.backlog(tokens) < 1
+        while True:
+            start = time.perf_counter()
+            if guesses:
+                drafter.advance(guesses[-1], logits.to_fill())
+            else:
+                drafter.begin(context, tokens, logits.to_fill())
+            token, runner_up, lead = self._sampler.imitate(logits.whole, guesses)
+            if guesses or is_usual:
+                draft.cost = prices.costs.revised(draft.cost, time.perf_counter() - start)
+            self._drafting += draft.cost
+            if token < 0:
+                break
+            odds = draft.by_lead[lead]
+            self._scored.append([(token, odds), (token, draft.odds), (runner_up, draft.runner_up[lead])])
+            guesses.append(token)
+            chances.append(odds.chance)
+            all_right *= odds.chance
+            count = len(guesses)
+            if count == most or all_right * draft.odds.chance <= (
+                prices.of_passes(draft.cost) + prices.of_guesses(count + 1) - prices.of_guesses(count)
+            ):
+                break
+        return guesses, chances
