@@ -197,9 +197,8 @@ def main(
             for name, port in ports.items():
                 crowds[name].append(together(port, CLIENTS, n_vocab, tokens))
 
-    click.echo(
-        f"\n| {CLIENTS} clients | Tokens/s in all | Ratio | Median time to the first token |\n|---|---|---|---|"
-    )
+    click.echo(f"\n| {CLIENTS} clients | Tokens/s in all | Ratio | Median time to the first token |")
+    click.echo("|---|---|---|---|")
     best = {name: (max(s for s, _ in runs), min(wait for _, wait in runs)) for name, runs in crowds.items()}
     baseline, _ = [*best.values()][-1]
     for name, (speed, wait) in best.items():

@@ -146,7 +146,8 @@ def test_what_codex_sends(ask):
     )
     assert [each.type for each in done.tools] == ["namespace"]
     result = {"type": "custom_tool_call_output", "call_id": item.call_id, "output": "Done"}
-    assert ask("talker", [user("Hi"), item.to_dict(), result], **request).output_text == ANSWER
+    unasked = {"type": "function_call_output", "name": "goal", "namespace": "agent", "output": "Go on"}
+    assert ask("talker", [user("Hi"), item.to_dict(), result, unasked], **request).output_text == ANSWER
 
 
 def test_the_clients_helpers_parse_a_format(thinkers):
@@ -175,7 +176,7 @@ def test_only_truncation_drops_the_oldest_turns(ask, server):
         ({"tools": [{"type": "file_search"}]}, "tools[0]"),
         ({"input": [user([{"type": "input_image", "image_url": "a"}])]}, "input[0].content[0]"),
         ({"input": [user([{"type": "text", "text": 1}])]}, "input[0].content[0].text"),
-        ({"input": [{"type": "function_call_output", "output": ""}]}, "input[0].call_id"),
+        ({"input": [{"type": "function_call", "name": "f"}]}, "input[0].call_id"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
         ({"reasoning": {"effort": "some"}}, "reasoning.effort"),
     ],

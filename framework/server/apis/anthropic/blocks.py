@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import attrs
 
 from framework.server.apis.common.transcript import Transcript, unsealed
-from framework.server.wire.fields import BY_TYPE, Fields, Many, Object, as_block, named
+from framework.server.wire.fields import BY_TYPE, Fields, Many, Object, as_block, named, unimplemented
 from framework.server.wire.rendering import Json
 
 # Claude Code's first line is for Anthropic's accounts. It varies, and would spoil every cached prefix.
@@ -57,11 +57,16 @@ class PlainSource(Fields):
     data: str
 
 
+class Citations(Fields):
+    enabled: Annotated[None, unimplemented("ask for quotations in the prompt")] = None
+
+
 class Document(Cacheable):
     type: Literal["document"]
     source: Annotated[PlainSource, BY_TYPE]
     title: str = ""
     context: str = ""
+    citations: Citations | None = None
 
     def words(self, reading: Reading) -> str:
         return "\n".join(filter(None, (self.title, self.context, self.source.data)))

@@ -25,8 +25,8 @@ class Transcript:
         call = {"id": call_id, "function": {"name": name, "arguments": arguments}}
         self._turn("assistant").setdefault("tool_calls", []).append(call)
 
-    def result(self, call_id: str, text: str) -> None:
-        self.messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
+    def result(self, call_id: str, text: str, name: str = "") -> None:
+        self.messages.append({"role": "tool", "tool_call_id": call_id, "content": text, "name": name or None})
 
     def _turn(self, role: str) -> Json:
         if not self.messages or self.messages[-1]["role"] != role:

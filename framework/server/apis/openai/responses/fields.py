@@ -7,7 +7,7 @@ from framework.server.apis.common.logprobs import Alternatives
 from framework.server.apis.common.sampling import Effort, Limit, Sampling
 from framework.server.apis.common.transcript import Transcript
 from framework.server.apis.openai.choices import Format
-from framework.server.apis.openai.responses.items import Item, Output, Reference
+from framework.server.apis.openai.responses.items import Item, Reference, add_output
 from framework.server.apis.openai.responses.store import Store
 from framework.server.apis.openai.responses.tools import Tool, offered
 from framework.server.generation.conversation import Conversation
@@ -55,15 +55,12 @@ class ResponseFields(Sampling):
         if self.previous_response_id:
             earlier = store.get(self.previous_response_id, "previous_response_id")
             transcript.messages = json.loads(earlier.messages)
-            for each in Output.checked(json.loads(earlier.response)).output:
-                each.add_to(transcript)
+            add_output(json.loads(earlier.response)["output"], transcript)
         for item in self.input:
-            if not isinstance(item, Reference):
-                item.add_to(transcript)
-            elif found := [each for each in store.items(item.id) if each["id"] == item.id]:
-                Output.checked({"output": found}).output[0].add_to(transcript)
+            if isinstance(item, Reference):
+                add_output([store.item(item.id)], transcript)
             else:
-                raise wrong("input", "free of references to items that no response had")
+                item.add_to(transcript)
         if not transcript.messages and not self.instructions:
             raise wrong("input", "a text or a list of items")
         return transcript.messages

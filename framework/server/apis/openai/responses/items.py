@@ -7,6 +7,7 @@ from pydantic import BeforeValidator
 from framework.server.apis.common.transcript import Transcript, unsealed
 from framework.server.apis.openai.responses.tools import INPUT, qualified
 from framework.server.wire.fields import BY_TYPE, Fields, Many, as_block, named
+from framework.server.wire.rendering import Json
 
 
 class Text(Fields):
@@ -55,11 +56,12 @@ class Call(Fields):
 
 class Result(Fields):
     type: Literal["function_call_output", "custom_tool_call_output"]
-    call_id: str
+    call_id: str = ""  # Codex reports its own doings as results of no call, with only a name
+    name: str = ""
     output: Texts
 
     def add_to(self, transcript: Transcript) -> None:
-        transcript.result(self.call_id, _joined(self.output))
+        transcript.result(self.call_id, _joined(self.output), self.name)
 
 
 class Reference(Fields):
@@ -77,7 +79,11 @@ def _typed(given: Any) -> Any:
 Item = Annotated[Message | Thought | Call | Result | Reference, BY_TYPE, BeforeValidator(_typed)]
 
 
-class Output(Fields):
-    """Of an earlier response."""
+class _Output(Fields):
+    items: Many[Annotated[Message | Thought | Call, BY_TYPE]]
 
-    output: Many[Annotated[Message | Thought | Call, BY_TYPE]]
+
+def add_output(items: list[Json], transcript: Transcript) -> None:
+    """Of an earlier response. A call that broke off is there as text too."""
+    for item in _Output.checked({"items": [each for each in items if each["status"] == "completed"]}).items:
+        item.add_to(transcript)

@@ -53,11 +53,13 @@ class Store:
             raise RequestError(400 if param else 404, finding, code, param)
         return stored
 
-    def items(self, an_item_id: str) -> list[Json]:
-        """All of the response that this one is from."""
-        response_id = "resp_" + an_item_id.partition("_")[2].partition("_")[0]
+    def item(self, wanted: str) -> Json:
+        response_id = "resp_" + wanted.partition("_")[2].partition("_")[0]
         items: list[Json] = json.loads(self.get(response_id, "input").response)["output"]
-        return items
+        for item in items:
+            if item["id"] == wanted:
+                return item
+        raise RequestError(400, f"no response had the item {reprlib.repr(wanted)}", param="input")
 
     def remove(self, response_id: str) -> None:
         self._n_bytes -= len(self.get(response_id))
