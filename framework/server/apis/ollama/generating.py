@@ -53,6 +53,11 @@ def _from_context(given: Any) -> Any:
         raise ValueError("must be one that this server gave") from None
 
 
+def _has_template(served: Served) -> bool:
+    own = served.tokenizer and served.tokenizer.vocabulary.chat_template
+    return bool(own or served.chat_options.get("template"))
+
+
 class GenerateFields(GeneratingFields):
     prompt: str = ""
     suffix: str = ""
@@ -73,7 +78,7 @@ class GenerateFields(GeneratingFields):
             raise wrong("template", 'empty; format the prompt yourself, and send "raw": true')
         if (self.raw or self.suffix) and (self.system or self.context):
             raise wrong("system" if self.system else "context", "empty with raw or a suffix")
-        has_template = served.chat_template or served.chat_options.get("template") or self.system
+        has_template = _has_template(served) or self.system
         given: Input
         if self.raw or self.suffix or self.template or not has_template:
             if self.think and (self.think.switch or self.think.effort):
