@@ -80,6 +80,6 @@ def command(
         offers = offering.offered(locations, given["models_preset"], given, stack)
         app = create_app(offers, attrs.evolve(settings, allowed_hosts=hosts))
         stack.callback(app.state.service.close)
-        served = f"the {len(offers())} models on this machine" if callable(offers) else ", ".join(offers)
+        served = f"the models on this machine ({len(offers())})" if callable(offers) else ", ".join(offers)
         ready = f"Serving {served} at {url} (OpenAI: {url}/v1, KoboldAI: {url}/api)"
         listening.run(app, listener, lambda: note(ready))

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import logging
 import posixpath
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -15,16 +14,11 @@ from framework.errors import Error, NotFoundError
 from framework.formats.container import Source
 from framework.formats.file import File
 from framework.formats.huggingface import CONFIG, INDEX, PICKLES_ONLY, WEIGHTS, shard_names
-from framework.loading import gguf_names
+from framework.loading import gguf_names, sentence_files
 from framework.loading.hub_names import HubName
 from framework.loading.remote import PartlyRemote
 from framework.loading.stores.hub_cache import CachedRepository
 from framework.loading.stores.stored import files_in
-
-# What sentence-transformers keeps beside a checkpoint: its settings, and a folder for each later module.
-_MODULES = re.compile(
-    r"(modules|config_sentence_transformers|sentence_\w+_config)\.json|\d+_\w+/(config\.json|model\.safetensors)"
-)
 
 logger = logging.getLogger(__name__)
 
@@ -133,7 +127,9 @@ def _checkpoint(repository: Repository, names: dict[str, str]) -> tuple[Path, li
     """Its folder with all the small files in it, and the names of the large ones."""
     from framework.text.huggingface import TOKENIZER_FILES
 
-    small = {name for name in names if name in TOKENIZER_FILES or _MODULES.fullmatch(name)}
+    small = {name for name in names if name in (*TOKENIZER_FILES, *sentence_files.NAMES)}
+    if sentence_files.MODULES in names:
+        small |= names.keys() & sentence_files.module_files(repository.file(names[sentence_files.MODULES]))
     if "tokenizer.json" in small:
         small -= {"vocab.json", "merges.txt", "tokenizer.model"}
     for name in sorted(small):

@@ -18,6 +18,7 @@ from framework.plugin.transformer import refuse_unless
 
 MODULES = "modules.json"
 _MODEL, _TRANSFORMER = "config_sentence_transformers.json", "sentence_bert_config.json"
+NAMES = (MODULES, _MODEL, _TRANSFORMER)
 
 _LONGEST_LIST = 1 << 16  # bytes
 _MOST_MODULES = 32
@@ -49,6 +50,14 @@ def _modules(listing: File) -> list[tuple[str, str]]:
             (kind.rpartition(".")[2] if kind.startswith("sentence_transformers.") else kind, folder)
         )
     return modules
+
+
+def module_files(listing: Path) -> list[str]:
+    """Those that the modules may have. A fault in the list shows when it is used."""
+    try:
+        return [f"{folder}/{name}" for _, folder in _modules(File(listing)) for name in (CONFIG, WEIGHTS)]
+    except Error:
+        return []
 
 
 def with_sentence_files(container: Container, checkpoint: Checkpoint) -> Checkpoint:

@@ -33,7 +33,7 @@ def locate(
     check: Callable[[Source], None] | None = None,
 ) -> Located:
     """A path comes first, then a model in a store, then the hub. See `hub.fetch` for the last two options."""
-    is_name = isinstance(location, str) and not os.path.lexists(location)
+    is_name = isinstance(location, str) and location[:1] not in "/.~" and not os.path.lexists(location)
     named = as_hub_name(location) if isinstance(location, str) else None
     if revision is not None:
         if not named or named.revision not in (None, revision):

@@ -1,5 +1,6 @@
 """Names on the hub, which a server on loopback stands in for."""
 
+import json
 import random
 import shutil
 
@@ -121,6 +122,8 @@ def test_a_checkpoint_comes_with_its_small_files(hub, tiny_folder, tmp_path):
     for name in *wanted, "onnx/config.json", "2_Dense/pytorch_model.bin":
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("{}")
+    modules = [{"type": "Any", "path": each} for each in ("", "1_Pooling", "2_Dense")]
+    (folder / "modules.json").write_text(json.dumps(modules))
     hub.publish("o/r", folder)
     assert framework.sniff("o/r").n_parameters == framework.sniff(tiny_folder).n_parameters
     assert framework.load_tokenizer("o/r").encode("a") and not names()

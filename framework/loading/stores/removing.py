@@ -46,8 +46,9 @@ def _links(repository: CachedRepository, name: HubName) -> set[Path]:
     if found[1:]:
         raise OptionError(f"several files match: {', '.join(found)}; put one's whole name after the colon")
     files = [part for first in found for part in gguf_names.parts(first)]
-    # The very same file is in the snapshot of every commit that was fetched since.
-    others = (repository.snapshot(each) for each in repository.commits() if not name.revision)
+    # The branch's earlier commits may hold the very same file, which would then take its space for ever.
+    earlier = set() if name.revision else {*repository.commits()} - {*repository.refs().values()}
+    others = map(repository.snapshot, earlier)
     return {
         snapshot / file
         for snapshot in (folder, *others)
