@@ -10,6 +10,7 @@ import attrs
 from framework.errors import FormatError, NotFoundError, OptionError, PluginError, blaming, reporting_memory
 from framework.formats.container import Container, Source
 from framework.formats.gguf import Gguf
+from framework.formats.huggingface import HuggingFaceFolder
 from framework.formats.metadata import Metadata
 from framework.loading.generation_defaults import checkpoint_keys
 from framework.loading.header import Header, header_of
@@ -35,7 +36,14 @@ FORMAT = "format"
 def sniff(path: Location, **options: Any) -> ModelInfo:
     """What the model is. Only its headers are read, also from the hub."""
     reading = parse_options(ReadOptions, options)
-    return _identified(locate(path, reading.revision, weights=False), reading).info()
+    found = _identified(locate(path, reading.revision, weights=False), reading)
+    info = found.info()
+    if isinstance(found.container, HuggingFaceFolder):
+        from framework.text.huggingface import own_chat_template
+
+        if template := own_chat_template(found.container.folder):
+            return attrs.evolve(info, metadata={"tokenizer.chat_template": template, **info.metadata})
+    return info
 
 
 @reporting_memory()

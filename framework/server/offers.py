@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from framework import Error, Model, ModelInfo, StoredModel, load_tokenizer, sniff
+from framework import Model, ModelInfo, StoredModel, sniff
 
 # Those of `load` that `sniff` takes too.
 _READING = ("overrides", "architecture", "format", "plugin", "tokenizer", "registry", "revision")
@@ -51,9 +51,6 @@ class Facts:
             )
             context_length = options.get("context_length") or min(usual or 1 << 62, info.context_length)
             template = info.metadata.get("tokenizer.chat_template")
-            if info.container == "safetensors":
-                with contextlib.suppress(Error):  # it may have no tokenizer
-                    template = load_tokenizer(offer.location, **reading).vocabulary.chat_template
         return Facts(
             info=attrs.evolve(
                 info,

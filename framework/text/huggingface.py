@@ -1,7 +1,8 @@
 """Reads the vocabulary of a Hugging Face checkpoint."""
 
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,10 +49,16 @@ _FAIRSEQ_CLASSES = re.compile("XLMRoberta|PreTrained|TokenizersBackend|None")
 
 def read_vocabulary(folder: Path, file: Path | None = None) -> Vocabulary:
     """`file` is a tokenizer.json or a SentencePiece model under any name, in place of the folder's."""
-    try:
+    with _explained(folder):
         settings = read_json(folder / "special_tokens_map.json") | read_json(folder / "tokenizer_config.json")
         vocabulary = with_added_tokens(_read_tokens(folder, file, settings), _added_tokens(folder, settings))
         return _with_roles(vocabulary, folder, settings)
+
+
+@contextlib.contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except Error:
         raise
     except OSError as error:
@@ -129,6 +136,13 @@ def _with_roles(vocabulary: Vocabulary, folder: Path, settings: Mapping[str, Any
     ends = vocabulary.tokens.find(roles.ENDS).values()
     unmarked = (index for index in ends if vocabulary.types[index] == TokenType.NORMAL)
     return attrs.evolve(vocabulary, stop_ids=tuple(dict.fromkeys([*vocabulary.stop_ids, *unmarked])))
+
+
+def own_chat_template(folder: Path) -> str | None:
+    """Without reading the vocabulary. A fault in the files shows when that is read."""
+    with contextlib.suppress(Error), _explained(folder):
+        return _chat_template(folder, read_json(folder / "tokenizer_config.json"), "default")
+    return None
 
 
 def _chat_template(folder: Path, settings: Mapping[str, Any], name: str) -> str | None:

@@ -1,6 +1,7 @@
 """Several models in one server: loaded on request, and unloaded when idle."""
 
 import asyncio
+import shutil
 import threading
 
 import httpx
@@ -161,6 +162,13 @@ def test_serving_what_is_on_the_machine(hub, home, tiny_gguf, tmp_path):
         assert eventually(lambda: [server.process.poll()] if server.process.poll() is not None else None) == [
             0
         ]
+
+
+def test_a_checkpoints_template_is_known_before_it_is_loaded(tiny_folder, tmp_path):
+    shutil.copytree(tiny_folder, tmp_path / "m")
+    (tmp_path / "m/chat_template.jinja").write_text("{{ messages }}")
+    card = asyncio.run(app_of(tmp_path / "m", "a")[0].card("a"))
+    assert (card.chat_template, card.is_loaded) == ("{{ messages }}", False)
 
 
 def test_an_alias_is_the_only_models_id(tiny_folder):
