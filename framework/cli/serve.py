@@ -57,7 +57,7 @@ from framework.native.memory import share_one_heap
 def command(
     models: tuple[str, ...], named: tuple[str, ...], host: str, port: int, verbose: bool, **given: Any
 ) -> None:
-    """Serve OpenAI's and KoboldAI's APIs, and a web page.
+    """Serve models to OpenAI's, Anthropic's, Ollama's and other clients.
 
     Without a MODEL it offers all that `framework models` lists, and loads each at its first request.
     """

@@ -1,4 +1,4 @@
-"""OpenAI's and KoboldAI's HTTP APIs, and a web page, over loaded models. Needs the extra `server`."""
+"""The HTTP APIs and the web page. Needs the extra `server`."""
 
 from framework.server.app import create_app
 from framework.server.offers import Offer

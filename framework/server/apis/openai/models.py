@@ -48,5 +48,5 @@ async def list_models(request: Request) -> Response:
 
 
 @router.get("/v1/models/{name:path}")
-async def retrieve_model(request: Request, name: str) -> Response:
-    return json_response(_card(await service_of(request).card(name)))
+async def retrieve_model(request: Request) -> Response:
+    return json_response(_card(await service_of(request).card(request.path_params["name"])))

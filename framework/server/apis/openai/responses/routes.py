@@ -42,12 +42,12 @@ async def count_tokens(request: Request) -> Response:
     return json_response({"object": "response.input_tokens", "input_tokens": n_tokens})
 
 
-@router.get("/v1/responses/{response_id}")
-async def retrieve(request: Request, response_id: str) -> Response:
-    return Response(_store(request).get(response_id).response, media_type="application/json")
+@router.get("/v1/responses/{id}")
+async def retrieve(request: Request) -> Response:
+    return Response(_store(request).get(request.path_params["id"]).response, media_type="application/json")
 
 
-@router.delete("/v1/responses/{response_id}")
-async def delete(request: Request, response_id: str) -> Response:
-    _store(request).remove(response_id)
+@router.delete("/v1/responses/{id}")
+async def delete(request: Request) -> Response:
+    _store(request).remove(response_id := request.path_params["id"])
     return json_response({"id": response_id, "object": "response", "deleted": True})
