@@ -58,7 +58,7 @@ def create_app(models: Models, settings: Settings | None = None) -> FastAPI:
     public = page.files()
     public.add_api_route("/health", _health, methods=["GET", "HEAD"])
     open_routers = [public, *(router for api in _APIS for router in api.open_routers)]
-    for router in *(router for api in _APIS for router in api.routers), *open_routers:
+    for router in *(router for api in _APIS for router in api.routers), page.router, *open_routers:
         app.include_router(router)
     app.add_api_route("/metrics", _metrics)
 

@@ -64,7 +64,7 @@ class Server(httpx.Client):
 @contextlib.contextmanager
 def serving(*arguments, **settings):
     with tempfile.TemporaryDirectory() as folder, (log_file := Path(folder) / "log").open("w") as log:
-        command = [*COMMAND, "serve", *map(str, arguments), "--port", "0", "--threads", "1"]
+        command = [*COMMAND, "serve", "--port", "0", *map(str, arguments), "--threads", "1"]
         with subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, **settings) as process:
             try:
                 with Server(process, log_file) as server:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
-Kind = Literal["prepare", "compile", "render"]
+Kind = Literal["prepare", "compile", "render", "markdown"]
 
 _SIZES = (1 << 13, 1 << 16, 1 << 19, 1 << 22)  # bytes, at which the next lane begins
 _THREADS = {("prepare", 0): 4, ("compile", 0): 2}  # the other lanes have one

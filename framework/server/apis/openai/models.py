@@ -30,6 +30,7 @@ def _card(card: Card) -> Json:
         "context_length": card.context_length,
         "info": {
             **{name: getattr(info, name) for name in _DESCRIBED},
+            "task": info.task,
             "weight_bytes": info.weight_bytes,
             "tensor_types": dict(info.tensor_types),
             "assumptions": [attrs.asdict(each) | {"value": str(each.value)} for each in info.assumptions],

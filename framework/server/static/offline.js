@@ -1,0 +1,28 @@
+// A service worker that keeps the page's files, so that conversations can be read while the server is down.
+// The server is always asked first. It puts EDITION before this text.
+
+const CACHE = `framework.${EDITION.digest}`;
+const ADDRESSES = EDITION.files.map((file) => new URL(file, registration.scope).href);
+
+async function deleteCaches(kept) {
+  const names = (await caches.keys()).filter((name) => name.startsWith("framework.") && name !== kept);
+  await Promise.all(names.map((name) => caches.delete(name)));
+}
+
+async function answer(request) {
+  const response = await fetch(request).catch(() => null);
+  if (!response) return (await caches.match(request, { cacheName: CACHE, ignoreVary: true })) ?? Response.error();
+  const isAnotherProgram = request.mode === "navigate" && response.status < 500 && !response.headers.has("x-framework-page");
+  if (isAnotherProgram) await Promise.all([registration.unregister(), deleteCaches()]);
+  return response;
+}
+
+addEventListener("install", (event) => {
+  skipWaiting();
+  event.waitUntil(caches.open(CACHE).then((cache) => cache.addAll(ADDRESSES)));
+});
+addEventListener("activate", (event) => event.waitUntil(deleteCaches(CACHE)));
+addEventListener("fetch", (event) => {
+  const { method, url } = event.request;
+  if (method === "GET" && ADDRESSES.includes(url.split("#")[0])) event.respondWith(answer(event.request));
+});

@@ -1,0 +1,46 @@
+// What the page has to say: undos, trouble with storage or the key, and news for screen readers.
+
+import { unlock, wasKeyRefused } from "../state/models.js";
+import { dismissNotices, latestNotice, state, undo, update } from "../state/store.js";
+import { $, hasControl, set } from "./dom.js";
+
+const REMEDIES = {
+  full: "This browser's storage is full, so WHAT are not being saved. To make room, delete some conversations, then erase them under Deleted.",
+  blocked: "This browser blocks storage, so WHAT may be lost when this tab closes.",
+};
+
+function storageWarning() {
+  const faults = state.storageFaults;
+  const fault = faults.get("conversations") ?? faults.get("settings");
+  return REMEDIES[fault]?.replace("WHAT", [...faults.keys()].sort().join(" and ")) ?? "";
+}
+
+export function drawNotices() {
+  const notice = latestNotice();
+  set($("notice-text"), { textContent: notice?.text ?? "" });
+  set($("notice"), { className: notice ? "shown" : "" });
+  set($("undo"), { hidden: !notice?.undo });
+  set($("dismiss"), { hidden: !notice });
+  set($("storage-text"), { textContent: storageWarning() });
+  set($("rescue"), { hidden: !state.storageFaults.has("conversations") });
+  set($("unlock"), { hidden: state.server !== "locked" });
+  set($("announcement"), { textContent: state.announcement });
+  if (state.asksKey && !$("key-dialog").open) {
+    $("key-note").textContent = wasKeyRefused() ? "That was not the key. Try again." : "It is kept until you close this tab.";
+    $("key").value = "";
+    $("key-dialog").showModal();
+  }
+}
+
+$("undo").onclick = undo;
+$("dismiss").onclick = dismissNotices;
+$("unlock").onclick = () => update({ asksKey: true });
+$("key-form").onsubmit = () => void unlock($("key").value.trim());
+$("key-dialog").oncancel = () => update({ asksKey: false });
+$("key-cancel").onclick = () => {
+  update({ asksKey: false });
+  $("key-dialog").close();
+};
+document.addEventListener("keydown", (event) => {
+  if (event.key === "z" && hasControl(event) && !event.target.matches("textarea, input")) undo();
+});
