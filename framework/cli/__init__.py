@@ -24,6 +24,7 @@ _COMMANDS = (
     "convert",
     "perplexity",
     "embed",
+    "rerank",
     "tokenize",
     "bench",
     "plugins",

@@ -56,12 +56,27 @@ def _summary(info: "ModelInfo | Header", plugin: str, era: str = "") -> list[tup
     ]
 
 
+def _purpose(info: "ModelInfo") -> str:
+    how = info.embedding
+    if how.refusal or info.task == "rerank":
+        return f"{info.task}, but {how.refusal}" if how.refusal else info.task
+    parts = [
+        f"{how.dimensions} dimensions",
+        f"{' and '.join(how.pooling)} pooling",
+        "normalised" if how.normalize else "not normalised",
+        *([f"texts of up to {how.max_tokens} tokens"] if how.max_tokens else []),
+        *([f"prompts: {', '.join(how.prompts)}"] if how.prompts else []),
+    ]
+    return f"embed: {', '.join(parts)}"
+
+
 def _findings(info: "ModelInfo") -> list[tuple[str, str]]:
     defaults = ", ".join(
         f"{name} = {reprlib.repr(value)}" for name, value in info.generation_defaults.items()
     )
     return [
         *_summary(info, f"plugin {info.plugin}", info.era),
+        ("made to", "" if info.task == "generate" else _purpose(info)),
         ("defaults", defaults),
         *(("assumed", f"{each.key} = {each.value}: {each.grounds}") for each in info.assumptions),
         *(("not", f"{each.architecture} in {each.format}: {each.reason}") for each in info.dropped),

@@ -218,6 +218,13 @@ def model_location(given: dict[str, Any]) -> str:
     return found[0]
 
 
+def model_and_texts(given: dict[str, Any], texts: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    """For a command whose further arguments are texts. After -m, the first is one too."""
+    if given["named_model"] is not None and given["model"] is not None:
+        return given["named_model"], (given["model"], *texts)
+    return model_location(given), texts
+
+
 def adapters(given: dict[str, Any]) -> "list[framework.Adapter] | None":
     """What `lora_options` ask for, as the option `lora`."""
     chosen = [*((path, 1.0) for path in given.get("lora", ())), *given.get("lora_scaled", ())]
@@ -248,12 +255,16 @@ def load_with(location: str, chosen: Mapping[str, Any]) -> "Model":
         return framework.load(location, progress=progress, **chosen)
 
 
+def has_pipe() -> bool:
+    return sys.stdin is not None and not sys.stdin.isatty()
+
+
 def read_prompt(prompt: str | None, file: Path | None) -> str:
     if prompt is not None and file is not None:
         raise click.UsageError("give the text with -p or with -f, not both")
     if prompt is not None:
         return prompt
-    if file is None and (sys.stdin is None or sys.stdin.isatty()):
+    if file is None and not has_pipe():
         raise click.UsageError("give the text with -p TEXT, with -f FILE or through a pipe")
     return read_text(file)
 

@@ -49,7 +49,8 @@ class Facts:
             usual = (
                 offer.location.preset().context_length if isinstance(offer.location, StoredModel) else None
             )
-            context_length = options.get("context_length") or min(usual or 1 << 62, info.context_length)
+            most = info.embedding.max_tokens or info.context_length
+            context_length = options.get("context_length") or min(usual or most, most)
             template = info.metadata.get("tokenizer.chat_template")
         return Facts(
             info=attrs.evolve(

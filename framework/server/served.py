@@ -27,7 +27,9 @@ class Served:
         self.longest_text = model.context_length * max(longest_token, 16)
         if tokenizer:
             tokenizer.encode("Hi")  # builds its tables now, and not in the first request
-        if chat_options and tokenizer:  # a bad one should show before anyone asks
+        if (
+            chat_options and tokenizer and not model.info.is_encoder
+        ):  # a bad one should show before anyone asks
             self.try_chat(**chat_options)
 
     def try_chat(self, **options: Any) -> None:

@@ -133,7 +133,7 @@ def test_without_the_extra_the_command_says_how_to_get_it():
         (CHAT, {"messages": [user([{"type": "image_url", "image_url": {"url": "a.png"}}])]}, "only text"),
         (EMBED, {"input": ["a"] * 2049}, "2048"),
         (CHAT, {"messages": [user("")] * 1025}, "1025 messages"),
-        (EMBED, {"dimensions": 3}, "width"),
+        (EMBED, {"dimensions": 3000}, "dimensions must be at most"),
     ],
     ids=lambda value: str(value)[:24],
 )

@@ -1,5 +1,7 @@
 """Small random encoders."""
 
+import json
+
 from framework.testing import small_config
 
 
@@ -37,3 +39,33 @@ CONFIGS = {
         num_hidden_layers=6,
     ),
 }
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MPNET = "sentence-transformers/all-mpnet-base-v2"
+MS_MARCO = "cross-encoder/ms-marco-MiniLM-L6-v2"
+
+TEXTS = ["a", "The cat sat on the mat.", "", "Grüße aus 東京 😀", " two  spaces ", "long " * 30]
+
+
+def write_framing_tokenizer(folder, opens=True, words=(), controls=()):
+    """Bytes, framed as by BERT if it `opens`, and else only closed, with <|endoftext|>."""
+    from tokenizers import Tokenizer, processors
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    marks = ["[CLS]", "[SEP]"] if opens else ["<|endoftext|>"]
+    tokenizer.add_special_tokens(marks)
+    single = " ".join([*marks[:-1], "$A", mark := marks[-1]])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single, f"{single} $B:1 {mark}:1", [(each, tokenizer.token_to_id(each)) for each in marks]
+    )
+    tokenizer.add_tokens(list(words))
+    tokenizer.add_special_tokens(list(controls))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    names = ["input_ids", "attention_mask", *(["token_type_ids"] if opens else [])]
+    config = {
+        "tokenizer_class": "TokenizersBackend",
+        "pad_token": mark,
+        "eos_token": mark,
+        "model_input_names": names,
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))

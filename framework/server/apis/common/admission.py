@@ -1,12 +1,12 @@
 """From a request to its fields and its model."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from starlette.requests import Request
 
 from framework.server.served import Prompt, Served
-from framework.server.service import Work, service_of
+from framework.server.service import Service, Work, service_of
 from framework.server.wire.fields import Fields, expecting
 from framework.server.wire.lanes import in_lane
 
@@ -18,6 +18,7 @@ MOST_CHOICES = 16  # of them for one prompt
 
 
 class ModelFields(Fields):
+    task: ClassVar[str] = "generate"  # what a model should be made for, if the request names none
     model: str = ""
 
     @property
@@ -29,13 +30,20 @@ class ModelFields(Fields):
 async def admit(request: Request, fields: ModelFields) -> Work:
     """The model, loaded, and a place in the queue until the request ends."""
     service = service_of(request)
-    served = await service.find(fields.model, fields.idle_seconds)
+    served = await service.find(fields.model or await _first_for(service, fields.task), fields.idle_seconds)
     return service.admit(request, served, len(await request.body()))
 
 
 async def admitted(request: Request, kind: type[M]) -> tuple[M, Work]:
     fields = await kind.of(request)
     return fields, await admit(request, fields)
+
+
+async def _first_for(service: Service, task: str) -> str:
+    """The default model, unless it was made for another task and some other for this one."""
+    if (await service.card()).info.task == task:
+        return ""
+    return next((card.name for card in await service.cards() if card.info.task == task), "")
 
 
 async def without_queueing(request: Request, name: str, call: Callable[[Served], T]) -> T:

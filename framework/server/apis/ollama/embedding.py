@@ -1,7 +1,7 @@
 """`embed`, and the older `embeddings`."""
 
 import time
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import pydantic
 from fastapi import APIRouter, Request, Response
@@ -25,26 +25,26 @@ def _listed(given: Any) -> Any:
 
 
 class EmbedFields(RunningFields):
+    task: ClassVar[str] = "embed"
     input: Annotated[Many[str], pydantic.Field(max_length=MOST_INPUTS), BeforeValidator(_listed)] = named(
         "input", "prompt", default=[]
     )
     dimensions: Integer | None = None
 
-    def ids(self, served: Served) -> list[list[int]]:
-        context = self.options.context(served)
-        if self.truncate:
-            return [served.model.prompt_ids(text[: served.longest_text])[:context] for text in self.input]
-        served.require_short(max(map(len, self.input)))
-        ids = [*map(served.model.prompt_ids, self.input)]
-        if (longest := max(map(len, ids))) > context:
-            raise too_long(f"an input has {longest} tokens, but the context holds {context}")
-        return ids
+
+def _require_within(served: Served, texts: list[str], context: int) -> None:
+    served.require_short(max(map(len, texts)))
+    if (longest := max(len(served.model.prompt_ids(text)) for text in texts)) > context:
+        raise too_long(f"an input has {longest} tokens, but the context holds {context}")
 
 
 async def _vectors(work: Work, fields: EmbedFields) -> tuple[Any, int]:
     if not fields.input:  # a way to load the model
         return [], 0
-    return await embed(work, await work.prepare(fields.ids, work.served), fields.dimensions or None)
+    context = fields.options.context(work.served)
+    if not fields.truncate and context < work.served.model.context_length:
+        await work.prepare(_require_within, work.served, fields.input, context)
+    return await embed(work, fields.input, fields.dimensions or None, truncate=fields.truncate and context)
 
 
 @router.post("/api/embed")

@@ -47,6 +47,8 @@ def _details(card: Card) -> Json:
 
 
 def _capabilities(card: Card) -> list[str]:
+    if card.info.task != "generate":
+        return ["embedding"] if card.info.task == "embed" else []
     found = {
         "completion": True,
         "tools": True,  # a template that knows none has them described to it
