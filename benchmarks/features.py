@@ -170,27 +170,9 @@ def perplexity(model: framework.Model, arguments: argparse.Namespace) -> Iterato
     yield "beside llama.cpp", f"{ours / theirs - 1:+.2%} from its {theirs}, in {share:.2f}x its time"
 
 
-def speculation(model: framework.Model, arguments: argparse.Namespace) -> Iterator[Row]:
-    code = "".join(Path(json.__file__).with_name("scanner.py").read_text().splitlines(True)[14:45])
-    edit = f"{code}\n# The same code, with `context` renamed to `decoder`:\n\ndef py_make_scanner(decoder):"
-    prompts = {"editing": edit, "prose": STORY}
-    drafts: dict[str, Any] = {"lookup": "lookup"}
-    if arguments.draft:
-        drafts["draft model"] = framework.load(arguments.draft, threads=model.threads)
-    for name, draft in drafts.items():
-        for task, prompt in prompts.items():
-            plain = partial(model.generate, prompt, **LONG, temperature=0 if task == "editing" else 0.8)
-            timings = plain(draft=draft).timings
-            gain = ratio(plain, partial(plain, draft=draft))
-            yield (
-                f"{name}, {task}",
-                f"{gain:.2f}x the speed; {timings.accepted_tokens} of {timings.drafted_tokens} guesses right",
-            )
-
-
 PARTS = {
     each.__name__: each
-    for each in (samplers, streaming, chat, tokenising, sessions, embedding, perplexity, speculation)
+    for each in (samplers, streaming, chat, tokenising, sessions, embedding, perplexity)
 }
 
 
@@ -200,9 +182,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--llama-perplexity", help="the path of llama.cpp's program, to compare with")
-    parser.add_argument("--draft", help="a smaller model with the same vocabulary")
     arguments = parser.parse_args()
-    with framework.load(arguments.model, threads=arguments.threads) as model:
+    with framework.load(arguments.model, threads=arguments.threads, draft=None) as model:
         model.generate(STORY, max_tokens=8)
         for part in arguments.only:
             print(part)
