@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import json
 import pydoc_data.topics
 import re
 import statistics
@@ -171,8 +170,7 @@ def perplexity(model: framework.Model, arguments: argparse.Namespace) -> Iterato
 
 
 PARTS = {
-    each.__name__: each
-    for each in (samplers, streaming, chat, tokenising, sessions, embedding, perplexity)
+    each.__name__: each for each in (samplers, streaming, chat, tokenising, sessions, embedding, perplexity)
 }
 
 

@@ -41,12 +41,18 @@ TASKS: dict[str, list[tuple[str, dict[str, Any]]]] = {
         )
     ],
     "editing": [
-        (f"Rename `context` to `decoder` in this code, and give it back whole:\n```python\n{_SCANNER}```", {}),
+        (
+            f"Rename `context` to `decoder` in this code, and give it back whole:\n```python\n{_SCANNER}```",
+            {},
+        ),
         (f"Correct the grammar of this letter, and give it back whole:\n\n{_LETTER}", {}),
     ],
     "schema": [
         (f"{order} Give the order as JSON.", {"json_schema": _ORDER})
-        for order in ("Ana in Porto wants three mugs, quickly.", "Send twelve pens to Tom Lee in Leeds, no hurry.")
+        for order in (
+            "Ana in Porto wants three mugs, quickly.",
+            "Send twelve pens to Tom Lee in Leeds, no hurry.",
+        )
     ],
 }
 _PLAIN_TOKENS = 16  # enough to time, since plain tokens all cost the same
@@ -54,12 +60,16 @@ _PLAIN_TOKENS = 16  # enough to time, since plain tokens all cost the same
 
 def measure(model: framework.Model, task: str, max_tokens: int) -> str:
     """Each reply is timed between two plain turns, so that both meet the same speed of memory."""
-    speed = model.generate("Hi", max_tokens=_PLAIN_TOKENS, ignore_eos=True, draft=None).timings.tokens_per_second
+    speed = model.generate(
+        "Hi", max_tokens=_PLAIN_TOKENS, ignore_eos=True, draft=None
+    ).timings.tokens_per_second
     gains, plain_seconds, seconds, drafted, accepted = [], 0.0, 0.0, 0, 0
     for seed, (question, options) in enumerate(TASKS[task]):
         messages, before = [{"role": "user", "content": question}], speed
         timings = model.chat(messages, max_tokens=max_tokens, seed=seed, **options).timings
-        speed = model.chat(messages, max_tokens=_PLAIN_TOKENS, seed=seed, draft=None, **options).timings.tokens_per_second
+        speed = model.chat(
+            messages, max_tokens=_PLAIN_TOKENS, seed=seed, draft=None, **options
+        ).timings.tokens_per_second
         plain = timings.generated_tokens / statistics.mean((before, speed))
         gains.append(plain / timings.generation_seconds)
         plain_seconds, seconds = plain_seconds + plain, seconds + timings.generation_seconds
@@ -73,7 +83,9 @@ def measure(model: framework.Model, task: str, max_tokens: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a chat model with real weights")
-    parser.add_argument("--draft", default="auto", help="auto, lookup, or a smaller model with the same vocabulary")
+    parser.add_argument(
+        "--draft", default="auto", help="auto, lookup, or a smaller model with the same vocabulary"
+    )
     parser.add_argument("--threads", type=int)
     parser.add_argument("--tokens", type=int, default=96, help="of each reply")
     parser.add_argument("--only", nargs="+", choices=TASKS, default=list(TASKS))

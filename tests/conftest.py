@@ -53,4 +53,6 @@ def steady_costs():
     """Speculation follows the clock, and the passes that a test counts must not."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(PassCosts, "record", lambda *_: None)
+        patch.setattr(PassCosts, "needs_reference", lambda *_: False)
+        patch.setattr(PassCosts, "revised", lambda _, cost, seconds: cost)
         yield

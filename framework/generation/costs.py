@@ -1,60 +1,73 @@
 """What more rows add to a decoding pass, as measured on this machine."""
 
-import math
+import collections
+import itertools
+import statistics
 
 MOST_ROWS = 32  # in a pass with guesses
 _LEAST_ROW_COST = 0.02  # of a pass, for what is done with a guess outside it
-_WELL_KNOWN = 4  # measurements
-_FORGETTING_INTERVAL = 64
-
-
-def _assumed(n_rows: int) -> float:
-    """On the low side, so that a size is tried and measured."""
-    return math.log(1 + 0.04 * (n_rows - 1) + 0.06 * max(n_rows - 4, 0))
-
-
-def _clipped(value: float, limit: float) -> float:
-    return max(-limit, min(value, limit))
+_UNTRIED_ROW_COST = 0.05  # on the low side, so that a size is tried and measured
+_REFERENCE_LIFE = 48  # passes
+_SAMPLE_LIFE = 1024  # after which a size that a disturbance made look dear gets another try
 
 
 class PassCosts:
-    """A pass's time is a level, which moves with the context and the machine, times a factor for its rows.
+    """A pass's time moves with the context and the machine, so it is compared with a recent one without guesses.
 
-    Both are kept as logarithms. Costs are in passes of one row.
+    Costs are in passes of one row.
     """
 
     def __init__(self) -> None:
-        self._level: float | None = None
-        self._factors = [_assumed(max(n_rows, 1)) for n_rows in range(MOST_ROWS + 1)]
-        self._counts = [0, _WELL_KNOWN, *[0] * (MOST_ROWS - 1)]
-        self._n_recorded = 0
+        self._costs = [1 + _UNTRIED_ROW_COST * (n_rows - 1) for n_rows in range(MOST_ROWS + 1)]
+        self._samples: dict[int, collections.deque[float]] = {}  # by the number of rows
+        self._sampled_at: dict[int, int] = {}
+        self._n_passes = 0
+        self._reference = (0, 0, 0.0)  # when it ran, its texts and its seconds
+
+    def needs_reference(self, n_texts: int) -> bool:
+        """Whether the next pass should have no guesses."""
+        ran, texts, _ = self._reference
+        return texts != n_texts or self._n_passes > ran + _REFERENCE_LIFE
 
     def of_rows(self, n_rows: int) -> float:
-        return math.exp(self._factors[n_rows])
+        return self._costs[n_rows]
 
     def of_guesses(self, n_rows: int, n_guesses: int) -> float:
-        return max(self.of_rows(n_rows + n_guesses) - self.of_rows(n_rows), _LEAST_ROW_COST * n_guesses)
+        return self._costs[n_rows + n_guesses] - self._costs[n_rows]
 
     def revised(self, cost: float, seconds: float) -> float:
         """The estimate `cost` of some other work, now that it has taken so long."""
-        if self._level is None:
-            return cost
-        return cost * math.exp(0.1 * _clipped(math.log(seconds / cost) - self._level, 0.7))
+        return cost + 0.1 * (min(self._in_passes(seconds), 2 * cost) - cost)
 
-    def record(self, n_rows: int, seconds: float) -> None:
-        level = math.log(seconds) - self._factors[n_rows]
-        error = 0 if self._level is None else level - self._level
-        count = self._counts[n_rows]
-        self._level = level - error + (0.3 if count >= _WELL_KNOWN else 0.05) * _clipped(error, 0.7)
-        if n_rows > 1:
-            self._counts[n_rows] += 1
-            change = max(0.03, 1 / (count + 2)) * _clipped(error, 0.25)
-            for size in range(n_rows, MOST_ROWS + 1):
-                if size == n_rows or not self._counts[size]:
-                    self._factors[size] += change
-        self._n_recorded += 1
-        if self._n_recorded % _FORGETTING_INTERVAL == 0:
-            # A size that a disturbance made look dear would otherwise never be tried again.
-            self._factors = [
-                each - 0.03 * max(each - _assumed(max(size, 1)), 0) for size, each in enumerate(self._factors)
-            ]
+    def record(self, n_texts: int, n_rows: int, seconds: float) -> None:
+        self._n_passes += 1
+        if n_rows == n_texts:
+            self._reference = self._n_passes, n_texts, seconds
+            return
+        samples = self._samples.setdefault(n_rows, collections.deque(maxlen=8))
+        # Two samples for each reference, or one that was disturbed would spoil them all.
+        if len(samples) < 2 or self._sampled_at[n_rows] < max(
+            self._reference[0], self._n_passes - _REFERENCE_LIFE // 2
+        ):
+            samples.append(self._in_passes(seconds))
+            self._sampled_at[n_rows] = self._n_passes
+            self._estimate()
+
+    def _in_passes(self, seconds: float) -> float:
+        _, texts, reference = self._reference
+        return self._costs[texts] * seconds / reference
+
+    def _estimate(self) -> None:
+        for size, when in self._sampled_at.items():
+            if when < self._n_passes - _SAMPLE_LIFE:
+                self._samples[size].clear()
+        costs, slope = [1.0], _UNTRIED_ROW_COST
+        for size in range(2, MOST_ROWS + 1):
+            # The assumption has a vote, so one slow pass does not rule a size out.
+            costs.append(statistics.median_low([costs[-1] + slope, *self._samples.get(size, ())]))
+            slope = max((costs[-1] - 1) / (size - 1), _UNTRIED_ROW_COST)
+        # Fewer rows cannot cost more.
+        rising = itertools.accumulate(reversed(costs), lambda above, cost: min(cost, above - _LEAST_ROW_COST))
+        self._costs[1:] = (
+            max(cost, 1 + _LEAST_ROW_COST * index) for index, cost in enumerate([*rising][::-1])
+        )

@@ -1,6 +1,7 @@
 """The job that writes a continuation."""
 
 import collections
+import functools
 import math
 import random
 import time
@@ -16,6 +17,7 @@ from framework.generation.results import Chunk, Completion, FinishReason, Timing
 from framework.generation.sampler import Sampler
 from framework.generation.scoring import token_logprob
 from framework.generation.speculation.speculator import Speculator
+from framework.generation.speculation.vocabulary import DraftLogits
 from framework.generation.stops import StopFilter
 
 if TYPE_CHECKING:
@@ -66,9 +68,11 @@ class Generation(Job):
         if not (self._options.draft_tokens and runner.drafts.guesses_with(self._options.draft)):
             return None
         find_draft = runner.draft_finder(self._options.draft)
-        n_vocab = runner.engine.n_vocab
+        logits = functools.partial(
+            DraftLogits, n_vocab=runner.engine.n_vocab, pass_bytes=runner.pass_bytes, history=self.history
+        )
         return Speculator(
-            self.history, n_vocab, self._sample, self._constraint, find_draft, lambda: self.cancelled
+            self.history, logits, self._sample, self._constraint, find_draft, lambda: self.cancelled
         )
 
     @property

@@ -63,11 +63,13 @@ class Passes:
             # In front, since layers without a cache of their own skip the rows before the first output.
             return self._prefills(prefilling, min(room, _PREFILL_CHUNK) if is_awaited else room) + parts
         self._guessing_pause -= 1
-        return (
-            self._with_guesses(parts, room)
-            if len(parts) <= _MOST_GUESSING and self._guessing_pause < 0
-            else parts
-        )
+        if (
+            len(parts) > _MOST_GUESSING
+            or self._guessing_pause >= 0
+            or self._costs.needs_reference(len(parts))
+        ):
+            return parts
+        return self._with_guesses(parts, room)
 
     def run(self, parts: list[Part], should_stop: Callable[[], bool]) -> None:
         """Raises `OutOfMemoryError` with nothing lost. Any other failure ends only the job at fault."""
@@ -190,9 +192,9 @@ class Passes:
         should_stop: Callable[[], bool],
         spare: Floats | None,
     ) -> tuple[Floats, Floats]:
-        engine, n_rows, is_decoding = self._engine, 0, True
+        engine, n_texts, n_rows, is_decoding = self._engine, 0, 0, True
         for part in parts:
-            n_rows += len(part.tokens)
+            n_texts, n_rows = n_texts + (not part.is_branch), n_rows + len(part.tokens)
             is_decoding = is_decoding and len(part.tokens) == 1 + part.n_guesses
             if part.n_guesses and engine.is_recurrent:
                 engine.expect_guesses(part.context.sequence, part.n_guesses)
@@ -200,7 +202,7 @@ class Passes:
         start = time.perf_counter()
         logits = engine.step(feeds, should_stop, spare, n_hidden, hidden)
         if is_decoding and n_rows <= MOST_ROWS:
-            self._costs.record(n_rows, time.perf_counter() - start)
+            self._costs.record(n_texts, n_rows, time.perf_counter() - start)
         return logits, hidden
 
 

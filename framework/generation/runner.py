@@ -18,6 +18,7 @@ from framework.generation.hints import Guide, current_guide
 from framework.generation.options import GenerationOptions
 from framework.generation.speculation.choosing import Drafts
 from framework.generation.speculation.drafts import Draft, ModelDrafter
+from framework.loading.adapters.changes import EMBEDDINGS, OUTPUT
 from framework.loading.identify import Identified
 from framework.loading.own_files import OwnFiles
 from framework.loading.registry import default_registry
@@ -40,6 +41,17 @@ _MISTAKEN_LISTS: dict[type, str] = {
 }
 
 
+def _pass_bytes(found: Identified) -> float:
+    """About the weights that a token reads: of a table one row, and of experts the chosen ones."""
+    tensors, stated = found.checkpoint.tensors, found.checkpoint.settings
+    n_used = used if is_integer(used := stated.get("expert_used_count")) and used > 0 else 1
+    return sum(
+        each.nbytes * (n_used / each.shape[-1] if "_exps." in name else 1)
+        for name, each in tensors.items()
+        if "_embd." not in name or (name == EMBEDDINGS and OUTPUT not in tensors)
+    )
+
+
 class Runner:
     def __init__(
         self,
@@ -54,7 +66,7 @@ class Runner:
         self.embedding, self.classifier = found.read_pooling()
         self._has_output = not (engine.is_encoder or found.checkpoint.settings.get(NO_OUTPUT))
         self.batch_size = options.batch_size
-        self.weight_bytes = sum(tensor.nbytes for tensor in found.checkpoint.tensors.values())
+        self.pass_bytes = _pass_bytes(found)
         self.has_learned_positions = found.blueprint.fixed_context
         self.registry = options.registry or default_registry()
         self.candidates = native.Candidates()  # only the scheduler's driver uses it
@@ -199,7 +211,7 @@ class Runner:
             follow = functools.partial(
                 ModelDrafter, other.driver.budget, other.context_length, other.batch_size
             )
-            cost = other.weight_bytes / self.weight_bytes
+            cost = other.pass_bytes / self.pass_bytes
             known = self.drafts.given[other] = Draft(other.engine, cost, follow, is_optional=False)
         return known
 

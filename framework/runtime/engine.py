@@ -47,7 +47,7 @@ class Engine:
         self.width = model.width()
         self.is_encoder = model.is_encoder()
         self.is_exact = model.is_exact()  # a token's results are the same in any batch, bit for bit
-        self.can_shorten = model.can_shorten()  # `step` also takes logits for only the first tokens
+        self.output_bytes = model.output_bytes()  # if not 0, `step` can score only the first tokens
         self.footprint = Footprint(model.page_costs())
         self.is_recurrent = self.footprint.state_bytes > 0
         self.forgets = self.is_recurrent or self.footprint.has_window  # so it cannot go back just anywhere

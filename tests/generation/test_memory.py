@@ -25,7 +25,7 @@ def test_closing_a_model_frees_it_while_its_objects_live_on():
     next(stream)
     before = resident()
     model.close()
-    assert before - resident() > 0.9 * model.runner.weight_bytes
+    assert before - resident() > 0.9 * model.info.weight_bytes
     with pytest.raises(framework.EngineError, match="closed"):
         next(stream)
 

@@ -16,7 +16,7 @@ from framework.generation.speculation.vocabulary import DraftLogits
 from framework.native.bindings import native
 
 PROMPT = random_ids(6) * 5
-RECORD = PassCosts.record  # before the suite replaces it
+MEASURING = dict(vars(PassCosts))  # before the suite steadies it
 
 
 @pytest.mark.parametrize(
@@ -213,7 +213,7 @@ def test_a_draft_scores_only_the_tokens_that_the_text_needs(tmp_path):
     random_checkpoint(tmp_path, {**TINY_LLAMA, "vocab_size": 20_000})
     with framework.load(tmp_path) as model:
         engine, history = model.runner.engine, [5, 9000] * 20
-        logits = DraftLogits(engine, 20_000, history)
+        logits = DraftLogits(engine, 20_000, 8 * engine.output_bytes, history)
         engine.step([(engine.create(), history, 1)], logits=logits.to_fill())
         np.testing.assert_array_equal(logits.whole[:16384], model.logits(history)[:16384])
         assert np.isneginf(logits.whole[16384:]).all()
@@ -223,12 +223,14 @@ def test_a_draft_scores_only_the_tokens_that_the_text_needs(tmp_path):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_costs_are_learnt_while_the_machine_changes_its_speed(monkeypatch, seed):
-    monkeypatch.setattr(PassCosts, "record", RECORD)
+    for name in "record", "needs_reference":
+        monkeypatch.setattr(PassCosts, name, MEASURING[name])
     rng, costs, level = random.Random(seed), PassCosts(), 0.01
     for _ in range(600):
         level = rng.choice([0.01, 0.02]) if rng.random() < 0.02 else level
         n_rows, disturbance = rng.choice([1, 1, 2, 4]), 5 if rng.random() < 0.03 else rng.uniform(0.95, 1.05)
-        costs.record(n_rows, level * (0.6 + 0.4 * n_rows) * disturbance)
+        n_rows = 1 if costs.needs_reference(1) else n_rows
+        costs.record(1, n_rows, level * (0.6 + 0.4 * n_rows) * disturbance)
     assert [costs.of_rows(2), costs.of_rows(4)] == pytest.approx([1.4, 2.2], rel=0.12)
 
 

@@ -18,7 +18,7 @@ _LEAST_BYTES = 128 << 20  # below this, a pass is not bound by memory
 _LEAST_SHARE = 0.6  # of the model's bytes that the copy must stand for
 _MOST_OF_SPARE = 0.25
 _FIRST_PASSES = 12  # before which a model may be used for nothing but a word or two
-_WORTH_HURRYING = 96  # tokens that a text may still get
+_WORTH_HURRYING = 80  # tokens: those so far, and those that a text may still get
 _BUSY_SLICE, _IDLE_SLICE = 0.25, 0.02  # seconds
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Rounding:
         if self._n_passes == _FIRST_PASSES:
             with contextlib.suppress(RuntimeError):  # it can do without the thread
                 _thread.start_new_thread(self._use_idle_time, ())
-        if self._n_passes >= _FIRST_PASSES and n_left >= _WORTH_HURRYING:
+        if self._n_passes >= _FIRST_PASSES and self._n_passes + n_left >= _WORTH_HURRYING:
             self._advance(_BUSY_SLICE)
         return self._draft
 

@@ -19,6 +19,7 @@ from framework.generation.speculation.drafts import Draft, Drafter
 from framework.generation.speculation.lookup import Lookup
 from framework.generation.speculation.odds import Odds
 from framework.generation.speculation.vocabulary import DraftLogits
+from framework.runtime.engine import Engine
 
 _PROBING = 0.01  # the share of the time that a draft which does not pay may take
 _BRANCHING = 0.05  # what a second context costs, in passes
@@ -69,14 +70,13 @@ class Speculator:
     def __init__(
         self,
         history: list[int],
-        n_vocab: int,
+        make_logits: Callable[[Engine], DraftLogits],
         sampler: Imitator,
         constraint: Guide | None,
         find_draft: Callable[[float], Draft | None] | None,
         should_stop: Callable[[], bool],
     ) -> None:
-        self._history = history
-        self._n_vocab = n_vocab
+        self._make_logits = make_logits
         self._sampler = sampler
         self._constraint = constraint
         self._find_draft = find_draft
@@ -139,7 +139,7 @@ class Speculator:
         if self._find_draft and (draft := self._find_draft(n_left)):
             self._find_draft = None
             if not draft.is_broken:
-                logits = DraftLogits(draft.engine, self._n_vocab, self._history)
+                logits = self._make_logits(draft.engine)
                 self._following = draft, draft.follow(draft, self._should_stop), logits
 
     def _forced(self, tokens: list[int], prices: _Prices, most: int) -> _Chain:

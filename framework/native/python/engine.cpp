@@ -168,7 +168,7 @@ void bind_engine(nb::module_& module) {
              "threads"_a, "target"_a.none() = nb::none(), "shared"_a = nb::dict(), "shares_cache"_a = false,
              nb::keep_alive<1, 8>());
   engine.def("is_exact", &Engine::is_exact);
-  engine.def("can_shorten", &Engine::can_shorten);
+  engine.def("output_bytes", &Engine::output_bytes);
   engine.def("keep_small_graphs", &Engine::keep_small_graphs);
   engine.def("n_vocab", &Engine::n_vocab);
   engine.def("width", &Engine::width);

@@ -86,7 +86,8 @@ bool Engine::step(const std::vector<Feed>& feeds, std::span<float> logits, std::
   for (const Feed& feed : feeds)
     n_tokens += feed.tokens.size(), n_logits += feed.n_logits, n_hidden += feed.n_hidden;
   const int64_t asked = n_logits ? logits.size() / n_logits : 0;
-  const int64_t shortened = can_shorten() && asked < n_vocab_ && asked % kernels::kGroupRows == 0 ? asked : 0;
+  const int64_t shortened =
+      output_bytes() && asked < n_vocab_ && asked % kernels::kGroupRows == 0 ? asked : 0;
   if (logits.size() != n_logits * (shortened ? shortened : n_vocab_) || hidden.size() != n_hidden * width_)
     throw Error("the results do not fit");
   if (given_states.size() != n_tokens * given_width_) throw Error("the given states do not fit");

@@ -42,8 +42,8 @@ class FRAMEWORK_API Engine {
   bool is_encoder() const { return is_encoder_; }
   // Whether a token's results are the same in any batch, bit for bit.
   bool is_exact() const { return is_exact_; }
-  // Whether `step` takes shorter rows of logits, in whole groups of panels, and computes only those.
-  bool can_shorten() const { return output_ && output_->product; }
+  // Of the output matrix, if `step` also takes shorter rows of logits and computes only those; or else 0.
+  size_t output_bytes() const { return output_ && output_->product ? output_->bytes() : 0; }
   // Keeps the graphs of several small shapes, for steps whose size keeps changing.
   void keep_small_graphs() { keeps_small_graphs_ = !has_devices(); }
 
