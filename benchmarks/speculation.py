@@ -75,8 +75,9 @@ def measure(model: framework.Model, task: str, max_tokens: int) -> str:
         plain_seconds, seconds = plain_seconds + plain, seconds + timings.generation_seconds
         drafted, accepted = drafted + timings.drafted_tokens, accepted + timings.accepted_tokens
     return (
-        f"{task:<8} {plain_seconds / seconds:.2f}x of {speed:.1f} tokens/s (median {statistics.median(gains):.2f}, "
-        f"{min(gains):.2f} to {max(gains):.2f}); {accepted} of {drafted} guesses right"
+        f"{task:<8} {plain_seconds / seconds:.2f}x of {speed:.1f} tokens/s "
+        f"(median {statistics.median(gains):.2f}, {min(gains):.2f} to {max(gains):.2f}); "
+        f"{accepted} of {drafted} guesses right"
     )
 
 

@@ -34,6 +34,7 @@ class Context:
         self.logits: Floats | None = None
         # Those after its last tokens, which were guesses, until its job has read them or gone another way.
         self.unread: Floats | None = None
+        self.branches: dict[int, tuple[Context, Floats]] = {}  # by a guess's position, with its hidden state
         self.shift_floor = 0  # after a shift: the shortest length, other than 0, that it can go back to
         weakref.finalize(self, engine.release, self.sequence)
 
@@ -47,6 +48,12 @@ class Context:
         twin.shift_floor = self.shift_floor
         twin.logits = None if self.logits is None else self.logits.copy()
         twin.rewind(len(self.tokens) if length is None else length)
+        return twin
+
+    def branch(self, borrowed: list[int]) -> "Context":
+        """For another guess, after these first tokens of the next pass."""
+        twin = Context(self.engine, self.engine.branch(self.sequence, len(borrowed)), self.tokens + borrowed)
+        twin.shift_floor = self.shift_floor
         return twin
 
     def reusable(self, tokens: list[int], first_output: int) -> int:
@@ -66,7 +73,7 @@ class Context:
 
         Also drops from the engine whatever an interrupt kept from being recorded here.
         """
-        self.unread = None
+        self.unread, self.branches = None, {}
         if min(length, len(self.tokens)) < self._earliest():
             length = 0
         if length < len(self.tokens):

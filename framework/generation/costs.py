@@ -12,7 +12,7 @@ _SAMPLE_LIFE = 1024  # after which a size that a disturbance made look dear gets
 
 
 class PassCosts:
-    """A pass's time moves with the context and the machine, so it is compared with a recent one without guesses.
+    """A pass's time moves with the context and the machine, so it is compared with a recent plain one.
 
     Costs are in passes of one row.
     """

@@ -57,8 +57,8 @@ class Generation(Job):
         self._stop_marks = self._stops.marks if self._stops else {}
 
         self._first_logits: float | None = None
-        self._n_results = self._n_drafted = self._n_accepted = 0
-        self._guesses = NO_GUESSES  # those that are yet to be checked
+        self._n_results = self._n_checked = self._n_drafted = self._n_accepted = 0
+        self._guesses = NO_GUESSES  # of the last pass, while the text follows them
         self._logprobs: list[TokenLogprob] | None = None if options.logprobs is None else []
         self.texts: list[str] = []
         self.unread: collections.deque[Chunk] | None = None  # set by a stream
@@ -93,7 +93,8 @@ class Generation(Job):
         except Error as error:
             self.fail(error)
             return NO_GUESSES
-        self._n_drafted += len(guesses.tokens) + (guesses.alternative is not None)
+        self._n_checked = 0
+        self._n_drafted += len(guesses.tokens) + len(guesses.alternatives)
         return guesses
 
     def take_states(self, position: int, states: Floats) -> None:
@@ -159,9 +160,11 @@ class Generation(Job):
         return self._logprobs[-1:]
 
     def _count_if_guessed(self, token: int) -> None:
-        first, *rest = self._guesses.tokens
-        self._n_accepted += token in (first, self._guesses.alternative)
-        self._guesses = Guesses(rest) if token == first else NO_GUESSES
+        guesses, index = self._guesses, self._n_checked
+        self._n_accepted += token in (guesses.tokens[index], guesses.alternatives.get(index))
+        self._n_checked += 1
+        if token != guesses.tokens[index] or self._n_checked == len(guesses.tokens):
+            self._guesses = NO_GUESSES
 
     def _finish(self, reason: FinishReason, last: Chunk | None = None, end: str = "") -> None:
         """`end` is the stop filter's mark for the token that ended the text."""

@@ -3,7 +3,7 @@
 import abc
 import threading
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -34,7 +34,7 @@ class Offer:
 @attrs.define
 class Guesses:
     tokens: Sequence[int]
-    alternative: int | None = None  # to the first
+    alternatives: Mapping[int, int] = attrs.Factory(dict)  # to some of them, by their indices
 
 
 NO_GUESSES = Guesses(())

@@ -31,7 +31,7 @@ class Part:
     tokens: list[int]
     n_outputs: int
     n_guesses: int = 0  # the last of its tokens
-    is_branch: bool = False  # another first guess for the job's part that follows
+    trunk: Context | None = None  # if it is only an alternative to one of that context's guesses
 
 
 class Passes:
@@ -105,15 +105,20 @@ class Passes:
             offer.most = end - offer.n_rows
             # A copy for the prefix cache must be taken before any guess.
             guesses = part.job.guess(offer) if part.job.can_guess and not part.job.marks else NO_GUESSES
-            if guesses.alternative is not None:
-                parts.append(
-                    Part(part.job, part.context.fork(), [*part.tokens, guesses.alternative], 2, 1, True)
-                )
-                offer.n_rows += 2
-            if count := len(guesses.tokens):
-                part.tokens += guesses.tokens
-                part.n_outputs, part.n_guesses, offer.n_rows = 1 + count, count, offer.n_rows + count
             parts.append(part)
+            part.tokens += guesses.tokens
+            part.n_outputs, part.n_guesses = len(part.tokens), len(guesses.tokens)
+            for index, token in guesses.alternatives.items():
+                parts.append(
+                    Part(
+                        part.job,
+                        part.context.branch(part.tokens[: index + 1]),
+                        [token],
+                        1,
+                        trunk=part.context,
+                    )
+                )
+            offer.n_rows += part.n_guesses + len(guesses.alternatives)
         return parts
 
     def _prefills(self, prefilling: list[Ready], room: int) -> list[Part]:
@@ -142,7 +147,6 @@ class Passes:
         is_one_row = len(feeds) == 1 and feeds[0][2] == 1
         spare, self._spare = self._spare if is_one_row else None, None
         logits, hidden = self._evaluate(parts, feeds, n_hidden, should_stop, spare)
-        branch = None
         for part, (_, _, n_logits), n_states in zip(parts, feeds, n_hidden, strict=True):
             job, context, rows, states = part.job, part.context, logits, hidden
             if len(parts) > 1:
@@ -157,8 +161,8 @@ class Passes:
             job.refusals = 0
             if n_logits:
                 context.logits = rows[-1:] if n_logits > 1 else rows
-            if part.is_branch:
-                branch = context, states
+            if part.trunk:
+                part.trunk.branches[len(context.tokens) - 1] = context, states
                 continue
             if n_states and not (job.hidden or job.finished):
                 job.take_states(len(context.tokens) - n_states, states)
@@ -166,12 +170,8 @@ class Passes:
                 self._prefixes.put(context.fork(job.marks.pop(0)))
             if part.n_guesses:
                 context.unread = rows
-                check_guess(job, context)
             elif part.n_outputs and not job.finished:
                 deliver(job, states if job.hidden else rows)
-            if branch:
-                _take_if_right(job, *branch)
-                branch = None
 
     def _encode(self, parts: list[Part], should_stop: Callable[[], bool]) -> None:
         jobs = [part.job for part in parts if isinstance(part.job, WholeTexts)]
@@ -194,7 +194,7 @@ class Passes:
     ) -> tuple[Floats, Floats]:
         engine, n_texts, n_rows, is_decoding = self._engine, 0, 0, True
         for part in parts:
-            n_texts, n_rows = n_texts + (not part.is_branch), n_rows + len(part.tokens)
+            n_texts, n_rows = n_texts + (not part.trunk), n_rows + len(part.tokens)
             is_decoding = is_decoding and len(part.tokens) == 1 + part.n_guesses
             if part.n_guesses and engine.is_recurrent:
                 engine.expect_guesses(part.context.sequence, part.n_guesses)
@@ -235,13 +235,13 @@ def check_guess(job: Job, context: Context) -> None:
     context.unread = rest = rows[1:] if len(rows) > 1 else None
     if not job.finished:
         deliver(job, rows[:1])
-    if rest is not None and (job.finished or job.tokens[-1] != context.tokens[length]):
+    if rest is None:
+        context.branches = {}
+    elif job.finished or job.tokens[-1] != context.tokens[length]:
+        branch, states = context.branches.get(length, (None, NO_ROWS))
         context.rewind(length)
         context.logits = rows[:1]
-
-
-def _take_if_right(job: Job, branch: Context, states: Floats) -> None:
-    if not job.finished and job.tokens[-1] == branch.tokens[-1]:
-        job.context, branch.unread = branch, branch.logits
-        if len(states):
-            job.take_states(len(branch.tokens) - len(states), states)
+        if branch and not job.finished and job.tokens[-1] == branch.tokens[-1]:
+            job.context, branch.unread = branch, branch.logits
+            if len(states):
+                job.take_states(length, states)

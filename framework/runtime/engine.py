@@ -160,6 +160,10 @@ class Engine:
         """Lets `trim` take back so many tokens after the next step, even from a recurrent state."""
         self._call("expect_guesses", sequence, count)
 
+    def branch(self, trunk: int, n_borrowed: int) -> int:
+        """A copy that, in the next step, begins with so many of the trunk's tokens. It must be exact."""
+        return int(self._call("branch", trunk, n_borrowed))
+
     def expect_changing_shapes(self) -> None:
         if room_within_limits() > _ROOM_FOR_GRAPHS:
             self._call("keep_small_graphs")

@@ -11,7 +11,6 @@ import framework
 from framework.generation.costs import PassCosts
 from framework.generation.speculation import rounding
 from framework.generation.speculation.lookup import Lookup
-from framework.generation.speculation.speculator import Speculator
 from framework.generation.speculation.vocabulary import DraftLogits
 from framework.native.bindings import native
 
@@ -143,20 +142,21 @@ def test_wrong_guesses_are_not_evaluated_again(model):
     assert evaluated(passes) == len(text) + timings.drafted_tokens - timings.accepted_tokens
 
 
-def test_a_second_branch_is_taken_when_the_first_guess_is_wrong(model, fresh):
-    def second_best(logits, _):
-        logits[logits.argmax()] = -np.inf
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_branch_is_taken_where_the_drafts_second_choice_is_right(model, fresh, place):
+    def second_best(logits, ids):
+        if len(ids) % (place + 2) == 0:
+            logits[logits.argmax()] = -np.inf
 
-    options = {**GREEDY, "samplers": [second_best], "ignore_eos": False, "max_tokens": 30, "draft_tokens": 30}
+    options = {**GREEDY, "samplers": [second_best], "max_tokens": 70, "draft_tokens": 4}
     passes = record_passes(model)
     with guessing_for_free(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(Lookup, "guesses", lambda *_: ([], []))
-        patch.setattr(
-            Speculator, "_draft_chain", lambda *given, real=Speculator._draft_chain: real(*given[:-1], 1)
-        )
         done = model.generate([7], draft=model, **options)
     assert done.tokens == fresh([7], draft=None, **options).tokens
-    assert done.timings.accepted_tokens == passes.count([2, 2]) > len(done.tokens) // 3
+    # Each round ends with the token after a branch, where it would have ended with the branch's own.
+    assert sum(each[0] > 1 and len(each) > 1 for each in passes) == pytest.approx(70 / (place + 2), abs=2)
+    assert done.timings.accepted_tokens >= 70 * (place + 1) // (place + 2) - 2
 
 
 @pytest.mark.parametrize(

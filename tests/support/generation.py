@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from framework.generation.speculation import speculator
+from framework.generation.speculation.prices import Prices
 
 GREEDY = {"temperature": 0, "ignore_eos": True, "max_tokens": 12}
 
@@ -30,7 +30,7 @@ def record_passes(model):
 def guessing_for_free():
     """Otherwise a draft that is as large as its model, or seldom right, is soon left out."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(speculator._Prices, "of_passes", lambda *_: 0)
+        patch.setattr(Prices, "of_passes", lambda *_: 0)
         yield
 
 

@@ -1,28 +1,23 @@
 """Chooses one text's guesses: each is made only if its chance is worth what it costs."""
 
-import itertools
 import logging
-import operator
 import time
 from collections.abc import Callable
 from typing import Protocol
 
-import attrs
-
 from framework.errors import CancelledError, Error, OutOfMemoryError
 from framework.formats.codecs import Floats
 from framework.generation.context import Context
-from framework.generation.costs import PassCosts
 from framework.generation.hints import Guide
 from framework.generation.jobs import NO_GUESSES, Guesses, Offer
 from framework.generation.speculation.drafts import Draft, Drafter
 from framework.generation.speculation.lookup import Lookup
 from framework.generation.speculation.odds import Odds
+from framework.generation.speculation.prices import Choice, Prices
 from framework.generation.speculation.vocabulary import DraftLogits
 from framework.runtime.engine import Engine
 
 _PROBING = 0.01  # the share of the time that a draft which does not pay may take
-_BRANCHING = 0.05  # what a second context costs, in passes
 
 logger = logging.getLogger(__name__)
 
@@ -30,38 +25,6 @@ logger = logging.getLogger(__name__)
 class Imitator(Protocol):
     def imitate(self, logits: Floats, guesses: list[int]) -> tuple[int, int, float]:
         """The token that would be chosen after these guesses, the runner-up, and the first one's lead."""
-
-
-@attrs.define
-class _Chain:
-    tokens: list[int]
-    chances: list[float]  # of each, if those before it are right
-    gain: float = 0  # in tokens, beyond what checking them costs
-    expected: float = 0  # right guesses
-
-
-class _Prices:
-    """What time is worth, in tokens: a busy model, or a text that is easy to guess, has more to lose."""
-
-    def __init__(self, offer: Offer, rate: float) -> None:
-        self.costs: PassCosts = offer.costs
-        self._n_rows = offer.n_rows
-        self._of_pass = rate * offer.n_texts / offer.costs.of_rows(offer.n_texts)
-
-    def of_passes(self, count: float) -> float:
-        return self._of_pass * count
-
-    def of_guesses(self, count: int) -> float:
-        return self.of_passes(self.costs.of_guesses(self._n_rows, count))
-
-    def best_part(self, tokens: list[int], chances: list[float]) -> _Chain:
-        best = _Chain([], [])
-        for count, expected in enumerate(
-            itertools.accumulate(itertools.accumulate(chances, operator.mul)), 1
-        ):
-            if (gain := expected - self.of_guesses(count)) > best.gain:
-                best = _Chain(tokens[:count], chances[:count], gain, expected)
-        return best
 
 
 class Speculator:
@@ -120,16 +83,14 @@ class Speculator:
         if not (self._following or self._constraint or self._lookup.chance > 0.1):
             self._learn_rate(1, 1)
             return NO_GUESSES
-        prices, self._drafting, self._scored = _Prices(offer, self._tokens / self._passes), 0, []
-        chain, alternative = prices.best_part(*self._lookup.guesses(most)), None
+        prices, self._drafting, self._scored = Prices(offer, self._tokens / self._passes), 0, []
+        choice = prices.choose(*self._lookup.guesses(most))
         if self._constraint and (forced := self._constraint.forced()):
-            chain = max(chain, self._forced(forced, prices, most), key=lambda each: each.gain)
-        if self._following and (chain.gain < self._draft_gain or not chain.tokens):
-            chain, alternative = self._try_draft(context, tokens, prices, most, chain)
-        self._learn_rate(
-            1 + chain.expected, 1 + self._drafting + prices.costs.of_guesses(1, len(chain.tokens))
-        )
-        return Guesses(chain.tokens, alternative)
+            choice = _better(choice, self._forced(forced, prices, most))
+        if self._following and (choice.gain < self._draft_gain or not choice.n_rows):
+            choice = _better(choice, self._try_draft(context, tokens, prices, most))
+        self._learn_rate(1 + choice.expected, 1 + self._drafting + prices.costs.of_guesses(1, choice.n_rows))
+        return choice.guesses
 
     def _learn_rate(self, tokens: float, passes: float) -> None:
         self._tokens += 0.1 * (tokens - self._tokens)
@@ -142,10 +103,10 @@ class Speculator:
                 logits = self._make_logits(draft.engine)
                 self._following = draft, draft.follow(draft, self._should_stop), logits
 
-    def _forced(self, tokens: list[int], prices: _Prices, most: int) -> _Chain:
+    def _forced(self, tokens: list[int], prices: Prices, most: int) -> Choice:
         odds = [*[self._forced_inner] * (len(tokens) - 1), self._forced_last][:most]
         self._scored = [[pair] for pair in zip(tokens, odds, strict=False)]
-        return prices.best_part(*self._with_lookup(tokens[:most], [each.chance for each in odds], most))
+        return prices.choose(*self._with_lookup(tokens[:most], [each.chance for each in odds], most))
 
     def _with_lookup(
         self, tokens: list[int], chances: list[float], most: int
@@ -154,38 +115,34 @@ class Speculator:
         found, own = self._lookup.guesses(most)
         return (found, chances + own[len(tokens) :]) if found[: len(tokens)] == tokens else (tokens, chances)
 
-    def _try_draft(
-        self, context: Context, tokens: list[int], prices: _Prices, most: int, otherwise: _Chain
-    ) -> tuple[_Chain, int | None]:
+    def _try_draft(self, context: Context, tokens: list[int], prices: Prices, most: int) -> Choice:
         assert self._following
         draft, drafter, _ = self._following
         try:
             draft.engine.require_open()
             if not self._may_draft(draft, drafter.backlog(tokens) * draft.cost, prices):
-                return otherwise, None
-            guesses, chances = self._draft_chain(context, tokens, prices, most)
+                return Choice(NO_GUESSES)
+            self._draft_chain(context, tokens, prices, most)
         except (CancelledError, OutOfMemoryError):  # guesses are not worth anyone's memory
-            return otherwise, None
+            return Choice(NO_GUESSES)
         except Error as error:
             if not draft.is_optional:
                 raise type(error)(f"draft: {error}") from None
             logger.info("the model's own draft has failed, and is no longer used: %s", error)
             draft.is_broken, self._following = True, None
-            return otherwise, None
+            return Choice(NO_GUESSES)
         finally:
             drafter.end()
-        chain = prices.best_part(*self._with_lookup(guesses, chances, most))
-        self._draft_gain += 0.1 * (chain.gain - prices.of_passes(self._drafting) - self._draft_gain)
-        if chain.gain <= otherwise.gain:
-            return otherwise, None
-        count, (runner_up, odds) = len(chain.tokens), self._scored[0][-1]
-        # A second branch repeats the last token, so it takes two rows.
-        if runner_up >= 0 and count + 2 <= most:
-            price = prices.of_guesses(count + 2) - prices.of_guesses(count) + prices.of_passes(_BRANCHING)
-            return chain, runner_up if odds.chance > price else None
-        return chain, None
+        guesses, chances = (
+            [token for (token, _), *_ in self._scored],
+            [odds.chance for (_, odds), *_ in self._scored],
+        )
+        runners_up = [(token, odds.chance) for *_, (token, odds) in self._scored if context.engine.is_exact]
+        choice = prices.choose(*self._with_lookup(guesses, chances, most), runners_up)
+        self._draft_gain += 0.1 * (choice.gain - prices.of_passes(self._drafting) - self._draft_gain)
+        return choice
 
-    def _may_draft(self, draft: Draft, backlog: float, prices: _Prices) -> bool:
+    def _may_draft(self, draft: Draft, backlog: float, prices: Prices) -> bool:
         gain = draft.odds.chance - prices.of_passes(draft.cost) - prices.of_guesses(1)
         if gain > 0:
             self._forgone += gain
@@ -196,14 +153,11 @@ class Speculator:
         draft.allowance = 0
         return True
 
-    def _draft_chain(
-        self, context: Context, tokens: list[int], prices: _Prices, most: int
-    ) -> tuple[list[int], list[float]]:
-        """Stops where the draft has grown too unsure for another guess to pay."""
+    def _draft_chain(self, context: Context, tokens: list[int], prices: Prices, most: int) -> None:
+        """Fills `_scored`. It stops where the draft has grown too unsure for another guess to pay."""
         assert self._following
         draft, drafter, logits = self._following
         guesses: list[int] = []
-        chances: list[float] = []
         all_right, self._scored, is_usual = 1.0, [], drafter.backlog(tokens) < 1
         while True:
             start = time.perf_counter()
@@ -220,11 +174,13 @@ class Speculator:
             odds = draft.by_lead[lead]
             self._scored.append([(token, odds), (token, draft.odds), (runner_up, draft.runner_up[lead])])
             guesses.append(token)
-            chances.append(odds.chance)
             all_right *= odds.chance
             count = len(guesses)
             if count == most or all_right * draft.odds.chance <= (
                 prices.of_passes(draft.cost) + prices.of_guesses(count + 1) - prices.of_guesses(count)
             ):
                 break
-        return guesses, chances
+
+
+def _better(a: Choice, b: Choice) -> Choice:
+    return b if b.gain > a.gain else a

@@ -57,14 +57,20 @@ class AttentionOperation {
   void remember(const ggml_tensor* out) const {
     const CacheTensor& keys = layer_->keys;
     const auto& values = layer_->values;
-    const auto& cells = resources_->batch.cells[layer_->pool];
-    const int64_t n_tokens = out->ne[1];
-    resources_->workers->run_chunked(0, keys.n_heads() * n_tokens, 8 * keys.head_size(), [&](int64_t i) {
-      const int64_t head = i / n_tokens, token = i % n_tokens;
+    const Batch& batch = resources_->batch;
+    const int64_t n_tokens = out->ne[1], n_cells = n_tokens + batch.borrowed.size();
+    const auto token_and_cell = [&](int64_t i) -> std::pair<int64_t, int64_t> {
+      if (i < n_tokens) return {i, batch.cells[layer_->pool][i]};
+      const auto [token, branch] = batch.borrowed[i - n_tokens];
+      return {token, branch->lists[layer_->pool].cell(batch.positions[token])};
+    };
+    resources_->workers->run_chunked(0, keys.n_heads() * n_cells, 8 * keys.head_size(), [&](int64_t i) {
+      const int64_t head = i / n_cells;
+      const auto [token, cell] = token_and_cell(i % n_cells);
       alignas(64) float key[kMaxHeadSize];
       turn(out, kK, token, head, 1, key);
-      keys.put(cells[token], head, key);
-      if (values) values->put(cells[token], head, row(out->src[kV], token) + head * values->head_size());
+      keys.put(cell, head, key);
+      if (values) values->put(cell, head, row(out->src[kV], token) + head * values->head_size());
     });
   }
 

@@ -11,7 +11,13 @@ struct Batch {
     Sequence* sequence;    // null in an encoder
     int64_t first, count;  // rows of the batch
   };
+  // A token of a trunk, whose keys and values a branch keeps too.
+  struct Borrowed {
+    int64_t row;
+    const Sequence* branch;
+  };
   std::vector<Span> spans;
+  std::vector<Borrowed> borrowed;
   std::vector<int32_t> tokens, positions;
   std::vector<int32_t> segments;                 // only in an encoder
   std::span<const float> given_states;           // a row for each token, if the model reads them

@@ -127,6 +127,13 @@ int Cache::copy(int id) {
   return next_id_++;
 }
 
+int Cache::branch(int trunk, int n_borrowed) {
+  if (has_ggml_form() || n_borrowed <= 0) throw Error("a branch needs our kernels, and a token of its trunk");
+  const int id = copy(trunk);
+  sequence(id).trunk = trunk, sequence(id).n_borrowed = n_borrowed;
+  return id;
+}
+
 void Cache::release(int id) {
   if (!sequences_.contains(id)) return;
   trim(id, 0);
@@ -181,9 +188,14 @@ void Cache::prepare(Sequence& sequence, int64_t count) {
   for (size_t p = 0; p < pools_.size(); ++p) {
     PageList& list = sequence.lists[p];
     keep_pages(p, list, pools_[p].first_page(sequence.length), list.pages.size());
-    own_pages(p, list, sequence.length, sequence.length + count);
+    own_pages(p, list, sequence.length, sequence.length + sequence.n_borrowed + count);
   }
+  sequence.length += sequence.n_borrowed;
   if (states_.empty()) return;
+  if (sequence.n_borrowed) {
+    drop_state(sequence.state);
+    state_pool_.share(sequence.state = sequences_.at(sequence.trunk).earlier_states[sequence.n_borrowed - 1]);
+  }
   sequence.next_state = take_page(state_pool_);
   for (int64_t i = 0; i < n_guesses; ++i) sequence.earlier_states.push_back(take_page(state_pool_));
 }
@@ -191,6 +203,7 @@ void Cache::prepare(Sequence& sequence, int64_t count) {
 void Cache::commit() {
   for (const auto& [sequence, count] : prepared_) {
     sequence->length += count;
+    sequence->n_borrowed = 0;
     std::swap(sequence->state, sequence->next_state);
     drop_state(sequence->next_state);
   }

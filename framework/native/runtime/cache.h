@@ -54,6 +54,7 @@ struct Sequence {
   int next_state = 0;                    // what a step writes, so that an abandoned one leaves `state` whole
   int n_guesses = 0;                     // at the end of its next step
   std::vector<int> earlier_states = {};  // from before each guess of its last step
+  int trunk = 0, n_borrowed = 0;         // of a branch, until its first step
 };
 
 // The memory that one pool takes on one device, for each page.
@@ -77,6 +78,7 @@ class FRAMEWORK_API Cache {
   const PagedTensor& state(size_t index) const;
   const std::deque<WindowPool>& pools() const { return pools_; }
   size_t n_tensors() const { return 2 * layers_.size() + states_.size(); }
+  bool is_recurrent() const { return !states_.empty(); }
   bool has_ggml_form() const { return !for_our_kernels_ || is_on_devices_; }
   int moves() const;
   std::vector<PageCost> page_costs() const;
@@ -98,6 +100,10 @@ class FRAMEWORK_API Cache {
 
   // So many of the last tokens of its next step may be taken back, so it keeps a recurrent state for each.
   void expect_guesses(int id, int count) { sequence(id).n_guesses = count; }
+  // A copy for another guess. In the next step, where it comes after its trunk, it takes so many of the
+  // trunk's tokens before its own without computing them again. It is of no use if that step fails. Only on
+  // our kernels.
+  int branch(int trunk, int n_borrowed);
   // Makes room for `count` more tokens. They count once committed; whatever else changes the cache first
   // abandons them.
   void prepare(Sequence& sequence, int64_t count);

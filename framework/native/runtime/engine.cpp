@@ -44,6 +44,17 @@ Engine::Engine(Forward forward, Settings settings, const std::vector<Declaration
   demands_ = weights().plan(kernels, resources_.amplifies_rounding);
 }
 
+void Engine::borrow_from_trunk(const Sequence& branch) {
+  Batch& batch = resources_.batch;
+  const Sequence& trunk = cache().sequence(branch.trunk);
+  const auto span = std::ranges::find(batch.spans, &trunk, &Batch::Span::sequence);
+  if (span == batch.spans.end() || trunk.length != branch.length || span->count <= branch.n_borrowed ||
+      (cache().is_recurrent() && int64_t(trunk.earlier_states.size()) != span->count - 1)) {
+    throw Error("a branch must follow its trunk, and take the place of one of its guesses");
+  }
+  for (int64_t i = 0; i < branch.n_borrowed; ++i) batch.borrowed.push_back({span->first + i, &branch});
+}
+
 void Engine::gather_batch(const std::vector<Feed>& feeds) {
   if (is_encoder_) throw Error("an encoder reads whole texts, and predicts no tokens");
   Batch& batch = resources_.batch = {};
@@ -56,6 +67,7 @@ void Engine::gather_batch(const std::vector<Feed>& feeds) {
         !seen.insert(id).second) {
       throw Error("each sequence of a step comes once, with a token for each output");
     }
+    if (sequence.n_borrowed) borrow_from_trunk(sequence);
     if (sequence.length + count > resources_.position_limit) throw Error("the model has no more positions");
     cache().prepare(sequence, count);
     batch.spans.push_back({&sequence, first, count});

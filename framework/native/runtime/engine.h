@@ -68,6 +68,7 @@ class FRAMEWORK_API Engine {
   Program& program_for(const Shape& shape);
   void load(Program& program, const Shape& shape);
   bool has_devices() const { return !resources_.weights.devices().empty(); }
+  void borrow_from_trunk(const Sequence& branch);
   void gather_batch(const std::vector<Feed>& feeds);
   void gather_texts(const Texts& texts);
 

@@ -19,13 +19,15 @@ Tensor scan_with_kernel(const std::vector<Tensor>& operands, size_t n_inputs, co
                         &resources = builder.resources](const ggml_tensor* out, int64_t) {
     const auto& spans = resources.batch.spans;
     const auto floats = [&](int page) { return reinterpret_cast<float*>(states.piece(page)); };
-    size_t last_stage = 0;
-    for (const auto& span : spans) last_stage = std::max(last_stage, span.sequence->earlier_states.size());
-    // A stage at a time, since a part may read all of the state before it.
-    for (size_t stage = 0; stage <= last_stage; ++stage) {
+    size_t last_round = 0;
+    for (const auto& span : spans)
+      last_round = std::max(last_round, span.sequence->n_borrowed + span.sequence->earlier_states.size());
+    // In rounds, since a part may read all of the state before it, and a branch waits for its trunk's.
+    for (size_t round = 0; round <= last_round; ++round) {
       resources.workers->run(spans.size() * parts, [&](int64_t task) {
         const auto& [sequence, first, count] = spans[task / parts];
-        if (stage > sequence->earlier_states.size()) return;
+        const int64_t stage = int64_t(round) - sequence->n_borrowed;
+        if (stage < 0 || stage > int64_t(sequence->earlier_states.size())) return;
         const int64_t n_certain = count - sequence->earlier_states.size(),
                       done = stage ? n_certain + stage - 1 : 0;
         kernel(out, parameters,
