@@ -48,7 +48,6 @@ class Generation(Job):
         banned = runner.suppressed_ids | (self._stop_ids if options.ignore_eos else frozenset())
         self._sample = Sampler(runner, options, prompt, self._seed, banned, self._constraint)
         self._speculator = self._make_speculator(runner)
-        self.can_guess = self._speculator is not None
         if self._speculator and self._speculator.n_states:
             self.first_state = max(0, len(tokens) - self._speculator.n_states)
         tokenizer = runner.tokenizer if options.stop else runner.optional_tokenizer
@@ -86,7 +85,7 @@ class Generation(Job):
     def guess(self, offer: Offer) -> Guesses:
         n_left = min(self._left - 1, self._limit - len(self.tokens))
         most = int(min(offer.most, self._options.draft_tokens, n_left))
-        if most <= 0 or not (self._n_results and self._speculator and self.context):
+        if most <= 0 or not (self._speculator and self.context):
             return NO_GUESSES
         try:
             guesses = self._guesses = self._speculator.guess(self.context, self.tokens, offer, most, n_left)
@@ -122,7 +121,7 @@ class Generation(Job):
             text += self._decoder.flush() + self._stop_marks[token]
         logprobs = None if self._logprobs is None else self._score(results, token)
         if self._speculator:
-            self._speculator.observe(token)
+            self.can_guess = self._speculator.observe(token)
             if self._guesses.tokens:
                 self._count_if_guessed(token)
         is_complete = self._constraint and self._constraint.push(token)

@@ -55,7 +55,7 @@ class Job(abc.ABC):
     leaves_prefix = True  # its context is worth a place in the prefix cache
     is_interactive = True  # someone waits for each token, so prefills beside it are chunked
     shift_from: int | None = None  # if set, a context that was or could be shifted there may serve it
-    can_guess = False
+    can_guess = False  # at present
     first_state: int | None = None  # from this position on, it also wants `take_states`
 
     def __init__(self, tokens: list[int], first_output: int) -> None:

@@ -62,14 +62,9 @@ class Passes:
             is_awaited = any(job.is_interactive for job, _ in decoding)
             # In front, since layers without a cache of their own skip the rows before the first output.
             return self._prefills(prefilling, min(room, _PREFILL_CHUNK) if is_awaited else room) + parts
-        self._guessing_pause -= 1
-        if (
-            len(parts) > _MOST_GUESSING
-            or self._guessing_pause >= 0
-            or self._costs.needs_reference(len(parts))
-        ):
-            return parts
-        return self._with_guesses(parts, room)
+        if len(parts) <= _MOST_GUESSING and any(job.can_guess for job, _ in decoding):
+            return self._with_guesses(parts, room)
+        return parts
 
     def run(self, parts: list[Part], should_stop: Callable[[], bool]) -> None:
         """Raises `OutOfMemoryError` with nothing lost. Any other failure ends only the job at fault."""
@@ -99,6 +94,9 @@ class Passes:
         return not wanted or (not self._lost_work and (driver_is_leaving or unwanted > wanted))
 
     def _with_guesses(self, plain: list[Part], room: int) -> list[Part]:
+        self._guessing_pause -= 1
+        if self._guessing_pause >= 0 or self._costs.needs_reference(len(plain)):
+            return plain
         offer, parts = Offer(self._costs, len(plain), len(plain), 0), []
         end = min(len(plain) + room, MOST_ROWS)
         for part in plain:

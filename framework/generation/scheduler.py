@@ -307,7 +307,8 @@ class Scheduler:
         if job.error:
             release_contexts(job.error)
             context = stored = None
-        if context and job.can_guess:  # drops unchecked guesses, and the states that were kept for any
+        if context and (context.unread is not None or self._engine.is_recurrent):
+            # Drops unchecked guesses, and the states that were kept for any.
             context.rewind(len(context.tokens) if context.unread is None else job.first_output)
         if context and context.logits is not None:
             context.logits = context.logits.copy()  # not the whole batch that it is a view of

@@ -215,6 +215,10 @@ def test_a_module_that_cannot_be_honoured_is_refused(folder, tiny_folder, tmp_pa
 
 
 def test_a_model_in_8_bits_stays_close():
-    texts = [*filter(None, TEXTS), "How do I load a model from a file?", "The server streams tokens to each client."]
+    texts = [
+        *filter(None, TEXTS),
+        "How do I load a model from a file?",
+        "The server streams tokens to each client.",
+    ]
     with framework.load(MINILM) as exact, framework.load(MINILM, quantize="q8_0") as rounded:
         assert cosines(rounded.embed(texts), exact.embed(texts)).min() > 0.999

@@ -8,7 +8,7 @@ from support.generation import GREEDY, evaluated, guessing_for_free, record_pass
 from support.models import TINY_LLAMA, random_checkpoint, random_ids
 
 import framework
-from framework.generation.costs import PassCosts
+from framework.generation.costs import MOST_ROWS, PassCosts
 from framework.generation.speculation import rounding
 from framework.generation.speculation.lookup import Lookup
 from framework.generation.speculation.vocabulary import DraftLogits
@@ -180,7 +180,10 @@ def test_guesses_take_no_memory_that_a_text_needs(folders):
         assert model.generate(PROMPT, max_tokens=30, **writing(PROMPT)).tokens == PROMPT
 
 
-def test_a_busy_model_guesses_less(tiny):
+def test_a_model_whose_arithmetic_is_taken_makes_no_guesses(tiny):
+    costs = tiny.runner.driver._scheduler.passes._costs
+    costs._costs = [max(1, n_rows / 4) for n_rows in range(MOST_ROWS + 1)]
+
     def guesses_of_each(n_texts):
         prompts = [[first, *PROMPT[:8]] for first in range(n_texts)]
         found = tiny.generate_batch(
@@ -188,7 +191,8 @@ def test_a_busy_model_guesses_less(tiny):
         )
         return sum(each.timings.drafted_tokens for each in found) / n_texts
 
-    assert guesses_of_each(1) > 3 * guesses_of_each(12)
+    assert guesses_of_each(1) > 30
+    assert guesses_of_each(12) == 0
 
 
 @pytest.mark.parametrize("family", ["llama", "mixtral"])

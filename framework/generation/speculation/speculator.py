@@ -63,14 +63,19 @@ class Speculator:
         if self._following:
             self._following[1].take_states(position, states)
 
-    def observe(self, token: int) -> None:
-        self._lookup.observe(token)
+    def observe(self, token: int) -> bool:
+        """Whether `guess` is worth asking."""
+        is_hopeful = self._lookup.observe(token)
         if self._scored:
             guesses = self._scored.pop(0)
             for guess, odds in guesses:
                 odds.record(guess == token)
             if guesses[0][0] != token:
                 self._scored = []
+        if is_hopeful or self._following or self._find_draft or self._constraint:
+            return True
+        self._learn_rate(1, 1)
+        return False
 
     def close(self) -> None:
         if self._following:
@@ -80,9 +85,6 @@ class Speculator:
     def guess(self, context: Context, tokens: list[int], offer: Offer, most: int, n_left: float) -> Guesses:
         if self._find_draft:
             self._look_for_draft(n_left)
-        if not (self._following or self._constraint or self._lookup.chance > 0.1):
-            self._learn_rate(1, 1)
-            return NO_GUESSES
         prices, self._drafting, self._scored = Prices(offer, self._tokens / self._passes), 0, []
         choice = prices.choose(*self._lookup.guesses(most))
         if self._constraint and (forced := self._constraint.forced()):
