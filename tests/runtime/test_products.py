@@ -1,5 +1,7 @@
 """Matrix products against numpy, on weights that the gguf package decodes."""
 
+from pathlib import Path
+
 import gguf
 import numpy as np
 import pytest
@@ -116,20 +118,29 @@ def assert_product(found, weights, inputs, tolerance):
     assert (np.abs(found - x @ weights.T.astype(np.float64)) <= tolerance * scale).all()
 
 
-def exact_inputs(n_tokens, width, rng):
-    """Every 32 channels hold 127 and smaller integers, so that rounding them to 8 bits loses nothing."""
-    inputs = rng.integers(-127, 128, (n_tokens, width)).astype(np.float64)
-    inputs[:, 5::32] = 127
+def exact_inputs(n_tokens, width, largest, rng):
+    """Every 32 channels hold `largest` and smaller integers, so that rounding them loses nothing."""
+    inputs = rng.integers(-largest, largest + 1, (n_tokens, width)).astype(np.float64)
+    inputs[:, 5::32] = largest
     return inputs
+
+
+def largest_input(kernels, kind):
+    """On AMD's processors, the inputs of some types leave room in a byte to add a weight to them."""
+    cpu = Path("/proc/cpuinfo")
+    is_paired = kernels == "avx512" and cpu.exists() and "AuthenticAMD" in cpu.read_text()
+    room = {TensorType.Q4_0: 7, TensorType.Q4_K: 7, TensorType.Q5_K: 15, TensorType.MXFP4: 12}
+    return 127 - (room.get(kind, 0) if is_paired else 0)
 
 
 @pytest.mark.parametrize("kernels", OURS)
 @pytest.mark.parametrize("kind", QUANTISED, ids=str)
 def test_quantised_products_are_exact(kernels, kind):
     rng = np.random.default_rng(kind.id)
-    for n_rows, n_blocks, n_tokens in (1, 1, 1), (17, 3, 2), (33, 2, 7), (100, 5, 1), (47, 1, 203):
+    sizes = (1, 1, 1), (17, 3, 2), (5, 2, 3), (3, 19, 4), (33, 2, 7), (100, 5, 1), (47, 1, 203)
+    for n_rows, n_blocks, n_tokens in sizes:
         rows = random_rows(kind, n_rows, n_blocks * kind.block_values, rng)
-        inputs = exact_inputs(n_tokens, n_blocks * kind.block_values, rng)
+        inputs = exact_inputs(n_tokens, n_blocks * kind.block_values, largest_input(kernels, kind), rng)
         assert_product(multiply(kernels, kind, rows, inputs), decode(kind, rows), inputs, 2e-6)
 
 
@@ -186,10 +197,9 @@ def test_a_result_depends_on_neither_batch_nor_threads(kernels, kind):
     rows, inputs = random_rows(kind, 200, 256, rng), rng.normal(size=(101, 256))
     together = multiply(kernels, kind, rows, inputs)
     assert np.array_equal(together, multiply(kernels, kind, rows, inputs, threads=32))
-    for token in 0, 53, 100:
-        assert np.array_equal(
-            together[token], multiply(kernels, kind, rows, inputs[token : token + 1], threads=1)[0]
-        )
+    for first, count in (0, 1), (53, 2), (20, 3), (7, 4), (96, 5):
+        few = slice(first, first + count)
+        assert np.array_equal(together[few], multiply(kernels, kind, rows, inputs[few], threads=1))
 
 
 @pytest.mark.parametrize("kind", WEIGHT_TYPES, ids=str)

@@ -93,11 +93,17 @@ INLINE void softmax(float* scores, int begin, int end, int first, int last, floa
     tops = max(tops, score);
   }
   const float top = stats[0] = max_of(tops);
-  for (int i = begin; i < end; i += kLanes) {
-    const Floats weight = exp(load<Floats>(scores + i) - (top == kMasked ? 0 : top));
-    store(scores + i, weight);
-    sums += weight;
-  }
+  const auto weigh = [&]<int kCount>(float* at) INLINED {
+    Floats weights[kCount];
+    UNROLL for (int v = 0; v < kCount; ++v) weights[v] =
+        load<Floats>(at + v * kLanes) - (top == kMasked ? 0 : top);
+    exponentiate(weights);
+    UNROLL for (int v = 0; v < kCount; ++v) store(at + v * kLanes, weights[v]), sums += weights[v];
+  };
+  int i = begin;
+  for (; i + kExponentials * kLanes <= end; i += kExponentials * kLanes)
+    weigh.operator()<kExponentials>(scores + i);
+  for (; i < end; i += kLanes) weigh.operator()<1>(scores + i);
   stats[1] = sum_of(sums);
 }
 

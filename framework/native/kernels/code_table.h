@@ -10,7 +10,7 @@ template <int kEntries>
 class CodeTable {
  public:
   void set(int index, uint16_t code) {
-    codes_[1 + index] = code;
+    words_[0][index] = code, words_[1][index] = uint32_t(code) << 16;
     for (int i = 0; i < 2; ++i) bytes_[i][index] = code >> 8 * i;
   }
 
@@ -23,17 +23,12 @@ class CodeTable {
   }
 
  private:
-  // Loads and blends, because the gather instruction is slow on AMD's processors and on many of Intel's.
+  // Plain loads, because the gather instruction is slow on AMD's processors and on many of Intel's.
   void gather(std::byte* at, size_t size) const {
-    for (const std::byte* end = at + size; at < end; at += sizeof(__m256i)) {
-      const auto one = [&](int lane) {
-        const auto indices = load<uint32_t>(at + 4 * lane);
-        return _mm256_blend_epi16(_mm256_set1_epi32(load<int32_t>(codes_ + 1 + (indices & 0xffff))),
-                                  _mm256_set1_epi32(load<int32_t>(codes_ + (indices >> 16))), 0xaa);
-      };
-      const auto two = [&](int lane) { return _mm256_blend_epi32(one(lane), one(lane + 1), 0xaa); };
-      const auto four = [&](int lane) { return _mm256_blend_epi32(two(lane), two(lane + 2), 0xcc); };
-      store(at, _mm256_blend_epi32(four(0), four(4), 0xf0));
+    _Pragma("GCC unroll 8") for (const std::byte* end = at + size; at < end; at += 4) {
+      uint32_t both = words_[0][load<uint16_t>(at)] | words_[1][load<uint16_t>(at + 2)];
+      asm("" : "+r"(both));  // or the compiler assembles vectors, which is slower
+      store(at, both);
     }
   }
 
@@ -71,7 +66,7 @@ class CodeTable {
 #endif
 
   alignas(64) uint8_t bytes_[2][kEntries];
-  uint16_t codes_[1 + kEntries + 1];  // each is loaded with a neighbour
+  uint32_t words_[2][kEntries];  // as the low half, and as the high
 };
 
 }  // namespace

@@ -58,12 +58,16 @@ struct PairedBF16 : BlockLayout<kSlice, 2 * kSlice> {
 #endif
 
 template <class Format>
-void multiply_floats(const std::byte* panel, size_t gap, int n_blocks, const std::byte* input, int n_tokens,
-                     float* sums) {
+void multiply_floats(const Multiplication& job) {
   using Element = Format::Element;
   constexpr bool kVectorPerPanel = kLanes == kPanelRows;
-  const auto* x = reinterpret_cast<const float*>(input);
-  for (int b = 0; b < n_blocks; ++b, panel += Format::kPanelBytes, x += n_tokens * Format::kDepth) {
+  const auto* x = reinterpret_cast<const float*>(job.x);
+  const std::byte* panel = job.panel;
+  const size_t gap = job.gap;
+  const int n_tokens = job.n_tokens;
+  Claims claims(job, job.n_blocks);
+  for (int b = 0; b < job.n_blocks; ++b, panel += Format::kPanelBytes, x += n_tokens * Format::kDepth) {
+    claims.advance();
     for (int first = 0; first < kGroupRows; first += 2 * kLanes) {
       multiply_tile<Element, 2>({.left = x,
                                  .left_stride = Format::kDepth,
@@ -71,7 +75,7 @@ void multiply_floats(const std::byte* panel, size_t gap, int n_blocks, const std
                                  .right_stride = kPanelRows * Element::kBytes,
                                  .vector_gap = kVectorPerPanel ? gap : kLanes * Element::kBytes,
                                  .depth = Format::kDepth,
-                                 .out = sums + first,
+                                 .out = job.sums + first,
                                  .out_stride = kGroupRows,
                                  .add = b > 0,
                                  .ahead = kPrefetchBytes},

@@ -11,9 +11,8 @@ namespace framework::kernels {
 namespace {
 
 // What a slice has beside its points.
-struct GridSlice {
+struct GridSlice : Scales {
   Words signs[2];  // for each 16 weights
-  Floats scales[2];
 };
 
 // The points of `kType`, whose coordinates are proportional to `kLevels`. A block's first run has its index
@@ -51,15 +50,13 @@ struct Grid {
 // A grid of magnitudes. Bit 2j of each byte of `signs` is set if that byte of word j is negative.
 template <class Points>
 struct SignedGrid : Points {
-  static INLINE void expand(const Points::Runs& codes, const Words (&signs)[2], Words (&quants)[8]) {
-    UNROLL for (int j = 0; j < 8; ++j) {
-      if constexpr (Points::kRun == 8) {
-        const int pair = j % 2 * 2;  // words j and j + 2 share the work, a nibble each
-        const Words nibbles = (codes[j / 4] >> pair & 0x33333333) | (signs[j / 4] << (2 - pair) & 0x44444444);
-        quants[j] = weights(nibbles >> j % 4 / 2 * 4);
-      } else {
-        quants[j] = weights(codes[j / 2] >> j % 2 * 4 | bits(signs[j / 4], j % 4 * 2, 1, 3));
-      }
+  static INLINE Words quants(const Points::Runs& codes, const Words (&signs)[2], int j) {
+    if constexpr (Points::kRun == 8) {
+      const int pair = j % 2 * 2;  // words j and j + 2 share the work, a nibble each
+      const Words both = (codes[j / 4] >> pair & 0x33333333) | (signs[j / 4] << (2 - pair) & 0x44444444);
+      return weights(both >> j % 4 / 2 * 4);
+    } else {
+      return weights(codes[j / 2] >> j % 2 * 4 | bits(signs[j / 4], j % 4 * 2, 1, 3));
     }
   }
 
@@ -83,8 +80,8 @@ struct SignedGrid : Points {
 // Ternary weights, counted in eighths and moved by one: up where their byte of `signs` is 2, down where it is
 // 0.
 struct ShiftedGrid : Grid<GGML_TYPE_IQ1_S, 2048, 34, -7, 1, 9> {
-  static INLINE void expand(const Runs& codes, const Words (&signs)[2], Words (&quants)[8]) {
-    UNROLL for (int j = 0; j < 8; ++j) quants[j] = bits(codes[j / 4], j % 4 * 2, 2, 3) | signs[j / 4];
+  static INLINE Words quants(const Runs& codes, const Words (&signs)[2], int j) {
+    return bits(codes[j / 4], j % 4 * 2, 2, 3) | signs[j / 4];
   }
 };
 

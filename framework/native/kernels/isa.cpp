@@ -2,6 +2,7 @@
 #include "kernels/attention.h"
 #include "kernels/float_product.h"
 #include "kernels/grid_formats.h"
+#include "kernels/k_formats.h"
 #include "kernels/quantised_product.h"
 #include "kernels/recurrent.h"
 #include "kernels/rows.h"
@@ -16,20 +17,29 @@ const Product* grid_product() {
   return &kQuantisedProduct<Format>;
 }
 
+// AMD's processors have two vector adders beside their two multipliers. Intel's have no port to spare.
+template <class Format>
+const Product* paired_product() {
+  if constexpr (kLanes == 16) {
+    if (__builtin_cpu_is("amd")) return &kQuantisedProduct<Format, true>;
+  }
+  return &kQuantisedProduct<Format>;
+}
+
 const Product* product(ggml_type type, [[maybe_unused]] bool keeps_floats) {
   switch (type) {
       // clang-format off
     case GGML_TYPE_Q1_0: return &kQuantisedProduct<Q1_0>;
     case GGML_TYPE_Q2_0: return &kQuantisedProduct<Q2_0>;
-    case GGML_TYPE_Q4_0: return &kQuantisedProduct<Q4_0>;
+    case GGML_TYPE_Q4_0: return paired_product<Q4_0>();
     case GGML_TYPE_Q4_1: return &kQuantisedProduct<Q4_1>;
     case GGML_TYPE_Q5_0: return &kQuantisedProduct<Q5_0>;
     case GGML_TYPE_Q5_1: return &kQuantisedProduct<Q5_1>;
     case GGML_TYPE_Q8_0: return &kQuantisedProduct<Q8_0>;
     case GGML_TYPE_Q2_K: return &kQuantisedProduct<Q2_K>;
     case GGML_TYPE_Q3_K: return &kQuantisedProduct<Q3_K>;
-    case GGML_TYPE_Q4_K: return &kQuantisedProduct<Q4_K>;
-    case GGML_TYPE_Q5_K: return &kQuantisedProduct<Q5_K>;
+    case GGML_TYPE_Q4_K: return paired_product<Q4_K>();
+    case GGML_TYPE_Q5_K: return paired_product<Q5_K>();
     case GGML_TYPE_Q6_K: return &kQuantisedProduct<Q6_K>;
     case GGML_TYPE_TQ1_0: return &kQuantisedProduct<TQ1_0>;
     case GGML_TYPE_TQ2_0: return &kQuantisedProduct<TQ2_0>;
@@ -42,7 +52,7 @@ const Product* product(ggml_type type, [[maybe_unused]] bool keeps_floats) {
     case GGML_TYPE_IQ3_S: return grid_product<IQ3_S>();
     case GGML_TYPE_IQ4_NL: return &kQuantisedProduct<IQ4_NL>;
     case GGML_TYPE_IQ4_XS: return &kQuantisedProduct<IQ4_XS>;
-    case GGML_TYPE_MXFP4: return &kQuantisedProduct<MXFP4>;
+    case GGML_TYPE_MXFP4: return paired_product<MXFP4>();
     case GGML_TYPE_NVFP4: return &kQuantisedProduct<NVFP4>;
     case GGML_TYPE_F32: return &kFloatProduct<F32>;
     case GGML_TYPE_F16: return &kFloatProduct<F16>;

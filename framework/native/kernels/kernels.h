@@ -22,6 +22,19 @@ inline constexpr int kSlice = 32;
 // The most tokens in one product: their sums stay in the first-level cache.
 inline constexpr int kTileTokens = 96;
 
+// A group of rows times a tile of prepared inputs.
+struct Multiplication {
+  const std::byte* panel;
+  size_t gap;  // from it to the second panel
+  int n_blocks;
+  const std::byte* x;
+  int n_tokens;
+  float* sums;  // [n_tokens][kGroupRows]
+  // Cache lines that the caller will write next. They are fetched a few at a time, among the arithmetic.
+  float* const* results = nullptr;
+  int n_results = 0;
+};
+
 struct Product {
   int block_values;
   int block_bytes;
@@ -31,9 +44,7 @@ struct Product {
   void (*unpack)(const std::byte* panel, int row, size_t row_bytes, std::byte* out);
   // One token's slices, `stride` bytes apart. Formats with the same function can share the result.
   void (*prepare)(const float* x, int64_t width, std::byte* out, size_t stride);
-  // sums: [n_tokens][kGroupRows], for `panel` and the one `gap` bytes after it.
-  void (*multiply)(const std::byte* panel, size_t gap, int n_blocks, const std::byte* x, int n_tokens,
-                   float* sums);
+  void (*multiply)(const Multiplication& job);
 };
 
 // The cache is cut into pages. Within one, a head's keys are [channel][position] and its values
@@ -128,15 +139,22 @@ struct HeadScan {
   float scale = 1, skip = 0;
 };
 
+// Each run of `size` channels on its own: layer norm if `centre`, else RMS norm.
+struct Norm {
+  int64_t width, size;
+  const float *weight, *bias;  // may be null
+  bool is_wide;                // they have a value for each channel, not for each place in a run
+  bool centre;
+  float epsilon;
+};
+
 struct Kernels {
   const char* name;
   // Null for a type that is left to ggml. With `keeps_floats`, unquantised weights get their inputs in F32.
   const Product* (*product)(ggml_type type, bool keeps_floats);
   // x = activation(x), times `factor` unless that is null.
   void (*activate)(Activation activation, float* x, const float* factor, int64_t count);
-  // Layer norm if `centre`, else RMS norm. `weight` and `bias` may be null.
-  void (*normalise)(const float* x, const float* weight, const float* bias, bool centre, float epsilon,
-                    int64_t width, float* out);
+  void (*normalise)(const Norm& job, const float* x, float* out);
   void (*attend)(const QueryTile& tile, int segment, float* partials);
   void (*merge)(const float* partials, int count, int value_size, float* totals);
   void (*convolve)(const Convolution& job);

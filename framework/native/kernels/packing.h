@@ -9,8 +9,6 @@ namespace {
 // How far ahead of its reads a stream asks for memory.
 constexpr int kPrefetchBytes = 4096;
 
-using FourWords = uint32_t __attribute__((vector_size(16)));
-
 // A block of `kBytesIn` bytes: `kHalvesIn` 16-bit fields at offset `kHalvesAtIn`, and 32-bit words otherwise.
 // One of an odd size starts with a byte. A panel stores each word for all its rows, then each half, then the
 // byte.
@@ -30,9 +28,11 @@ struct BlockLayout {
     return word_offset(kWords, 0) + 2 * (half * kPanelRows + row);
   }
   static constexpr int byte_offset(int row) { return half_offset(kHalves, 0) + row; }
-  // A format may reorder the bits of the four words from `first`, by a permutation that is its own inverse.
-  static INLINE void shuffle(int /*first*/, auto& /*words*/) {}
 };
+
+// A format may move the bits of a block's words, with `arrange<false>`, and back with `arrange<true>`.
+template <class Format>
+concept Arranged = requires(uint32_t (&words)[Format::kWords]) { Format::template arrange<true>(words); };
 
 // Four rows' blocks, `stride` bytes apart, go to rows [row, row + 4) of a panel's block.
 template <class Format>
@@ -43,10 +43,7 @@ INLINE void pack_four(const std::byte* block, size_t stride, int row, std::byte*
     UNROLL for (int r = 0; r < 4; ++r) words[r] =
         load<__m128>(block + r * stride + Format::kWordsAt + 4 * first);
     _MM_TRANSPOSE4_PS(words[0], words[1], words[2], words[3]);
-    FourWords columns[] = {FourWords(words[0]), FourWords(words[1]), FourWords(words[2]),
-                           FourWords(words[3])};
-    Format::shuffle(first, columns);
-    UNROLL for (int i = 0; i < 4; ++i) store(panel + Format::word_offset(first + i, row), columns[i]);
+    UNROLL for (int i = 0; i < 4; ++i) store(panel + Format::word_offset(first + i, row), words[i]);
   }
   for (int r = 0; Format::kHasByte && r < 4; ++r) panel[Format::byte_offset(row + r)] = block[r * stride];
   int half = 0;
@@ -84,6 +81,15 @@ void pack(const std::byte* rows, size_t row_bytes, int n_rows, std::byte* panel)
     }
     for (int row = 0; row < kPanelRows; row += 4)
       pack_four<Format>(blocks + row * stride, stride, row, panel);
+    if constexpr (Arranged<Format>) {
+      _Pragma("GCC unroll 1") for (int row = 0; row < kPanelRows; row += kLanes) {
+        Words words[Format::kWords];
+        UNROLL for (int i = 0; i < Format::kWords; ++i) words[i] =
+            load<Words>(panel + Format::word_offset(i, row));
+        Format::template arrange<false>(words);
+        UNROLL for (int i = 0; i < Format::kWords; ++i) store(panel + Format::word_offset(i, row), words[i]);
+      }
+    }
   }
 }
 
@@ -91,12 +97,11 @@ template <class Format>
 void unpack(const std::byte* panel, int row, size_t row_bytes, std::byte* out) {
   for (size_t at = 0; at < row_bytes; at += Format::kBytes, panel += Format::kPanelBytes) {
     std::byte block[Format::kBytes];
-    for (int next = 0; next < Format::kWords; next += 4) {
-      const int first = least(next, Format::kWords - 4);
-      uint32_t words[4];
-      for (int i = 0; i < 4; ++i) words[i] = load<uint32_t>(panel + Format::word_offset(first + i, row));
-      Format::shuffle(first, words);
-      std::memcpy(block + Format::kWordsAt + 4 * first, words, sizeof words);
+    if constexpr (Format::kWords > 0) {
+      uint32_t words[Format::kWords];
+      for (int i = 0; i < Format::kWords; ++i) words[i] = load<uint32_t>(panel + Format::word_offset(i, row));
+      if constexpr (Arranged<Format>) Format::template arrange<true>(words);
+      std::memcpy(block + Format::kWordsAt, words, sizeof words);
     }
     for (int i = 0; i < Format::kHalves; ++i) {
       store(block + Format::kHalvesAt + 2 * i, load<uint16_t>(panel + Format::half_offset(i, row)));
@@ -105,6 +110,21 @@ void unpack(const std::byte* panel, int row, size_t row_bytes, std::byte* out) {
     std::memcpy(out + at, block, least(Format::kBytes, row_bytes - at));
   }
 }
+
+// Takes the lines of a product's results from memory or from another core, over `n_steps` calls.
+class Claims {
+ public:
+  INLINE Claims(const Multiplication& job, int n_steps)
+      : next_(job.results), end_(next_ + job.n_results), step_((job.n_results + n_steps - 1) / n_steps) {}
+
+  INLINE void advance() {
+    for (int i = 0; next_ < end_ && i < step_; ++i) asm volatile("prefetchw %a0" : : "p"(*next_++));
+  }
+
+ private:
+  float *const *next_, *const *end_;
+  int step_;
+};
 
 // One vector's worth of rows of a packed block.
 template <class Format>

@@ -4,7 +4,8 @@
 // nothing for a prompt, and the same loop streams weights from memory for a single token.
 #pragma once
 
-#include "kernels/grids.h"
+#include "kernels/decoders.h"
+#include "kernels/quantised_input.h"
 
 namespace framework::kernels {
 namespace {
@@ -15,52 +16,12 @@ constexpr bool kHasVnni = true;
 constexpr bool kHasVnni = false;
 #endif
 
-// 32 channels of one token.
-struct QuantisedInput {
-  int8_t quants[kSlice];
-  float scale;
-  union {                   // per part:
-    int32_t starts[2];      // -zero * the sum of the quants, where a format has a zero point
-    float channel_sums[2];  // where it has offsets
-  };
-};
+template <class Format>
+using Input = QuantisedInput<Format::kParts>;
 
 // VNNI multiplies unsigned weights, so signed ones are moved up by 128.
 template <class Format>
 constexpr int kZeroPoint = Format::kLargest == kSignedBytes && kHasVnni ? 128 : Format::kZero;
-
-template <int kZero, int kParts, bool kInterleaved>
-void quantise(const float* x, int64_t width, std::byte* out, size_t stride) {
-  constexpr int kVectors = kSlice / kLanes;
-  using Bytes = int8_t __attribute__((vector_size(kLanes)));
-  for (const float* end = x + width; x < end; x += kSlice, out += stride) {
-    auto& input = *reinterpret_cast<QuantisedInput*>(out);
-    // Magnitudes order as their bits do, with NaN above all, so that it reaches the scale and the results.
-    const auto larger = [](Ints a, Ints b) { return Ints(INTRINSIC(max_epi32)(Raw(a), Raw(b))); };
-    Ints largest = {};
-    UNROLL for (int v = 0; v < kVectors; ++v) largest =
-        larger(largest, load<Ints>(x + v * kLanes) & 0x7fffffff);
-    const float scale = input.scale = __builtin_bit_cast(float, reduce(largest, larger)) * (1.f / 127);
-    const float inverse = scale > 1e-36f ? 1 / scale : 0;
-    Words sums[kParts] = {};  // unsigned, because NaN rounds to the least integer
-    UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Ints quants = Ints(INTRINSIC(cvtps_epi32)(load<Floats>(x + v * kLanes) * inverse));
-      store(input.quants + v * kLanes, __builtin_convertvector(quants, Bytes));
-      sums[v * kParts / kVectors] += Words(quants);
-    }
-    UNROLL for (int at = 0; kInterleaved && at < kSlice; at += 16) {
-      store(input.quants + at,
-            _mm_unpacklo_epi16(_mm_loadu_si64(input.quants + at), _mm_loadu_si64(input.quants + at + 8)));
-    }
-    UNROLL for (int part = 0; part < kParts; ++part) {
-      if constexpr (kZero == kHasOffsets) {
-        input.channel_sums[part] = int32_t(sum_of(sums[part])) * scale;
-      } else {
-        input.starts[part] = -kZero * sum_of(sums[part]);
-      }
-    }
-  }
-}
 
 // A running sum of products of four weights and four inputs per lane.
 template <class Format>
@@ -94,152 +55,192 @@ struct Dot {
 };
 
 // Vectors of rows whose decoded slices fit in registers together.
-constexpr int kSideBySide = kRegisters / 16;
+constexpr int kHeldVectors = kRegisters / 16;
 
-template <class Format, int kTokens>
-INLINE void accumulate(const Slice (&weights)[kSideBySide], const QuantisedInput* x, float* sums,
-                       auto before_step) {
-  constexpr int kSteps = Dot<Format>::kSteps;
+// One slice of some vectors of rows, decoded as it is used.
+template <class Format, int kVectors>
+struct StreamedRows {
+  static constexpr int kSideBySide = kVectors;
+  const Decoder<Format>& block;
+  int first, slice;
+
+  INLINE Words quants(int v, int j) const {
+    return block.quants(first + v * kLanes, slice, j) ^ (kZeroPoint<Format> == 128 ? 0x80808080 : 0);
+  }
+  INLINE decltype(auto) scales(int v) const { return block.scales(first + v * kLanes, slice); }
+};
+
+// The same, decoded once for many tokens.
+template <class Format, bool kPaired>
+struct HeldRows {
+  static constexpr int kSideBySide = kHeldVectors;
+  Words words[kSideBySide][8];
+  Scales factors[kSideBySide];
+  Words own_terms[kSideBySide];  // of Winograd's trick
+
+  INLINE HeldRows(StreamedRows<Format, kSideBySide> rows) {
+    UNROLL for (int v = 0; v < kSideBySide; ++v) {
+      UNROLL for (int j = 0; j < 8; ++j) words[v][j] = rows.quants(v, j);
+      const Scales& found = rows.scales(v);
+      UNROLL for (int part = 0; part < Format::kParts; ++part) {
+        factors[v].scales[part] = found.scales[part];
+        if constexpr (Format::kZero == kHasOffsets) factors[v].offsets[part] = found.offsets[part];
+      }
+      if constexpr (kPaired) {
+        Dot<Format> own = {};
+        UNROLL for (int j = 0; j < kPairs; ++j) {
+          words[v][j] = add_bytes(words[v][j], Words{} + uint8_t(-kCentre<Format>) * 0x01010101u);
+          words[v][j + 4] += (128 - kCentre<Format>)*0x01010101u;
+          own.add(words[v][j + 4], words[v][j], j);
+        }
+        own_terms[v] = own.total;
+      }
+    }
+  }
+
+  INLINE Words quants(int v, int j) const { return words[v][j]; }
+  INLINE const Scales& scales(int v) const { return factors[v]; }
+};
+
+// Adds the rows' products with `kTokens` inputs to their sums. `before_step` is called with 0 to 7.
+template <class Format, int kTokens, bool kPaired, class Rows>
+INLINE void accumulate(const Rows& rows, const Input<Format>* x, float* sums, auto before_step) {
+  constexpr int kSteps = Dot<Format>::kSteps, kSideBySide = Rows::kSideBySide;
   UNROLL for (int part = 0; part < Format::kParts; ++part) {
     Dot<Format> dots[kTokens][kSideBySide];
     UNROLL for (int t = 0; t < kTokens; ++t) {
-      UNROLL for (auto& dot : dots[t]) {
-        dot.total = kZeroPoint<Format> > 0 ? splat_word(&x[t].starts[part]) : Words{};
+      UNROLL for (int v = 0; v < kSideBySide; ++v) {
+        if constexpr (kPaired) {
+          dots[t][v].total = splat_word(&x[t].paired_start) - rows.own_terms[v];
+        } else {
+          dots[t][v].total = kZeroPoint<Format> > 0 ? splat_word(&x[t].starts[part]) : Words{};
+        }
       }
     }
     UNROLL for (int step = 0; step < kSteps; ++step) {
       const int j = part * kSteps + step;
+      const bool is_paired = kPaired && j % 4 < kPairs;
       before_step(j);
+      if (is_paired && j >= 4) continue;
+      Words weights[kSideBySide];
+      UNROLL for (int v = 0; v < kSideBySide; ++v) weights[v] = rows.quants(v, j);
       UNROLL for (int t = 0; t < kTokens; ++t) {
         const Words inputs = splat_word(x[t].quants + 4 * j);
-        UNROLL for (int v = 0; v < kSideBySide; ++v) dots[t][v].add(weights[v].quants[j], inputs, step);
+        UNROLL for (int v = 0; v < kSideBySide; ++v) {
+          if (is_paired) {
+            const Words partners = splat_word(x[t].quants + 4 * (j + 4));
+            dots[t][v].add(add_bytes(inputs, rows.quants(v, j + 4)), add_bytes(partners, weights[v]), step);
+          } else {
+            dots[t][v].add(weights[v], inputs, step);
+          }
+        }
       }
     }
-    UNROLL for (int t = 0; t < kTokens; ++t) {
-      UNROLL for (int v = 0; v < kSideBySide; ++v) {
+    UNROLL for (int v = 0; v < kSideBySide; ++v) {
+      const Scales& factors = rows.scales(v);
+      UNROLL for (int t = 0; t < kTokens; ++t) {
         float* at = sums + t * kGroupRows + v * kLanes;
         Floats sum = load<Floats>(at);
         if constexpr (Format::kZero == kHasOffsets) {
-          sum = fma(weights[v].offsets[part], splat(x[t].channel_sums[part]), sum);
+          sum = fma(factors.offsets[part], splat(x[t].channel_sums[part]), sum);
         }
-        store(at, fma(to_floats(Ints(dots[t][v].total)), weights[v].scales[part] * x[t].scale, sum));
+        store(at, fma(to_floats(Ints(dots[t][v].total)), factors.scales[part] * x[t].scale, sum));
       }
     }
   }
 }
 
-// A block of each row of a group.
-template <class Format>
-struct GroupBlock {
-  const std::byte* start;
-  size_t gap;
+constexpr int kManyTokens = 0;  // as kTokens
 
-  INLINE Columns<Format> columns(int row) const { return {start + row / kPanelRows * gap, row % kPanelRows}; }
-};
-
-template <class Format>
-struct Decoder : GroupBlock<Format> {
-  INLINE Decoder(GroupBlock<Format> block) : GroupBlock<Format>(block) {}
-  INLINE void decode(int row, int slice, Slice& out) const { Format::decode(this->columns(row), slice, out); }
-};
-
-// A block of a grid format is split and looked up as a whole. Slice by slice, the chains of dependent
-// instructions are too long for the processor to overlap.
-template <class Format>
-  requires requires { typename Format::Grid; }
-struct Decoder<Format> : GroupBlock<Format> {
-  static constexpr int kSlices = Format::kValues / kSlice, kVectors = kGroupRows / kLanes;
-  typename Format::Runs runs[kVectors][kSlices];
-  GridSlice slices[kVectors][kSlices];
-
-  INLINE Decoder(GroupBlock<Format> block) : GroupBlock<Format>(block) {
-    // Splitting reads a block out of order, and then waits for memory once a block despite our prefetches,
-    // unless the processor has first seen its lines read in order. Narrower vectors are too slow to wait.
-    if constexpr (kLanes == 16)
-      touch<Format::kPanelBytes>(block.start), touch<Format::kPanelBytes>(block.start + block.gap);
-    _Pragma("GCC unroll 1") for (int v = 0; v < kVectors; ++v) {
-      UNROLL for (int s = 0; s < kSlices; ++s)
-          Format::split(block.columns(v * kLanes), s, runs[v][s], slices[v][s]);
-    }
-    Format::Grid::codes.look_up(reinterpret_cast<Words*>(&runs), sizeof runs / sizeof(Words));
-  }
-  INLINE void decode(int row, int s, Slice& out) const {
-    const GridSlice& slice = slices[row / kLanes][s];
-    Format::Grid::expand(runs[row / kLanes][s], slice.signs, out.quants);
-    UNROLL for (int part = 0; part < Format::kParts; ++part) out.scales[part] = slice.scales[part];
-  }
-};
-
-template <class Format, bool kOneToken>
-INLINE void multiply_slice(const Decoder<Format>& block, int slice, const QuantisedInput* x, int n_tokens,
+template <class Format, int kTokens, bool kPaired>
+INLINE void multiply_slice(const Decoder<Format>& block, int slice, const Input<Format>* x, int n_tokens,
                            float* sums) {
-  const size_t gap = block.gap;
-  constexpr int kSliceBytes = Format::kPanelBytes * kSlice / Format::kValues;
-  constexpr int kLines = (kSliceBytes + 63) / 64, kRowsAtOnce = kSideBySide * kLanes;
-  // A block's slices are not read in order, so the distance counts from its end.
-  const std::byte* ahead = block.start + Format::kPanelBytes + kPrefetchBytes + slice * kSliceBytes;
-  if (!kOneToken) prefetch<kSliceBytes>(ahead), prefetch<kSliceBytes>(ahead + gap);
-  UNROLL for (int first = 0; first < kGroupRows; first += kRowsAtOnce) {
-    Slice weights[kSideBySide];
-    UNROLL for (int v = 0; v < kSideBySide; ++v) {
-      block.decode(first + v * kLanes, slice, weights[v]);
-      if constexpr (kZeroPoint<Format> == 128) {
-        UNROLL for (Words& quants : weights[v].quants) quants ^= 0x80808080;
+  constexpr int kVectors = kTokens == kManyTokens ? kHeldVectors : kTokens == 1 ? kGroupRows / kLanes : 2;
+  constexpr int kRows = kVectors * kLanes, kStreams = kRows > kPanelRows ? 2 : 1;
+  constexpr int kSliceBytes = Format::kPanelBytes * kSlice / Format::kValues;  // of a panel's slice
+  constexpr int kLines = kStreams * ((kSliceBytes * kRows / kStreams / kPanelRows + 63) / 64);
+  // A block's scales may lie at its end, so the distance counts from there. One token needs less of a lead.
+  constexpr int kDistance = kTokens == 1 ? most(kPrefetchBytes, Format::kPanelBytes + kPrefetchBytes / 2)
+                                         : Format::kPanelBytes + kPrefetchBytes;
+  _Pragma("GCC unroll 1") for (int first = 0; first < kGroupRows; first += kRows) {
+    if constexpr (kRows < kGroupRows)
+      asm volatile("" : "+r"(x));  // or all inputs are loaded first, and spilled
+    const std::byte* ahead = block.columns(first).block + kDistance + slice * kSliceBytes +
+                             first % kPanelRows * kSliceBytes / kPanelRows;
+    // Where memory is the limit, it idles after a burst of requests, so they are spread among the arithmetic.
+    const auto fetch = [&](int step) INLINED {
+      UNROLL for (int i = kLines * step / 8; i < kLines * (step + 1) / 8; ++i) {
+        prefetch<64>(ahead + i % kStreams * block.gap + i / kStreams * 64);
       }
-    }
-    if constexpr (kOneToken) {
-      // Memory is the limit, so requests are spread evenly among the arithmetic.
-      accumulate<Format, 1>(weights, x, sums + first, [&](int step) __attribute__((always_inline)) {
-        constexpr int kTurns = 8 * kGroupRows / kRowsAtOnce;
-        const int turn = first / kRowsAtOnce * 8 + step;
-        UNROLL for (int i = 2 * kLines * turn / kTurns; i < 2 * kLines * (turn + 1) / kTurns; ++i) {
-          prefetch<64>(ahead + i % 2 * gap + i / 2 * 64);
-        }
-      });
+    };
+    const StreamedRows<Format, kVectors> streamed = {block, first, slice};
+    if constexpr (kTokens != kManyTokens) {
+      accumulate<Format, kTokens, false>(streamed, x, sums + first, fetch);
     } else {
+      const HeldRows<Format, kPaired> rows(streamed);
       const auto nothing = [](int) {};
-      int t = 0;
-      for (; t + 4 <= n_tokens; t += 4)
-        accumulate<Format, 4>(weights, x + t, sums + t * kGroupRows + first, nothing);
-      for (; t < n_tokens; ++t) accumulate<Format, 1>(weights, x + t, sums + t * kGroupRows + first, nothing);
+      accumulate<Format, 2, kPaired>(rows, x, sums + first, fetch);
+      int t = 2;
+      _Pragma("GCC unroll 1") for (; t + 2 <= n_tokens; t += 2) {
+        accumulate<Format, 2, kPaired>(rows, x + t, sums + t * kGroupRows + first, nothing);
+      }
+      if (t < n_tokens) accumulate<Format, 1, kPaired>(rows, x + t, sums + t * kGroupRows + first, nothing);
     }
   }
 }
 
-template <class Format, bool kOneToken>
-INLINE void multiply_blocks(const std::byte* panel, size_t gap, int n_blocks, const QuantisedInput* x,
-                            int n_tokens, float* sums) {
-  for (int b = 0; b < n_blocks; ++b, panel += Format::kPanelBytes) {
-    const Decoder<Format> block({panel, gap});
+template <class Format, int kTokens, bool kPaired>
+INLINE void multiply_blocks(const Multiplication& job, float* sums) {
+  constexpr int kSlices = GroupBlock<Format>::kSlices;
+  const int n_tokens = kTokens == kManyTokens ? job.n_tokens : kTokens;
+  const auto* x = reinterpret_cast<const Input<Format>*>(job.x);
+  Claims claims(job, kTokens == kManyTokens ? job.n_blocks * kSlices : 1);
+  if (kTokens != kManyTokens) claims.advance();
+  const std::byte* const end = job.panel + size_t(job.n_blocks) * Format::kPanelBytes;
+  for (GroupBlock<Format> at = {job.panel, job.gap}; at.start < end; at.start += Format::kPanelBytes) {
+    const Decoder<Format> block(at);
     // Unrolled, a large block is faster from the cache but much slower from memory.
-    _Pragma("GCC unroll 1") for (int s = 0; s < Format::kValues / kSlice; ++s, x += n_tokens) {
-      multiply_slice<Format, kOneToken>(block, s, x, n_tokens, sums);
+    _Pragma("GCC unroll 1") for (int s = 0; s < kSlices; ++s, x += n_tokens) {
+      if (kTokens == kManyTokens) claims.advance();
+      multiply_slice<Format, kTokens, kPaired>(block, s, x, n_tokens, sums);
     }
   }
 }
 
-template <class Format>
-void multiply_quantised(const std::byte* panel, size_t gap, int n_blocks, const std::byte* input,
-                        int n_tokens, float* sums) {
-  const auto* x = reinterpret_cast<const QuantisedInput*>(input);
-  if (n_tokens == 1) {
-    float in_registers[kGroupRows] = {};
-    multiply_blocks<Format, true>(panel, gap, n_blocks, x, 1, in_registers);
-    std::memcpy(sums, in_registers, sizeof in_registers);
-  } else {
-    std::memset(sums, 0, n_tokens * kGroupRows * sizeof(float));
-    multiply_blocks<Format, false>(panel, gap, n_blocks, x, n_tokens, sums);
-  }
+// The sums of a few tokens stay in registers, and each word of weights is used as soon as it is decoded.
+template <class Format, int kTokens>
+void multiply_few(const Multiplication& job) {
+  alignas(64) float sums[kTokens * kGroupRows] = {};
+  multiply_blocks<Format, kTokens, false>(job, sums);
+  std::memcpy(job.sums, sums, sizeof sums);
 }
 
-template <class Format>
+template <class Format, bool kPaired>
+void multiply_quantised(const Multiplication& job) {
+  switch (job.n_tokens) {
+      // clang-format off
+    case 1: return multiply_few<Format, 1>(job);
+    case 2: return multiply_few<Format, 2>(job);
+    case 3: return multiply_few<Format, 3>(job);
+    case 4: return multiply_few<Format, 4>(job);
+      // clang-format on
+  }
+  std::memset(job.sums, 0, job.n_tokens * kGroupRows * sizeof(float));
+  multiply_blocks<Format, kManyTokens, kPaired>(job, job.sums);
+}
+
+template <class Format, bool kPaired = false>
 constexpr Product kQuantisedProduct = {Format::kValues,
                                        Format::kBytes,
-                                       sizeof(QuantisedInput),
+                                       sizeof(Input<Format>),
                                        pack<Format>,
                                        unpack<Format>,
-                                       quantise<kZeroPoint<Format>, Format::kParts, Format::kInterleaved>,
-                                       multiply_quantised<Format>};
+                                       quantise < kZeroPoint<Format>,
+                                       Format::kParts,
+                                       Format::kInterleaved,
+                                       kPaired ? kCentre<Format> : 0,
+                                       kPaired ? 127 - (Format::kLargest - kCentre<Format>) : 127 >,
+                                       multiply_quantised<Format, kPaired>};
 
 }  // namespace
 }  // namespace framework::kernels

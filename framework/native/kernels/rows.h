@@ -19,8 +19,8 @@ INLINE Floats gelu_erf(Floats x) {
 }
 
 void activate(Activation activation, float* x, const float* factor, int64_t count) {
+  int64_t i = 0;
   const auto each = [&](auto function) {
-    int64_t i = 0;
     for (; i + kLanes <= count; i += kLanes) {
       const Floats value = function(load<Floats>(x + i));
       store(x + i, factor ? value * load<Floats>(factor + i) : value);
@@ -31,14 +31,28 @@ void activate(Activation activation, float* x, const float* factor, int64_t coun
     rest = function(rest);
     for (int lane = 0; i < count; ++i, ++lane) x[i] = factor ? rest[lane] * factor[i] : rest[lane];
   };
+  // For those that are times(v) * sigmoid(of(v)).
+  const auto sigmoids = [&](auto times, auto of) {
+    for (; i + kExponentials * kLanes <= count; i += kExponentials * kLanes) {
+      Floats powers[kExponentials];
+      UNROLL for (int v = 0; v < kExponentials; ++v) powers[v] = -of(load<Floats>(x + i + v * kLanes));
+      exponentiate(powers);
+      UNROLL for (int v = 0; v < kExponentials; ++v) {
+        const int64_t at = i + v * kLanes;
+        const Floats value = times(load<Floats>(x + at)) * (1.f / (1.f + powers[v]));
+        store(x + at, factor ? value * load<Floats>(factor + at) : value);
+      }
+    }
+    each([&](Floats v) { return times(v) * sigmoid(of(v)); });
+  };
+  const auto same = [](Floats v) { return v; };
   switch (activation) {
     case Activation::kNone:
-      return each([](Floats v) { return v; });
+      return each(same);
     case Activation::kSilu:
-      return each([](Floats v) { return v * sigmoid(v); });
+      return sigmoids(same, same);
     case Activation::kGeluTanh:
-      return each(
-          [](Floats v) { return v * sigmoid(v * fma(v * v, splat(0.07135482f), splat(1.59576912f))); });
+      return sigmoids(same, [](Floats v) { return v * fma(v * v, splat(0.07135482f), splat(1.59576912f)); });
     case Activation::kGeluErf:
       return each([](Floats v) { return gelu_erf(v); });
     case Activation::kRelu:
@@ -48,7 +62,7 @@ void activate(Activation activation, float* x, const float* factor, int64_t coun
     case Activation::kTanh:
       return each([](Floats v) { return tanh(v); });
     case Activation::kSigmoid:
-      return each([](Floats v) { return sigmoid(v); });
+      return sigmoids([](Floats) { return splat(1); }, same);
   }
 }
 
@@ -65,13 +79,33 @@ INLINE float mean_of(const float* x, int64_t width, Term term) {
   return sum / width;
 }
 
-void normalise(const float* x, const float* weight, const float* bias, bool centre, float epsilon,
-               int64_t width, float* __restrict out) {
-  const float mean = centre ? mean_of(x, width, [](auto v) { return v; }) : 0;
-  const float variance = mean_of(x, width, [mean](auto v) { return (v - mean) * (v - mean); });
-  const float scale = 1 / __builtin_sqrtf(variance + epsilon);
-  for (int64_t i = 0; i < width; ++i)
-    out[i] = (x[i] - mean) * scale * (weight ? weight[i] : 1) + (bias ? bias[i] : 0);
+void normalise(const Norm& job, const float* x, float* out) {
+  const int64_t width = job.width, size = job.size;
+  const float *weight = job.weight, *bias = job.bias;
+  // Several runs at a time, because a short one would only wait for its square root.
+  for (int64_t first = 0; first < width; first += kLanes * size) {
+    const int count = least((width - first) / size, kLanes);
+    Floats means = {}, variances = {};
+    for (int run = 0; run < count; ++run) {
+      const float* own = x + first + run * size;
+      const float mean = job.centre ? mean_of(own, size, [](auto v) { return v; }) : 0;
+      const float variance = mean_of(own, size, [mean](auto v) { return (v - mean) * (v - mean); });
+      means = lane_numbers() == run ? splat(mean) : means;
+      variances = lane_numbers() == run ? splat(variance) : variances;
+    }
+    const Floats scales = 1 / INTRINSIC(sqrt_ps)(variances + job.epsilon);
+    for (int run = 0; run < count; ++run) {
+      const int64_t start = first + run * size, place = job.is_wide ? start : 0;
+      const auto apply = [&, mean = means[run], scale = scales[run]]<class Lanes>(int64_t i) INLINED {
+        Lanes y = (load<Lanes>(x + start + i) - mean) * scale;
+        if (weight) y *= load<Lanes>(weight + place + i);
+        store(out + start + i, y + (bias ? load<Lanes>(bias + place + i) : Lanes{}));
+      };
+      int64_t i = 0;
+      for (; i + kLanes <= size; i += kLanes) apply.operator()<Floats>(i);
+      for (; i < size; ++i) apply.operator()<float>(i);
+    }
+  }
 }
 
 }  // namespace

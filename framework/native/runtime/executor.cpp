@@ -72,6 +72,7 @@ void Executor::assign(Builder& program) {
 }
 
 void Executor::reserve(Builder& twin) {
+  if (places_activations(twin)) return;
   assign(twin);
   if (ggml_backend_sched_reserve(scheduler_.get(), twin.graph())) {
     constexpr size_t kMostKnown = 256;
@@ -102,6 +103,7 @@ void Executor::load(Builder& program) {
     stretches_.back().last = node;
   }
   if (stretches_.empty()) stretches_.push_back({false, nullptr});
+  if (places_activations(program)) activations_.place(program.graph());
   assign(program);
   // The scheduler asks about each node before computing it, and ends a stretch where the answer is yes. That
   // also keeps devices from seeing that a graph is the same as the last, so it is asked only if need be.

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <unordered_map>
 
+#include "runtime/activations.h"
 #include "runtime/builder.h"
 #include "runtime/throttle.h"
 
@@ -37,6 +38,9 @@ class Executor {
     const ggml_tensor* last;
   };
 
+  bool places_activations(const Builder& program) const {
+    return devices_.empty() && program.resources.kernels;
+  }
   void assign(Builder& program);
   void use_ggml_threads(bool wanted);
   bool must_abort();
@@ -47,6 +51,7 @@ class Executor {
   std::vector<ggml_backend_buffer_type_t> memories_;
   ggml_backend_sched_ptr scheduler_;
   std::deque<Shape> fitting_;
+  Activations activations_;
   Builder* program_ = nullptr;
   std::vector<Stretch> stretches_;
   std::vector<std::byte> staging_;

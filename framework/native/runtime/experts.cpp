@@ -39,6 +39,19 @@ class Stack {
     return results;
   }
 
+  // activation(gate · x) * up · x in one product, or null where that cannot be. One layer holds both, as
+  // halves.
+  Tensor gated_at_once(const std::vector<Weights>& layers, Tensor x, Activation activation) const {
+    std::vector<Projection> both;
+    for (const Weights& layer : layers) {
+      both.push_back(project(layer, x, true, "weight"));
+      if (layer.has("lora_a") || x.builder().uses_ggml_form(both.back().matrix->device)) return {};
+    }
+    if (both.size() == 1) both = halves_of(both[0]);
+    if (both.empty() || both[0].height != both[1].height) return {};
+    return stacked_product(both, x, ids_, activation, Combine::kGated);
+  }
+
  private:
   Projection project(const Weights& layer, Tensor x, bool is_shared, std::string_view child) const {
     const Projection projection = projection_of(layer, child, kStack);
@@ -72,7 +85,7 @@ class Stack {
 
   Tensor with_ggml(const Projection& projection, Tensor x) const {
     Builder& builder = x.builder();
-    const auto& [matrix, bias, scale] = projection;
+    const Weight *matrix = projection.matrix, *bias = projection.bias, *scale = projection.scale;
     const int64_t n_tokens = x->ne[1];
     x = contiguous(x);
     Tensor y = needs_remainders(builder, *matrix)
@@ -143,7 +156,11 @@ Tensor inner_layer(const Weights& block, const Experts& experts, const Stack& st
   const Weights fused = block / "ffn_gate_up_exps", gate = block / "ffn_gate_exps",
                 up = block / "ffn_up_exps";
   if (!fused.has() && !gate.has()) return activate(stack.linear({up}, x, true)[0], experts.activation);
-  std::vector<Tensor> both = stack.linear(fused.has() ? std::vector{fused} : std::vector{gate, up}, x, true);
+  const std::vector<Weights> layers = fused.has() ? std::vector{fused} : std::vector{gate, up};
+  if (experts.limit <= 0) {
+    if (const Tensor y = stack.gated_at_once(layers, x, experts.activation)) return y;
+  }
+  std::vector<Tensor> both = stack.linear(layers, x, true);
   if (fused.has()) {
     const int64_t half = both[0].width() / experts.n_used / 2;
     both = {slice_heads(both[0], experts.n_used, 0, half), slice_heads(both[0], experts.n_used, half, half)};

@@ -29,48 +29,33 @@ struct Multiplier : Projection {
   Operand operand;
   int64_t groups;
 
-  // sums: [n_tokens][kGroupRows], for one matrix of the stack.
-  void multiply(int64_t index, int64_t group, const std::byte* tile, int n_tokens, float* sums) const;
-
-  // Takes the results' cache lines from whichever core last read them, long before they are written.
-  // `row_of` gives where a token's results for this matrix start.
-  void claim(int64_t group, int n_tokens, auto row_of) const {
-    each_panel(group, [&](int64_t first, int, int) {
-      for (int t = 0; t < n_tokens; ++t) {
-#ifdef __x86_64__
-        asm volatile("prefetchw %a0" : : "p"(row_of(t) + first));
-#else
-        __builtin_prefetch(row_of(t) + first, 1);
-#endif
-      }
-    });
+  // Where a group's first panel lies in a packed matrix. Its second is `groups` panels later.
+  const std::byte* panel(int64_t index, int64_t group) const {
+    return matrix->data + index * matrix->matrix_bytes() +
+           (first_row / kernels::kPanelRows + group) * matrix->panel_bytes();
   }
 
-  void deliver(int64_t group, int n_tokens, const float* sums, auto row_of) const {
-    each_panel(group, [&](int64_t first, int at, int n_rows) {
-      for (int t = 0; t < n_tokens; ++t) {
-        const float* from = sums + t * kernels::kGroupRows + at;
-        // A constant size is copied inline.
-        n_rows == kernels::kPanelRows
-            ? std::memcpy(row_of(t) + first, from, kernels::kPanelRows * sizeof(float))
-            : std::memcpy(row_of(t) + first, from, n_rows * sizeof(float));
-      }
-    });
-  }
+  // sums: [n_tokens][kGroupRows], for one matrix of the stack. `rows`, unless null, has where each token's
+  // results for this matrix start, and their cache lines are fetched meanwhile.
+  void multiply(int64_t index, int64_t group, const std::byte* tile, int n_tokens, float* sums,
+                float* const* rows) const;
+
+  void deliver(int64_t group, int n_tokens, const float* sums, float* const* rows) const;
 
  private:
   // Group g is panel g and the panel half a matrix later, so a run of groups reads two long streams.
   // Calls visit(first row, its place among the sums, rows) for each that has any.
   void each_panel(int64_t group, auto visit) const {
     for (int panel = 0; panel < 2; ++panel) {
-      const int64_t first = (group + panel * groups) * kernels::kPanelRows, left = matrix->height() - first;
+      const int64_t first = (group + panel * groups) * kernels::kPanelRows, left = height - first;
       if (left > 0)
         visit(first, panel * kernels::kPanelRows, int(std::min<int64_t>(left, kernels::kPanelRows)));
     }
   }
 };
 
-// Several matrices on one input.
+// Several matrices on one input, and what becomes of their sums. A tile has each operand in turn, for all its
+// tokens.
 struct Multipliers {
   struct Place {
     const Multiplier* multiplier;
@@ -78,22 +63,33 @@ struct Multipliers {
     int64_t column;  // the rows of those before it
   };
 
-  explicit Multipliers(const std::vector<Projection>& projections);
+  Multipliers(const kernels::Kernels* kernels, const std::vector<Projection>& projections,
+              Activation activation, Combine combine);
 
   // Of a group, when those of all matrices are counted in turn.
   Place locate(int64_t group) const {
     Place place = {each.data(), group, 0};
     for (; place.group >= place.multiplier->groups; ++place.multiplier) {
       place.group -= place.multiplier->groups;
-      place.column += place.multiplier->matrix->height();
+      place.column += place.multiplier->height;
     }
     return place;
   }
 
+  void prepare(const float* x, int token, int n_tokens, std::byte* tile) const;
+  // The same, from what was prepared as a tile of one.
+  void interleave(const std::byte* alone, int token, int n_tokens, std::byte* tile) const;
+  // One group of matrix `index` of the stacks. `rows` has where each token's results for that matrix start.
+  void compute(const Place& place, int64_t index, const std::byte* tile, int n_tokens,
+               float* const* rows) const;
+
+  const kernels::Kernels* kernels;
+  Activation activation;
+  bool is_gated;
   std::vector<Multiplier> each;
   std::vector<Operand> operands;
   size_t bytes_per_token = 0;
-  int64_t n_groups = 0;
+  int64_t n_groups = 0, height = 0;  // of the results
 };
 
 }  // namespace framework

@@ -28,11 +28,9 @@ Tensor normalise(Tensor x, int64_t size, float epsilon, bool centre, const Weigh
   }
   const kernels::Kernels* kernels = builder.resources.kernels;
   return map_tokens({x}, width, [=](const ggml_tensor* out, int64_t token) {
-    for (int64_t run = 0; run < width; run += size) {
-      const auto own = [&](Tensor values) { return values ? row(values, 0) + (is_wide ? run : 0) : nullptr; };
-      kernels->normalise(row(out->src[0], token) + run, own(weight), own(bias), centre, epsilon, size,
-                         row(out, token) + run);
-    }
+    const auto values = [](Tensor vector) { return vector ? row(vector, 0) : nullptr; };
+    kernels->normalise({width, size, values(weight), values(bias), is_wide, centre, epsilon},
+                       row(out->src[0], token), row(out, token));
   });
 }
 

@@ -9,7 +9,8 @@ namespace framework {
 // scale * matrix · x + bias. In a stack, each matrix has its own scale and bias.
 struct Projection {
   const Weight* matrix;
-  const Weight *bias, *scale;  // may be null
+  const Weight *bias, *scale;                        // may be null
+  int64_t first_row = 0, height = matrix->height();  // a part of a matrix starts and ends with a group
 };
 
 // A layer's weight, with its bias and scale, or one of its adapter's matrices. `use` is kMatrix or kStack.
@@ -22,9 +23,13 @@ enum class Combine {
 
 Tensor product(std::vector<Projection> projections, Tensor x, Activation activation, Combine combine);
 
+// The gate and the up projection that are the halves of one matrix, if our kernels can take them apart.
+std::vector<Projection> halves_of(const Projection& both);
+
 // Each token times the matrices of each stack that `ids` names for it, or without `ids` all of them. x has
 // one input for all, or one for each. A token's results are [stack][choice][row].
-Tensor stacked_product(const std::vector<Projection>& projections, Tensor x, Tensor ids);
+Tensor stacked_product(const std::vector<Projection>& projections, Tensor x, Tensor ids,
+                       Activation activation = Activation::kNone, Combine combine = Combine::kSideBySide);
 
 // activation(gate · x) * up · x, in one product where that can be.
 Tensor gated_linear(const Weights& gate, const Weights& up, Tensor x, Activation activation);

@@ -1,6 +1,6 @@
 // Products with stacks of matrices, on our kernels. A batch's rows are grouped by the matrix that they chose,
 // so that each matrix is read from memory once.
-#include <cstring>
+#include <atomic>
 
 #include "runtime/multiplier.h"
 #include "runtime/routing.h"
@@ -8,7 +8,7 @@
 namespace framework {
 namespace {
 
-using kernels::kGroupRows, kernels::kTileTokens;
+using kernels::kTileTokens;
 
 // A choice is one of a token's matrices, numbered token * n_choices + which.
 struct Tile {
@@ -16,59 +16,69 @@ struct Tile {
   int first, count;  // among the sorted choices
 };
 
+// A thread gathers a tile's inputs when it first needs them, so they never leave its own caches.
+class GatheredTile {
+ public:
+  // Numbers that no tile has had before.
+  static uint64_t reserve_ids(size_t count) {
+    static std::atomic<uint64_t> next = 1;
+    return next.fetch_add(count, std::memory_order_relaxed);
+  }
+
+  const std::byte* get(uint64_t id, size_t size, auto gather) {
+    if (id != id_) {
+      if (size > memory_.size()) memory_ = Memory(2 * size);
+      gather(memory_.data());
+      id_ = id;
+    }
+    return memory_.data();
+  }
+
+ private:
+  uint64_t id_ = 0;
+  Memory memory_;
+};
+
+thread_local GatheredTile gathered;
+
 class StackedOperation {
  public:
-  StackedOperation(Resources& resources, const std::vector<Projection>& projections, int n_choices)
-      : resources_(&resources), multipliers_(projections), n_choices_(n_choices) {}
+  StackedOperation(Resources& resources, Multipliers multipliers, int n_choices)
+      : resources_(&resources), multipliers_(std::move(multipliers)), n_choices_(n_choices) {}
 
   void operator()(const ggml_tensor* out, int64_t first) const {
     const ggml_tensor* x = out->src[0];
     const int64_t width = multipliers_.each[0].matrix->width(), n_tokens = out->ne[1] - first;
-    const int n_inputs = x->ne[0] / width;  // of a token: one for all its choices, or one for each
     const auto [choices, tiles] = sort(out->src[1], first, n_tokens);
     Workers& workers = *resources_->workers;
 
-    // Each input is prepared once, and then copied into the tiles that hold more than one.
-    const size_t bytes = multipliers_.bytes_per_token, alone_bytes = n_tokens * n_inputs * bytes;
-    std::byte* alone = resources_->scratch(alone_bytes + choices.size() * bytes);
-    const auto input_of = [&](int choice, const Operand& operand) {
-      return alone + (n_inputs > 1 ? choice : choice / n_choices_) * bytes + operand.offset;
-    };
-    const auto tile_input = [&](const Tile& tile, const Operand& operand) {
-      return tile.count == 1 ? input_of(choices[tile.first], operand)
-                             : alone + alone_bytes + tile.first * bytes + tile.count * operand.offset;
-    };
-    workers.run_chunked(0, n_tokens * n_inputs, width, [&](int64_t i) {
-      for (const Operand& operand : multipliers_.operands) {
-        operand.prepare(row(x, first + i / n_inputs) + i % n_inputs * width, 0, 1,
-                        alone + i * bytes + operand.offset);
+    // An input that serves all of a token's choices is prepared once.
+    const bool is_shared = x->ne[0] == width;
+    const size_t bytes = multipliers_.bytes_per_token;
+    std::byte* alone = resources_->scratch(is_shared ? n_tokens * bytes : 0);
+    workers.run_chunked(0, is_shared ? n_tokens : 0, width,
+                        [&](int64_t t) { multipliers_.prepare(row(x, first + t), 0, 1, alone + t * bytes); });
+    const auto gather = [&](const Tile& tile, std::byte* to) {
+      for (int t = 0; t < tile.count; ++t) {
+        const auto [token, which] = std::div(choices[tile.first + t], n_choices_);
+        is_shared ? multipliers_.interleave(alone + token * bytes, t, tile.count, to)
+                  : multipliers_.prepare(row(x, first + token) + which * width, t, tile.count, to);
       }
-    });
-    workers.run(tiles.size() < choices.size() ? tiles.size() : 0, [&](int64_t i) {
-      const Tile& tile = tiles[i];
-      for (const Operand& operand : multipliers_.operands) {
-        for (int t = 0; tile.count > 1 && t < tile.count; ++t) {
-          operand.interleave(input_of(choices[tile.first + t], operand), t, tile.count,
-                             tile_input(tile, operand));
-        }
-      }
-    });
+    };
 
-    const int64_t n_groups = multipliers_.n_groups;
-    workers.run(tiles.size() * n_groups, [&](int64_t task) {
-      const Tile& tile = tiles[task / n_groups];
-      const auto [multiplier, group, column] = multipliers_.locate(task % n_groups);
+    const uint64_t first_id = GatheredTile::reserve_ids(tiles.size());
+    workers.run(tiles.size() * multipliers_.n_groups, [&](int64_t task) {
+      const auto [index, group] = std::div(task, multipliers_.n_groups);
+      const Tile& tile = tiles[index];
+      const auto place = multipliers_.locate(group);
       float* rows[kTileTokens];
       for (int t = 0; t < tile.count; ++t) {
-        const int choice = choices[tile.first + t];
-        rows[t] = row(out, first + choice / n_choices_) + column * n_choices_ +
-                  choice % n_choices_ * multiplier->matrix->height();
+        const auto [token, which] = std::div(choices[tile.first + t], n_choices_);
+        rows[t] = row(out, first + token) + place.column * n_choices_ + which * place.multiplier->height;
       }
-      const auto row_of = [&](int t) { return rows[t]; };
-      alignas(64) float sums[kTileTokens * kGroupRows];
-      multiplier->claim(group, tile.count, row_of);
-      multiplier->multiply(tile.matrix, group, tile_input(tile, multiplier->operand), tile.count, sums);
-      multiplier->deliver(group, tile.count, sums, row_of);
+      const std::byte* input =
+          gathered.get(first_id + index, tile.count * bytes, [&](std::byte* to) { gather(tile, to); });
+      multipliers_.compute(place, tile.matrix, input, tile.count, rows);
     });
   }
 
@@ -105,12 +115,13 @@ class StackedOperation {
 
 }  // namespace
 
-Tensor stacked_product(const std::vector<Projection>& projections, Tensor x, Tensor ids) {
+Tensor stacked_product(const std::vector<Projection>& projections, Tensor x, Tensor ids,
+                       Activation activation, Combine combine) {
+  Resources& resources = x.builder().resources;
   const int n_choices = ids ? ids.width() : projections[0].matrix->n_matrices();
-  int64_t height = 0;
-  for (const Projection& projection : projections) height += projection.matrix->height();
-  return x.builder().custom({x, ids}, height * n_choices, x->ne[1], Reach::kSameToken,
-                            StackedOperation(x.builder().resources, projections, n_choices));
+  const Multipliers multipliers(resources.kernels, projections, activation, combine);
+  return x.builder().custom({x, ids}, multipliers.height * n_choices, x->ne[1], Reach::kSameToken,
+                            StackedOperation(resources, multipliers, n_choices));
 }
 
 }  // namespace framework
