@@ -147,7 +147,7 @@ _loading_options = section(
         callback=unset_by(0),
         help="In tokens.  [default: the model's own]",
     ),
-    option("-b", "--batch-size", type=int, help="Tokens in a forward pass.  [default: 256]"),
+    option("-b", "--batch-size", type=int, help="Tokens in a forward pass.  [default: 256 to 1024]"),
     option("-t", "--threads", type=int, callback=unset_by(-1), help="[default: the cores available]"),
     option("--quantize", metavar="TYPE", help="Quantise while loading: q8_0, q4_k_m, q4_0, ..."),
     option("--cache-type", metavar="TYPE", help="f16, f32 or q8_0.  [default: f16 for most models]"),

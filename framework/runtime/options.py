@@ -1,6 +1,6 @@
 """The options of `framework.load`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -8,6 +8,7 @@ import attrs
 from framework import validation as check
 from framework.formats.quantisation import RECIPES
 from framework.loading.options import ReadOptions
+from framework.plugin.architecture import Blueprint
 from framework.progress import Progress
 from framework.runtime.devices.options import DeviceOptions
 
@@ -18,7 +19,7 @@ MOST_THREADS = 512
 @attrs.frozen(kw_only=True)
 class LoadOptions(ReadOptions, DeviceOptions):
     context_length: int | None = attrs.field(default=None, validator=check.integer(1))
-    batch_size: int = attrs.field(default=256, validator=check.integer(1, 1 << 16))
+    batch_size: int | None = attrs.field(default=None, validator=check.integer(1, 1 << 16))
     threads: int | None = attrs.field(default=None, validator=check.integer(1, MOST_THREADS))
     cache_type: str | None = attrs.field(
         default=None, converter=check.lower_case, validator=check.one_of(CACHE_TYPES)
@@ -38,3 +39,12 @@ class LoadOptions(ReadOptions, DeviceOptions):
     check_tensors: bool = attrs.field(default=False, validator=check.flag)
     progress: Progress | None = attrs.field(default=None, validator=check.expect(callable, "a function"))
     kernels: str | None = attrs.field(default=None, validator=check.instance(str, "a name"))
+
+    def batch_size_for(self, blueprint: Blueprint) -> int:
+        """By default, enough tokens for each expert to get a few dozen, which repay decoding its weights."""
+        if self.batch_size:
+            return self.batch_size
+        used = blueprint.settings.get("experts_used")
+        counts = [shape[-1] for name, shape in blueprint.required.items() if name.endswith("_exps.weight")]
+        sparsity = max(counts) / used if counts and used and not isinstance(used, Sequence) else 1
+        return 256 if sparsity <= 8 else 512 if sparsity <= 32 else 1024

@@ -36,13 +36,14 @@ def plan(
     footprint = Footprint(model.page_costs())
     prefixes = _USUAL_PREFIXES if options.prefix_cache_bytes is None else options.prefix_cache_bytes
     n_cells = n_tokens + n_tokens // 4 + _CACHE_STEP
-    one = footprint.of(n_cells, options.batch_size)
+    batch_size = options.batch_size_for(blueprint)
+    one = footprint.of(n_cells, batch_size)
     cache = (options.cache_bytes or one + min(prefixes, _MOST_PREFIXES * one)) // max(blueprint.n_layer, 1)
     widest = max((max(each.shape) for name, each in tensors.items() if name.startswith("blk.")), default=0)
     # A token's share of a step: its logits, some of the widest activations, and its row of the mask.
     per_token = 4 * (blueprint.n_vocab + 6 * widest) + 2 * n_cells
     # One layer's cache more, for while it grows.
-    workspace = _SPARE + cache + min(options.batch_size, n_cells) * per_token
+    workspace = _SPARE + cache + min(batch_size, n_cells) * per_token
 
     placed = place(Needs(sizes, blueprint.n_layer, cache, workspace), options, host.devices())
     if is_tied and placed[OUTPUT] != placed[EMBEDDINGS]:

@@ -7,6 +7,7 @@ from support.ggufs import random_tensors, write_gguf
 from support.models import random_checkpoint, random_ids
 
 import framework
+from framework.testing import small_config
 
 IDS = random_ids(40, n_vocab=50)
 
@@ -126,3 +127,14 @@ def test_progress_rises_to_one_and_can_cancel(path):
 def test_a_bad_option_is_named(path, options):
     with pytest.raises(framework.OptionError, match=next(iter(options))):
         framework.load(path, **options)
+
+
+@pytest.mark.parametrize(
+    ("n_experts", "options", "expected"),
+    [(16, {}, 256), (17, {}, 512), (65, {}, 1024), (65, {"batch_size": 9}, 9)],
+)
+def test_sparser_experts_get_larger_batches(tmp_path, n_experts, options, expected):
+    config = small_config("qwen3_moe", num_experts=n_experts, num_experts_per_tok=2, moe_intermediate_size=8)
+    random_checkpoint(tmp_path, config)
+    with framework.load(tmp_path, **options) as model:
+        assert model.runner.batch_size == expected
