@@ -6,6 +6,7 @@ import hmac
 import ipaddress
 import re
 import time
+import traceback
 from collections.abc import Collection, Sequence
 
 from starlette.datastructures import Headers
@@ -40,6 +41,13 @@ def has_key(headers: Headers, settings: Settings) -> bool:
     scheme, _, token = headers.get("authorization", "").partition(" ")
     sent = token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")
     return any(hmac.compare_digest(key.strip().encode(), settings.api_key.encode()) for key in sent)
+
+
+def _drop_frames(error: BaseException | None) -> None:
+    """They hold all that was parsed, in a cycle with their task that the collector is in no hurry to find."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error.__traceback__, error = None, error.__context__
 
 
 class Guard:
@@ -88,7 +96,9 @@ class Guard:
         except Exception as error:
             if status is not None:
                 raise
-            await api.refusal(RequestError.of(error))(scope, receive, send_safely)
+            refusal = api.refusal(RequestError.of(error))
+            _drop_frames(error)
+            await refusal(scope, receive, send_safely)
         finally:
             # Only a route's own name is recorded: a path or a query may hold anything.
             route, status = getattr(scope.get("route"), "path", "other"), status or 499

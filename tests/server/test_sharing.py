@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import contextlib
+import gc
 import json
 import random
 import socket
@@ -94,6 +95,25 @@ def test_large_bodies_wait_for_room_and_small_ones_pass(tiny, monkeypatch):
 
     monkeypatch.setattr(tiny, "tokenize", holding)
     asyncio.run(scene())
+
+
+def test_a_refused_body_is_freed_without_the_collector(tiny):
+    body = json.dumps({"prompt": [1000] * 50_000})
+
+    async def scene():
+        async with client_of(tiny) as client:
+            await client.post(TEXT, content=body)  # builds what stays
+            tracemalloc.start()
+            for _ in range(4):
+                assert (await client.post(TEXT, content=body)).status_code == 400
+            return tracemalloc.get_traced_memory()[0]
+
+    gc.disable()
+    try:
+        assert asyncio.run(scene()) < 20 * len(body)  # parsed, each takes six times its size
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_a_silent_stream_gives_signs_of_life(monkeypatch):

@@ -9,6 +9,7 @@ from framework import Completion, TokenLogprob
 from framework.server.apis.anthropic.errors import error_body
 from framework.server.apis.anthropic.fields import MessageFields
 from framework.server.apis.common.parts import Part, PartsReply
+from framework.server.apis.common.replies import finish_reason
 from framework.server.apis.common.transcript import sealed
 from framework.server.service import Work
 from framework.server.wire.errors import RequestError
@@ -94,7 +95,7 @@ class MessageReply(PartsReply):
     def _stop(self, done: Completion) -> Json:
         # A template may end a turn with a stop string of its own.
         sequence = done.stop_string if done.stop_string in (self._fields.stop or ()) else None
-        if done.finish_reason in ("length", "cancelled"):
+        if finish_reason(done.finish_reason) == "length":
             is_full = done.finish_reason == "length" and len(done.tokens) != self._fields.max_tokens
             reason = "model_context_window_exceeded" if is_full else "max_tokens"
         elif any(block["type"] == "tool_use" for block in self._content):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from framework import Chunk, Completion
 from framework.chat import ChatChunk, ChatCompletion
 from framework.server.apis.common.logprobs import entries
-from framework.server.apis.common.replies import Reply
+from framework.server.apis.common.replies import Reply, finish_reason
 from framework.server.apis.ollama.fields import GeneratingFields
 from framework.server.service import Work
 from framework.server.wire.errors import RequestError
@@ -72,7 +72,7 @@ class LinesReply(Reply):
     def _totals(self, done: Completion) -> Json:
         return {
             "done": True,
-            "done_reason": "length" if done.finish_reason in ("length", "cancelled") else "stop",
+            "done_reason": "length" if finish_reason(done.finish_reason) == "length" else "stop",
             **self.last_words(done),
             **durations(self._arrived, self._loaded),
             "prompt_eval_count": done.prompt_tokens,

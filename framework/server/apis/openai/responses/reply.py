@@ -9,6 +9,7 @@ from typing import Any
 from framework import Completion, TokenLogprob
 from framework.server.apis.common.logprobs import entries
 from framework.server.apis.common.parts import Part, PartsReply
+from framework.server.apis.common.replies import finish_reason
 from framework.server.apis.common.transcript import sealed
 from framework.server.apis.openai.errors import error_body
 from framework.server.apis.openai.responses.fields import ResponseFields
@@ -46,8 +47,8 @@ class ResponseReply(PartsReply):
         self._numbers = itertools.count()
 
     def whole(self, results: Sequence[Completion]) -> Json:
-        [done], is_cut = results, results[0].finish_reason in ("length", "cancelled")
-        n_cached = done.timings.cached_tokens
+        [done] = results
+        is_cut, n_cached = finish_reason(done.finish_reason) == "length", done.timings.cached_tokens
         response = self._head | {
             "status": "incomplete" if is_cut else "completed",
             "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
