@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from framework.errors import OptionError, WriteError
 
-_DRAFT_STEM = ".framework"
+_PART_STEM = ".framework"
 _ACCESS_LIST = "system.posix_acl_access"
 
 
@@ -58,47 +58,47 @@ def new_file(path: Path, size: int, overwrite: bool) -> Iterator[BinaryIO]:
     """
     with _explained(path):
         replaced, target = _status(path), path.resolve()
-        _remove_abandoned_drafts(target)
+        _remove_abandoned_parts(target)
         disk = shutil.disk_usage(target.parent)
         if disk.total and disk.free < size:  # some network file systems report no sizes
             raise WriteError(f"{path} needs {size:,} bytes, but its disk has only {disk.free:,} free")
-        draft = target.with_name(f"{_DRAFT_STEM}.{os.urandom(6).hex()}.part")
+        part = target.with_name(f"{_PART_STEM}.{os.urandom(6).hex()}.part")
         try:
-            with os.fdopen(_open_draft(draft, 0o600 if replaced else 0o666), "wb") as stream:
+            with os.fdopen(_open_part(part, 0o600 if replaced else 0o666), "wb") as stream:
                 yield stream
                 stream.flush()
                 if replaced := _status(target):
                     _copy_permissions(target, replaced, stream.fileno())
                 os.fsync(stream.fileno())
-                if not draft.exists():
-                    _give_name(stream.fileno(), draft)
-                _publish(draft, target, overwrite)
+                if not part.exists():
+                    _give_name(stream.fileno(), part)
+                _publish(part, target, overwrite)
         finally:
-            draft.unlink(missing_ok=True)
+            part.unlink(missing_ok=True)
 
 
-def _open_draft(draft: Path, mode: int) -> int:
+def _open_part(part: Path, mode: int) -> int:
     """Without a name where that works, so that a killed process leaves nothing. Locked, to show it in use."""
-    unnamed = _has_unnamed_files(draft)
+    unnamed = _has_unnamed_files(part)
     while True:
         flags = os.O_TMPFILE if unnamed else os.O_CREAT | os.O_EXCL
-        descriptor = os.open(draft.parent if unnamed else draft, flags | os.O_WRONLY, mode)
-        with contextlib.suppress(OSError):  # where nobody can lock, nobody takes a draft for abandoned
+        descriptor = os.open(part.parent if unnamed else part, flags | os.O_WRONLY, mode)
+        with contextlib.suppress(OSError):  # where nobody can lock, nobody takes a part for abandoned
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-        if unnamed or draft.exists():
+        if unnamed or part.exists():
             return descriptor
         os.close(descriptor)  # another save removed it before it was locked
 
 
-def _has_unnamed_files(draft: Path) -> bool:
+def _has_unnamed_files(part: Path) -> bool:
     if not hasattr(os, "O_TMPFILE"):
         return False
     try:
-        with os.fdopen(os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, 0o600), "wb") as probe:
-            _give_name(probe.fileno(), draft)
+        with os.fdopen(os.open(part.parent, os.O_TMPFILE | os.O_WRONLY, 0o600), "wb") as probe:
+            _give_name(probe.fileno(), part)
     except OSError:
         return False
-    draft.unlink(missing_ok=True)
+    part.unlink(missing_ok=True)
     return True
 
 
@@ -107,16 +107,16 @@ def _give_name(descriptor: int, name: Path) -> None:
     os.link(f"/proc/self/fd/{descriptor}", name, src_dir_fd=descriptor, follow_symlinks=True)
 
 
-def _remove_abandoned_drafts(target: Path) -> None:
-    # Version 0.1 named a draft after its target.
-    stems = "|".join(map(re.escape, (_DRAFT_STEM, target.name[:40])))
+def _remove_abandoned_parts(target: Path) -> None:
+    # Version 0.1 named a part after its target.
+    stems = "|".join(map(re.escape, (_PART_STEM, target.name[:40])))
     pattern = re.compile(rf"({stems})\.[0-9a-f]{{12}}\.part")
-    for draft in target.parent.glob("*.part"):
-        if pattern.fullmatch(draft.name):
+    for part in target.parent.glob("*.part"):
+        if pattern.fullmatch(part.name):
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            with contextlib.suppress(OSError), os.fdopen(os.open(draft, flags), "rb") as stream:
+            with contextlib.suppress(OSError), os.fdopen(os.open(part, flags), "rb") as stream:
                 fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                draft.unlink()
+                part.unlink()
 
 
 def _copy_permissions(path: Path, status: os.stat_result, descriptor: int) -> None:
@@ -141,11 +141,11 @@ def _copy_access_list(path: Path, descriptor: int) -> bool:
     return True
 
 
-def _publish(draft: Path, path: Path, overwrite: bool) -> None:
+def _publish(part: Path, path: Path, overwrite: bool) -> None:
     if not overwrite:
         # A link, unlike a rename, fails if the name has been taken meanwhile.
         with contextlib.suppress(OSError):
-            return os.link(draft, path)
+            return os.link(part, path)
         path.touch(exist_ok=False)  # so does this, on file systems without links
-    draft.replace(path)
+    part.replace(path)
     return None

@@ -10,10 +10,10 @@ import attrs
 from framework.chat import marks, reasoning
 from framework.chat import tools as toolbox
 from framework.chat.dialect import Dialect, dialect_of
-from framework.chat.draft import Draft
 from framework.chat.messages import REASONING, Message, plain_data, read_messages
 from framework.chat.options import ChatOptions
 from framework.chat.reading.reader import ReplyReader
+from framework.chat.rendered import Rendered
 from framework.chat.sandbox import TemplateError
 from framework.chat.templates import choose_template
 from framework.errors import OptionError
@@ -33,7 +33,7 @@ class ChatPrompt:
     must_call: bool = attrs.field(repr=False)
     reasoning_budget: int | None = attrs.field(repr=False)
     dialect: Dialect = attrs.field(repr=False, eq=False)
-    begun: tuple[tuple[str, bool], ...] = attrs.field(repr=False)  # see `Draft.begun`
+    begun: tuple[tuple[str, bool], ...] = attrs.field(repr=False)  # see `Rendered.begun`
     is_reasoning: bool = attrs.field(repr=False)
     may_reason: bool = attrs.field(repr=False)  # the model may yet open its reasoning
     is_answering: bool = attrs.field(repr=False)
@@ -78,47 +78,47 @@ def build_prompt(
     if switched := reasoning.reasoning_variables(dialect, options, variables, bool(offered)):
         variables |= switched
         dialect = dialect_of(template, tokenizer, registry, variables)  # marks may depend on the effort
-    new_draft = functools.partial(Draft, dialect, offered, variables)
+    start = functools.partial(Rendered, dialect, offered, variables)
 
-    draft = new_draft()
+    rendered = start()
     if _is_continued(conversation[-1], options):
-        _continue(draft, dialect, conversation)
+        _continue(rendered, dialect, conversation)
     else:
-        draft.render(conversation, bool(options.add_generation_prompt))
-    if options.add_generation_prompt and all(is_markup for _, is_markup in draft.begun):
-        _settle_reasoning(draft, dialect, reasoning.is_wanted(options), bool(switched))
-    ids = tokenizer.encode(draft.text, special=True, plain_spans=draft.spans)
+        rendered.render(conversation, bool(options.add_generation_prompt))
+    if options.add_generation_prompt and all(is_markup for _, is_markup in rendered.begun):
+        _settle_reasoning(rendered, dialect, reasoning.is_wanted(options), bool(switched))
+    ids = tokenizer.encode(rendered.text, special=True, plain_spans=rendered.spans)
 
-    def tokens_before(other: Draft) -> int:
+    def tokens_before(other: Rendered) -> int:
         return shared_length(tokenizer.encode(other.text, special=True, plain_spans=other.spans), ids)
 
     def find_resume_points() -> tuple[int, ...]:
-        before_turn = new_draft()
-        before_turn.text, before_turn.spans = draft.text, draft.spans
-        before_turn.cut(draft.turn_start)
+        before_turn = start()
+        before_turn.text, before_turn.spans = rendered.text, rendered.spans
+        before_turn.cut(rendered.turn_start)
         points = {tokens_before(before_turn)}
         users = [at for at, each in enumerate(conversation) if each["role"] == "user"]
         for at in {*users[:1], *users[-1:]}:
             other = [*conversation[:at], {**conversation[at], "content": _OTHER_TEXT}]
             try:
-                points.add(tokens_before(new_draft().render(other, is_opened=True)))
+                points.add(tokens_before(start().render(other, is_opened=True)))
             except TemplateError:
                 continue
         return tuple(sorted(points - {0}))
 
-    is_settled = draft.begun or draft.skips_reasoning or reasoning.is_wanted(options) is False
+    is_settled = rendered.begun or rendered.skips_reasoning or reasoning.is_wanted(options) is False
     return ChatPrompt(
-        text=draft.text,
+        text=rendered.text,
         ids=ids,
         ends=dialect.ends,
         tools=tools,
         must_call=must_call,
         reasoning_budget=reasoning.budget(options, switched),
         dialect=dialect,
-        begun=tuple(draft.begun),
-        is_reasoning=draft.is_reasoning,
+        begun=tuple(rendered.begun),
+        is_reasoning=rendered.is_reasoning,
         may_reason=bool(dialect.form.reasoning and not is_settled),
-        is_answering=draft.is_answering,
+        is_answering=rendered.is_answering,
         is_exact=has_schema or must_call,
         find_resume_points=find_resume_points,
     )
@@ -145,7 +145,7 @@ def _is_continued(last: Message, options: ChatOptions) -> bool:
     return can_continue and bool(options.add_generation_prompt if asked is None else asked)
 
 
-def _continue(draft: Draft, dialect: Dialect, messages: list[Message]) -> None:
+def _continue(rendered: Rendered, dialect: Dialect, messages: list[Message]) -> None:
     """Ends the prompt inside the last message."""
     *earlier, last = messages
     block = dialect.reasoning
@@ -155,35 +155,35 @@ def _continue(draft: Draft, dialect: Dialect, messages: list[Message]) -> None:
         if is_closed := bool(closing):
             thought, text = thought.rstrip(), text.lstrip("\n")
     if thought is None and text:
-        draft.render(messages, is_opened=False, is_continued=True)
-        if draft.text.endswith(text):  # unless the template has trimmed it
-            draft.cut(len(draft.text) - len(text))
-            draft.note_reply_start()
-            draft.close_reasoning()
-            draft.add(text, is_markup=False)
+        rendered.render(messages, is_opened=False, is_continued=True)
+        if rendered.text.endswith(text):  # unless the template has trimmed it
+            rendered.cut(len(rendered.text) - len(text))
+            rendered.note_reply_start()
+            rendered.close_reasoning()
+            rendered.add(text, is_markup=False)
         else:
-            draft.turn_start, draft.begun = max(len(draft.text) - len(text), 0), [(text, False)]
-        draft.is_answering = True
+            rendered.turn_start, rendered.begun = max(len(rendered.text) - len(text), 0), [(text, False)]
+        rendered.is_answering = True
         return
     # Templates drop reasoning, or close it, so the turn is written here.
-    draft.render(earlier or [{"role": "user", "content": ""}], is_opened=True)
+    rendered.render(earlier or [{"role": "user", "content": ""}], is_opened=True)
     if thought is not None:
-        draft.open_reasoning()
-        draft.add(thought, is_markup=False)
+        rendered.open_reasoning()
+        rendered.add(thought, is_markup=False)
     if is_closed:
-        draft.close_reasoning()
+        rendered.close_reasoning()
     if text:
-        draft.open_text()
-        draft.add(text, is_markup=False)
+        rendered.open_text()
+        rendered.add(text, is_markup=False)
 
 
-def _settle_reasoning(draft: Draft, dialect: Dialect, wanted: bool | None, is_switched: bool) -> None:
+def _settle_reasoning(rendered: Rendered, dialect: Dialect, wanted: bool | None, is_switched: bool) -> None:
     """Where the template has not done what was asked, the reply is begun so that it is."""
     if wanted is None or not dialect.form.reasoning:
         return
-    is_skipped = draft.skips_reasoning
+    is_skipped = rendered.skips_reasoning
     if wanted and (is_skipped or not is_switched):
-        draft.open_reasoning()
-    elif not wanted and not is_skipped and (draft.is_reasoning or not is_switched):
-        draft.open_reasoning()
-        draft.close_reasoning()
+        rendered.open_reasoning()
+    elif not wanted and not is_skipped and (rendered.is_reasoning or not is_switched):
+        rendered.open_reasoning()
+        rendered.close_reasoning()

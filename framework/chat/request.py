@@ -49,7 +49,9 @@ class Request:
             guide = functools.partial(Guide, prompt)
         ends = () if asked.ignore_eos else prompt.ends
         reader = prompt.reader()
-        with hints.resume_points(prompt.resume_points), hints.guided(guide):
+        # Finding them takes more renders, and a cache that can go back to any token needs none.
+        resume_points = prompt.resume_points if self._target.runner.engine.forgets else ()
+        with hints.resume_points(resume_points), hints.guided(guide):
             stream = self._target.stream(prompt.ids, **options)
         return ChatStream(
             stream,

@@ -38,15 +38,17 @@ def folded(tensors: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Ten
     """`tensors`, where those of `names` that have a scale are multiplied by it: as F16, unless F32."""
     result = dict(tensors)
     for name in set(scaled_weights(tensors)).intersection(names):
-        result[name] = _product(tensors[name], result.pop(scale_name(name)))
+        product = scaled(tensors[name], result.pop(scale_name(name)))
+        result[name] = product if tensors[name].type == TensorType.F32 else narrowed(product, TensorType.F16)
     return result
 
 
-def _product(weight: Tensor, scale: Tensor) -> Tensor:
+def scaled(weight: Tensor, scale: Tensor) -> Tensor:
+    """Each matrix times its factor, as F32."""
+
     def read(start: int, stop: int) -> Bytes:
         factors = scale.floats().ravel()[np.arange(start, stop) // weight.shape[1], None]
         with np.errstate(all="ignore"):
             return from_floats(TensorType.F32, weight.floats(start, stop) * factors)
 
-    product = Tensor(TensorType.F32, weight.shape, read)
-    return product if weight.type == TensorType.F32 else narrowed(product, TensorType.F16)
+    return Tensor(TensorType.F32, weight.shape, read)

@@ -9,7 +9,6 @@ from support.constraints import CALL, CLOSE, END, OPEN, THINK, WORDS, accepts, a
 import framework
 from framework.generation.constraints.parts import (
     Choice,
-    FreeText,
     Gbnf,
     Json,
     Regex,
@@ -28,7 +27,7 @@ ARGUMENTS = Json(
         "additionalProperties": False,
     }
 )
-CALLS = FreeText({"<tool>": Sequence(ARGUMENTS, Text("</tool>"))})
+TAGGED = Sequence(Until("<tool>"), ARGUMENTS, Text("</tool>"))
 
 
 @pytest.mark.parametrize("answer", [ARGUMENTS, Regex(r'\{"n": \d\}'), Gbnf(r'root ::= "{\"n\": " [0-9] "}"')])
@@ -42,24 +41,12 @@ def test_an_answer_after_reasoning(answer, mark, written):
     assert after(part, written, '{"n": 1').push(ord("}"))
 
 
-def test_a_call_that_the_model_opens_is_held():
-    assert accepts(CALLS) and accepts(CALLS, "no <too call")
-    assert accepts(CALLS, 'a<tool>{"n": 1}</tool> and <<tool>{"n":2}</tool>b')
-    assert not accepts(CALLS, '<tool>{"n": 1}') and not after(CALLS, '<tool>{"m')
-
-
 def test_tokens_reach_across_parts():
-    assert accepts(CALLS, word("<to"), "ol", word('>{"'), 'n": 1', word("}</"), "tool>")
-    assert accepts(CALLS, word("<tool>{"), '"n": 1}</tool>')
-    assert set(range(table().size)) - allowed(after(CALLS)) == {word("<tool>!")}
-    assert after(CALLS, "<too", word(">x")) and not after(CALLS, "<tool", word(">x"))
+    assert accepts(TAGGED, word("<to"), "ol", word('>{"'), 'n": 1', word("}</"), "tool>")
+    assert accepts(TAGGED, word("<tool>{"), '"n": 1}</tool>')
+    assert set(range(table().size)) - table().ends - allowed(after(TAGGED)) == {word("<tool>!")}
+    assert after(TAGGED, "<too", word(">x")) and not after(TAGGED, "<tool", word(">x"))
     assert accepts(Sequence(Text("f "), ARGUMENTS), "f", word(" {"), '"n": 1}')
-
-
-def test_free_text_needs_no_mask():
-    part = FreeText({OPEN: Sequence(ARGUMENTS, Token(CLOSE)), "<function=": ARGUMENTS})
-    assert after(part, "some <text").allowed() is None
-    assert after(part, OPEN, '{"n": 1}', CLOSE).allowed() is None
 
 
 def test_a_call_or_an_answer():

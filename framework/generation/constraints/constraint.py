@@ -53,7 +53,6 @@ class _Ways:
             found = node.marks.read(tail, token)
             if isinstance(found, bytes):
                 self.free[node, found] = None
-                reached.append(node.next)
             elif found[1]:
                 ways = _Ways(self._table, [node.after[found[0]]]).after_bytes(found[1])
                 self.stretches += ways.stretches
@@ -84,7 +83,6 @@ class _Ways:
                 pending += node.ways
             elif isinstance(node, Free):
                 self.free[node, b""] = None
-                pending.append(node.next)
             else:
                 self._keep(node, node.follower(), pending)
 

@@ -44,8 +44,7 @@ class Stretch:
 @attrs.define(eq=False)
 class Free:
     marks: Marks
-    after: dict[Mark, "Node"] = attrs.field(factory=dict)
-    next: "Node" = attrs.field(factory=Fork)  # where the text may go without a mark
+    after: dict[Mark, "Node"]
 
 
 Node = Fork | Stretch | Free | None  # None is the end of the text
@@ -100,7 +99,7 @@ def _text(part: parts.Json | parts.Regex | parts.Gbnf) -> str:
 def _leaves(part: Part) -> Iterator[parts.Json | parts.Regex]:
     if isinstance(part, parts.Json | parts.Regex):
         yield part
-    for inner in part.triggers.values() if isinstance(part, parts.FreeText) else lark.inner_parts(part):
+    for inner in lark.inner_parts(part):
         yield from _leaves(inner)
 
 
@@ -144,10 +143,6 @@ class _Layout:
                 return Stretch(functools.partial(GbnfFollower, self._table, compiled, name), after)
             case parts.Until(marks):
                 return Free(self._marks(list(marks)), dict.fromkeys(marks, after))
-            case parts.FreeText(triggers):
-                free = Free(self._marks(list(triggers)), next=after)
-                free.after = {mark: self.node(then, free) for mark, then in triggers.items()}
-                return free
             case parts.Choice(choices):
                 return Fork([self.node(choice, after) for choice in choices])
             case parts.Sequence():

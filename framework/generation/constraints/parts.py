@@ -1,11 +1,10 @@
 """The parts that a constraint is composed of.
 
     answer = Sequence(Until(end_of_reasoning), Json(schema))
-    calls = FreeText({"<tool_call>": Sequence(Json(call_schema), Text("</tool_call>"))})
 
-One token may reach from a part into the next, except at the edges of `Token` and `Gbnf`, at the start of
-`FreeText`, and between the rounds of a `Repeat` that holds one of these. Beside `Json`, and before `Until`,
-a `Regex` takes the longest text that it can.
+One token may reach from a part into the next, except at the edges of `Token` and `Gbnf`, and between the
+rounds of a `Repeat` that holds one of these. Beside `Json`, and before `Until`, a `Regex` takes the longest
+text that it can.
 """
 
 import typing
@@ -67,13 +66,6 @@ class Until(Part):
 
     def __init__(self, mark: Mark, *others: Mark) -> None:
         self.__attrs_init__((mark, *others))
-
-
-@attrs.frozen
-class FreeText(Part):
-    """Anything, or nothing. After each of the marks comes its part, and then free text again."""
-
-    triggers: Mapping[Mark, Part] = attrs.field(factory=dict)
 
 
 @attrs.frozen(init=False)

@@ -76,16 +76,6 @@ def expanded(change: LowRank) -> Tensor:
     return _lazy(change.shape, rows)
 
 
-def scaled(stack: Tensor, factors: Tensor) -> Tensor:
-    """Each matrix times its factor."""
-
-    def rows(start: int, stop: int) -> Floats:
-        own: Floats = factors.floats().ravel()[np.arange(start, stop) // stack.shape[1], None]
-        return stack.floats(start, stop) * own
-
-    return _lazy(stack.shape, rows)
-
-
 def added(base: Tensor, change: Tensor) -> Tensor:
     return computed(base, lambda start, stop: base.floats(start, stop) + change.floats(start, stop))
 

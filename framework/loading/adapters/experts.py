@@ -10,8 +10,8 @@ from framework.errors import FormatError, UnsupportedError, blaming
 from framework.formats.codecs import Floats
 from framework.formats.tensor import Order, Tensor
 from framework.formats.types import TensorType
-from framework.formats.weight_scales import scale_name, scaled_weights
-from framework.loading.adapters.applying import joined_right, lazy_stack, scaled
+from framework.formats.weight_scales import scale_name, scaled, scaled_weights
+from framework.loading.adapters.applying import joined_right, lazy_stack
 from framework.loading.adapters.changes import Base, Changes, LowRank
 
 # In the order in which models declare them.

@@ -12,7 +12,7 @@ from framework.chat.tools import Tools, completed
 from framework.text.tokenizer import Span
 
 
-class Draft:
+class Rendered:
     def __init__(self, dialect: Dialect, tools: Tools, variables: Mapping[str, Any]) -> None:
         self._dialect = dialect
         self._tools = tools
@@ -23,7 +23,7 @@ class Draft:
         self.turn_start = 0  # of the assistant's, in the text
         self.is_reasoning = self.skips_reasoning = self.is_answering = False
 
-    def render(self, messages: list[Message], is_opened: bool, is_continued: bool = False) -> "Draft":
+    def render(self, messages: list[Message], is_opened: bool, is_continued: bool = False) -> "Rendered":
         """With `is_continued`, the text ends where that of the last message does."""
         own = OwnMarks()
         messages = history.suited(messages, self._dialect, self._tools, own)
