@@ -85,7 +85,7 @@ def test_bad_prompts(tiny, prompt):
         *[("banned_tokens", each) for each in ([300], [-1], "a", 5)],
         *[("stop", each) for each in ("", [1], b"a", ["a"] * 257)],
         *[("draft", each) for each in ("model.gguf", 1)],
-        ("max_tokens", -1),
+        ("max_tokens", -2),
         ("seed", 2**64),
         ("top_p", 1.5),
         ("mirostat", 3),
