@@ -79,7 +79,7 @@ def test_ctrl_c_ends_a_plain_run(terminal, scripted):
 
 def test_neither_output_nor_metadata_sends_an_escape_sequence(terminal, scripted):
     title = "\x1b]0;title\x07\x9b"
-    child = terminal("run", scripted, "-p", "^", NO_COLOR="1")
+    child = terminal("run", scripted, "-p", "^", TERM="dumb")  # or a slow load would draw its bar
     assert exit_status(child) == 0
     assert "^\\x1b[3J" in child.before
     assert "\x1b" not in child.before
