@@ -18,11 +18,11 @@ from framework.generation.hints import Guide, current_guide
 from framework.generation.options import GenerationOptions
 from framework.generation.speculation.choosing import Drafts
 from framework.generation.speculation.drafts import Draft, ModelDrafter
-from framework.loading.adapters.changes import EMBEDDINGS, OUTPUT
 from framework.loading.identify import Identified
 from framework.loading.own_files import OwnFiles
 from framework.loading.registry import default_registry
 from framework.native.bindings import native
+from framework.plugin.architecture import EMBEDDINGS, OUTPUT
 from framework.plugin.classifiers import NO_OUTPUT
 from framework.runtime.engine import Engine
 from framework.runtime.options import LoadOptions

@@ -15,6 +15,9 @@ from framework.plugin.classifiers import REFUSAL, Judge
 from framework.plugin.naming import Naming
 from framework.text.vocabulary import Vocabulary
 
+EMBEDDINGS = "token_embd.weight"
+OUTPUT = "output.weight"
+
 
 @attrs.frozen
 class Trial:

@@ -9,9 +9,9 @@ import attrs
 from framework.formats.file import Bytes
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
-from framework.loading.adapters.changes import EMBEDDINGS, OUTPUT
 from framework.native.bindings import native
 from framework.native.library import load_model_code
+from framework.plugin.architecture import EMBEDDINGS, OUTPUT
 from framework.runtime.devices.device import CPU
 from framework.runtime.devices.hosts import Recipe
 from framework.runtime.engine import Engine

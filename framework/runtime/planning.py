@@ -1,9 +1,8 @@
 """Joins the loader to the placement: what a model needs of its devices, and what it then gets."""
 
 from framework.formats.tensor import Tensor
-from framework.loading.adapters.changes import EMBEDDINGS, OUTPUT
 from framework.native.bindings import native
-from framework.plugin.architecture import Blueprint
+from framework.plugin.architecture import EMBEDDINGS, OUTPUT, Blueprint
 from framework.runtime.devices.hosts import Host
 from framework.runtime.devices.placement import Needs, place
 from framework.runtime.footprint import Footprint

@@ -13,7 +13,8 @@ from framework.formats.quantisation import narrowed
 from framework.formats.tensor import Shape, Tensor
 from framework.formats.types import TensorType
 from framework.formats.weight_scales import folded
-from framework.loading.adapters.changes import EMBEDDINGS, OUTPUT, Changes, LowRank, is_table
+from framework.loading.adapters.changes import Changes, LowRank, is_table
+from framework.plugin.architecture import EMBEDDINGS, OUTPUT
 
 _BLAS_BUFFER = 34 << 20  # numpy exits if it cannot have one
 

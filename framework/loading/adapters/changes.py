@@ -9,10 +9,8 @@ from framework.formats.metadata import Metadata
 from framework.formats.tensor import Shape, Tensor
 from framework.formats.weight_scales import folded, scale_name
 from framework.loading.identify import Identified
+from framework.plugin.architecture import EMBEDDINGS, OUTPUT
 from framework.plugin.naming import Naming
-
-EMBEDDINGS = "token_embd.weight"
-OUTPUT = "output.weight"
 
 
 def is_table(name: str) -> bool:

@@ -15,9 +15,10 @@ from framework.formats.metadata import Metadata
 from framework.formats.safetensors import read_entries, read_json
 from framework.formats.tensor import Tensor
 from framework.loading.adapters.applying import add_low_rank, added, computed, expanded
-from framework.loading.adapters.changes import EMBEDDINGS, OUTPUT, Base, Changes, LowRank, is_table, paired
+from framework.loading.adapters.changes import Base, Changes, LowRank, is_table, paired
 from framework.loading.adapters.experts import STACKS, stack_like, stacked
 from framework.loading.adapters.peft_experts import as_stacks, parameter_of, targeted
+from framework.plugin.architecture import EMBEDDINGS, OUTPUT
 from framework.plugin.naming import Naming
 
 CONFIG = "adapter_config.json"
