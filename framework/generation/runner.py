@@ -65,7 +65,7 @@ class Runner:
         self.trained_context = found.blueprint.context_length
         self.embedding, self.classifier = found.read_pooling()
         self._has_output = not (engine.is_encoder or found.checkpoint.settings.get(NO_OUTPUT))
-        self.batch_size = options.batch_size_for(found.blueprint)
+        self.batch_size = options.batch_size_for(found.blueprint, engine.is_encoder)
         self.pass_bytes = _pass_bytes(found)
         self.has_learned_positions = found.blueprint.fixed_context
         self.registry = options.registry or default_registry()

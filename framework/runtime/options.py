@@ -40,10 +40,12 @@ class LoadOptions(ReadOptions, DeviceOptions):
     progress: Progress | None = attrs.field(default=None, validator=check.expect(callable, "a function"))
     kernels: str | None = attrs.field(default=None, validator=check.instance(str, "a name"))
 
-    def batch_size_for(self, blueprint: Blueprint) -> int:
+    def batch_size_for(self, blueprint: Blueprint, is_encoder: bool) -> int:
         """By default, enough tokens for each expert to get a few dozen, which repay decoding its weights."""
         if self.batch_size:
             return self.batch_size
+        if is_encoder:  # its layers are small, and nobody waits for a next token
+            return 1024
         used = blueprint.settings.get("experts_used")
         counts = [shape[-1] for name, shape in blueprint.required.items() if name.endswith("_exps.weight")]
         sparsity = max(counts) / used if counts and used and not isinstance(used, Sequence) else 1

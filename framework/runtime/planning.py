@@ -35,7 +35,7 @@ def plan(
     footprint = Footprint(model.page_costs())
     prefixes = _USUAL_PREFIXES if options.prefix_cache_bytes is None else options.prefix_cache_bytes
     n_cells = n_tokens + n_tokens // 4 + _CACHE_STEP
-    batch_size = options.batch_size_for(blueprint)
+    batch_size = options.batch_size_for(blueprint, model.is_encoder())
     one = footprint.of(n_cells, batch_size)
     cache = (options.cache_bytes or one + min(prefixes, _MOST_PREFIXES * one)) // max(blueprint.n_layer, 1)
     widest = max((max(each.shape) for name, each in tensors.items() if name.startswith("blk.")), default=0)

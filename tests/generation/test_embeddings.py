@@ -152,11 +152,19 @@ def test_an_encoder_refuses_every_way_to_generate(model, tiny):
             call()
 
 
-def test_a_text_has_the_same_bits_in_any_company(folder, model):
+@pytest.mark.parametrize("quantize", [None, "q8_0"])
+def test_a_text_has_the_same_bits_in_any_company(folder, quantize):
     rng = np.random.default_rng(0)
-    texts = [rng.integers(1, 300, length).tolist() for length in rng.integers(1, 200, 40)]
-    alone = np.concatenate([model.embed([text], pooling="mean") for text in texts])
-    with framework.load(folder, threads=2, batch_size=150) as other, ThreadPoolExecutor(4) as threads:
+    texts = [
+        rng.integers(1, 300, length).tolist()
+        for length in [*rng.integers(1, 200, 30), *rng.integers(1, 4, 70)]
+    ]
+    with framework.load(folder, threads=1, quantize=quantize) as model:
+        alone = np.concatenate([model.embed([text], pooling="mean") for text in texts])
+    with (
+        framework.load(folder, threads=2, batch_size=150, quantize=quantize) as other,
+        ThreadPoolExecutor(4) as threads,
+    ):
         assert np.array_equal(other.embed(iter(texts[::-1]), pooling="mean")[::-1], alone)
         assert np.array_equal(asyncio.run(other.aembed(texts, pooling="mean")), alone)
         each = threads.map(lambda text: other.embed([text], pooling="mean"), texts)
@@ -216,7 +224,8 @@ def test_a_module_that_cannot_be_honoured_is_refused(folder, tiny_folder, tmp_pa
 
 def test_a_model_in_8_bits_stays_close():
     texts = [
-        *filter(None, TEXTS),
+        *TEXTS,
+        "Note:",
         "How do I load a model from a file?",
         "The server streams tokens to each client.",
     ]

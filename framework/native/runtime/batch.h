@@ -8,7 +8,7 @@ namespace framework {
 // Graphs outlive steps, so operations look here when they run.
 struct Batch {
   struct Span {
-    Sequence* sequence;    // null in an encoder
+    Sequence* sequence;    // in an encoder, one that holds nothing
     int64_t first, count;  // rows of the batch
   };
   // A token of a trunk, whose keys and values a branch keeps too.
@@ -19,9 +19,10 @@ struct Batch {
   std::vector<Span> spans;
   std::vector<Borrowed> borrowed;
   std::vector<int32_t> tokens, positions;
-  std::vector<int32_t> segments;                 // only in an encoder
-  std::span<const float> given_states;           // a row for each token, if the model reads them
-  std::vector<std::vector<int64_t>> cells;       // where each token is kept, in each pool
+  std::vector<int32_t> ends;                // only in an encoder: each text's first and last rows, rising
+  std::vector<int32_t> segments;            // only in an encoder
+  std::span<const float> given_states;      // a row for each token, if the model reads them
+  std::vector<std::vector<int64_t>> cells;  // where each token is kept, in each pool
   std::vector<int32_t> logit_rows, hidden_rows;  // those whose results are wanted, rising
   int64_t first_output = 0;                      // the earliest of them
 };

@@ -19,7 +19,9 @@ void Engine::gather_texts(const Texts& texts) {
     const int64_t first = batch.positions.size();
     if (length <= 0 || size_t(first + length) > texts.tokens.size()) throw Error("a text lacks its tokens");
     if (length > resources_.position_limit) throw Error("the model has no more positions");
-    batch.spans.push_back({nullptr, first, length});
+    batch.spans.push_back({&no_past_, first, length});
+    batch.ends.push_back(first);
+    if (length > 1) batch.ends.push_back(first + length - 1);
     for (int32_t position = 0; position < length; ++position) {
       batch.positions.push_back(position);
       batch.hidden_rows.push_back(first + position);

@@ -74,6 +74,7 @@ class FRAMEWORK_API Engine {
 
   Forward forward_;
   Cache own_cache_;
+  Sequence no_past_;  // of an encoder's texts
   Resources resources_;
   std::vector<Demand> demands_;
   int64_t n_vocab_, width_, given_width_;

@@ -9,6 +9,10 @@ const ggml_type_traits_cpu& traits_of(const Weight& matrix) {
   return *ggml_get_type_traits_cpu(matrix.tensor->type);
 }
 
+void add_group(const float* __restrict values, float* __restrict sums) {
+  for (int r = 0; r < kGroupRows; ++r) sums[r] += values[r];
+}
+
 }  // namespace
 
 bool Operand::serves(const Weight& other) const {
@@ -43,7 +47,8 @@ void Operand::interleave(const std::byte* alone, int token, int n_tokens, std::b
 }
 
 void Multiplier::multiply(int64_t index, int64_t group, const std::byte* tile, int n_tokens, float* sums,
-                          float* const* rows) const {
+                          float* const* rows, Remainders remainders) const {
+  const int n_inputs = n_tokens + remainders.size();
   const float* values =
       bias ? reinterpret_cast<const float*>(bias->data) + index * matrix->height() + first_row : nullptr;
   if (bias) each_panel(group, [&](int64_t first, int, int) { __builtin_prefetch(values + first); });
@@ -54,14 +59,14 @@ void Multiplier::multiply(int64_t index, int64_t group, const std::byte* tile, i
       for (int t = 0; rows && t < n_tokens; ++t) results[n_results++] = rows[t] + first;
     });
     matrix->product->multiply({panel(index, group), groups * matrix->panel_bytes(), matrix->blocks(), tile,
-                               n_tokens, sums, results, n_results});
+                               n_inputs, sums, results, n_results});
   } else {
     const std::byte* data = matrix->data + index * matrix->matrix_bytes() + first_row * matrix->row_bytes();
     const ggml_vec_dot_t dot = traits_of(*matrix).vec_dot;
     const size_t stride = operand.bytes_per_token();
-    std::fill_n(sums, n_tokens * kGroupRows, 0.f);
+    std::fill_n(sums, n_inputs * kGroupRows, 0.f);
     each_panel(group, [&](int64_t first, int at, int n_rows) {
-      for (int t = 0; t < n_tokens; ++t) {
+      for (int t = 0; t < n_inputs; ++t) {
         for (int r = 0; r < n_rows; ++r) {
           dot(matrix->width(), sums + t * kGroupRows + at + r, 0, data + (first + r) * matrix->row_bytes(), 0,
               tile + t * stride, 0, 1);
@@ -69,16 +74,17 @@ void Multiplier::multiply(int64_t index, int64_t group, const std::byte* tile, i
       }
     });
   }
+  for (size_t i = 0; i < remainders.size(); ++i)
+    add_group(sums + (n_tokens + i) * kGroupRows, sums + remainders[i] * kGroupRows);
   if (scale) {
     const float factor = reinterpret_cast<const float*>(scale->data)[index];
     for (float& sum : std::span(sums, n_tokens * kGroupRows)) sum *= factor;
   }
   if (!bias) return;
-  each_panel(group, [&](int64_t first, int at, int n_rows) {
-    for (int t = 0; t < n_tokens; ++t) {
-      for (int r = 0; r < n_rows; ++r) sums[t * kGroupRows + at + r] += values[first + r];
-    }
-  });
+  float biases[kGroupRows] = {};
+  each_panel(group,
+             [&](int64_t first, int at, int n_rows) { std::copy_n(values + first, n_rows, biases + at); });
+  for (int t = 0; t < n_tokens; ++t) add_group(biases, sums + t * kGroupRows);
 }
 
 void Multiplier::deliver(int64_t group, int n_tokens, const float* sums, float* const* rows) const {
@@ -118,12 +124,14 @@ void Multipliers::interleave(const std::byte* alone, int token, int n_tokens, st
 }
 
 void Multipliers::compute(const Place& place, int64_t index, const std::byte* tile, int n_tokens,
-                          float* const* rows) const {
+                          float* const* rows, Remainders remainders) const {
   const Multiplier* own = place.multiplier;
+  const int n_inputs = n_tokens + remainders.size();
   alignas(64) float sums[kernels::kTileTokens * kGroupRows], factors[kernels::kTileTokens * kGroupRows];
-  own->multiply(index, place.group, tile + own->operand.offset * n_tokens, n_tokens, sums, rows);
+  own->multiply(index, place.group, tile + own->operand.offset * n_inputs, n_tokens, sums, rows, remainders);
   if (is_gated)
-    own[1].multiply(index, place.group, tile + own[1].operand.offset * n_tokens, n_tokens, factors, nullptr);
+    own[1].multiply(index, place.group, tile + own[1].operand.offset * n_inputs, n_tokens, factors, nullptr,
+                    remainders);
   if (is_gated || activation != Activation::kNone)
     kernels->activate(activation, sums, is_gated ? factors : nullptr, n_tokens * kGroupRows);
   own->deliver(place.group, n_tokens, sums, rows);

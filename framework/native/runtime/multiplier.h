@@ -25,6 +25,9 @@ struct Operand {
   void interleave(const std::byte* alone, int token, int n_tokens, std::byte* tile) const;
 };
 
+// After its tokens, a tile may hold what rounding took from the inputs of some. These are those tokens.
+using Remainders = std::span<const uint8_t>;
+
 struct Multiplier : Projection {
   Operand operand;
   int64_t groups;
@@ -38,7 +41,7 @@ struct Multiplier : Projection {
   // sums: [n_tokens][kGroupRows], for one matrix of the stack. `rows`, unless null, has where each token's
   // results for this matrix start, and their cache lines are fetched meanwhile.
   void multiply(int64_t index, int64_t group, const std::byte* tile, int n_tokens, float* sums,
-                float* const* rows) const;
+                float* const* rows, Remainders remainders) const;
 
   void deliver(int64_t group, int n_tokens, const float* sums, float* const* rows) const;
 
@@ -80,8 +83,8 @@ struct Multipliers {
   // The same, from what was prepared as a tile of one.
   void interleave(const std::byte* alone, int token, int n_tokens, std::byte* tile) const;
   // One group of matrix `index` of the stacks. `rows` has where each token's results for that matrix start.
-  void compute(const Place& place, int64_t index, const std::byte* tile, int n_tokens,
-               float* const* rows) const;
+  void compute(const Place& place, int64_t index, const std::byte* tile, int n_tokens, float* const* rows,
+               Remainders remainders = {}) const;
 
   const kernels::Kernels* kernels;
   Activation activation;

@@ -1,4 +1,4 @@
-#include "runtime/multiplier.h"
+#include "runtime/exact_ends.h"
 
 namespace framework {
 namespace {
@@ -16,6 +16,8 @@ class ProductOperation {
   int64_t width() const { return multipliers_.height; }
 
   void operator()(const ggml_tensor* out, int64_t first) const {
+    if (wants_exact_ends(resources_->batch, multipliers_, out))
+      return multiply_with_exact_ends(*resources_, multipliers_, out);
     const int64_t n_tokens = out->ne[1] - first, tile_size = tile_size_for(n_tokens);
     const int64_t n_tiles = ceil_div(n_tokens, tile_size);
     std::byte* scratch = resources_->scratch(n_tiles * tile_size * multipliers_.bytes_per_token);

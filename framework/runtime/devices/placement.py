@@ -56,7 +56,8 @@ def _layer_of(name: str, needs: Needs) -> int | None:
     if name.startswith("per_layer_") and "_embd." not in name:
         return 0  # it makes an input for every block
     # Some families' files misname the last norm.
-    is_last_norm = name.startswith("token_embd_norm.") and "output_norm.weight" not in needs.tensors
+    others = "output_norm.weight", "blk.0.layer_output_norm.weight"
+    is_last_norm = name.startswith("token_embd_norm.") and needs.tensors.keys().isdisjoint(others)
     return needs.n_layer if is_last_norm or name.startswith("output") else None
 
 

@@ -1,0 +1,19 @@
+"""An encoder on workers."""
+
+import pytest
+from support.corpus import relative_error
+from support.encoders import CONFIGS
+from support.models import random_checkpoint, random_ids
+
+import framework
+
+
+@pytest.mark.parametrize("family", ["mpnet", "modernbert"])
+def test_an_encoder_on_workers_equals_one_here(shared_workers, tmp_path, family):
+    random_checkpoint(tmp_path, CONFIGS[family], auto_class="AutoModel")
+    texts = [random_ids(length, seed) for seed, length in enumerate((5, 5, 70, 1))]
+    with framework.load(tmp_path, device="cpu", threads=1) as local:
+        expected = local.embed(texts)
+    for layers in None, 2:
+        with framework.load(tmp_path, rpc=shared_workers, gpu_layers=layers, threads=1) as split:
+            assert relative_error(split.embed(texts), expected) < 1e-4
