@@ -12,11 +12,12 @@ import click
 
 from . import report
 from .chart import chart
-from .engines import BASELINE, OURS, Engine, EngineError, LlamaBench, PythonEngine, install_peer
+from .engines import BASELINE, OURS, PEER_BUILDS, Engine, EngineError, LlamaBench, PythonEngine, install_peer
 from .given import GivenFile
 from .random_model import model_file
-from .results import ENOUGH_SECONDS, MOST_PASSES, Result, run_row
-from .rows import ROWS, Row, row_for
+from .results import Result
+from .rows import MOST_ROUNDS, ROWS, Row, row_for
+from .turns import run_row
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "framework" / "benchmarks"
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
@@ -46,30 +47,27 @@ def parse_llama_bench(option: str) -> LlamaBench:
     return LlamaBench(name, tuple(command))
 
 
-def select_engines(only: tuple[str, ...], peer_python: Path | None, benches: tuple[str, ...]) -> list[Engine]:
+def select_engines(
+    only: tuple[str, ...], peer_python: Path | None, benches: tuple[str, ...], kernels: str | None
+) -> list[Engine]:
     further = [parse_llama_bench(option) for option in benches]
     names = [OURS, BASELINE, *(engine.name for engine in further)]
     if unknown := set(only).difference(names):
         raise click.UsageError(f"No engine is called {unknown.pop()}. Choose from {', '.join(names)}.")
-    engines: list[Engine] = [PythonEngine(OURS, Path(sys.executable))]
+    engines: list[Engine] = [PythonEngine(OURS, Path(sys.executable), kernels)]
     if BASELINE in (only or names):
         try:
-            python = peer_python or install_peer(CACHE / "peer")
+            python = peer_python or install_peer(CACHE / "peer", kernels)
         except EngineError as error:
             raise click.ClickException(f"Cannot install llama-cpp-python: {error}") from error
-        engines += [
-            PythonEngine(BASELINE, python),
-            PythonEngine(BASELINE, python, flash_attention=False),
-            PythonEngine(BASELINE, python, repack=False),
-        ]
+        engines.append(PythonEngine(BASELINE, python))
     return [engine for engine in (*engines, *further) if engine.name in (only or names)]
 
 
 def show_progress(result: Result) -> None:
     cells = [
-        f"{engine} {' / '.join(report.number(figures[figure]) for figure in result.row.targets)}"
-        for engine, figures in result.figures.items()
-        if figures
+        f"{engine} {' / '.join(report.number(result.value(engine, figure)) for figure in result.row.targets)}"
+        for engine in result.series
     ]
     cells += (f"{engine} failed ({error})" for engine, error in result.errors.items())
     click.echo(", ".join(cells), err=True)
@@ -79,17 +77,22 @@ def show_progress(result: Result) -> None:
 @click.argument("rows", nargs=-1)
 @click.option("--threads", type=COUNT, default=CORES)
 @click.option(
-    "--passes",
-    type=COUNT,
-    help=f"Each figure is the best of this many. By default up to {MOST_PASSES}, with none begun after "
-    f"a row's first {ENOUGH_SECONDS} seconds.",
+    "--seconds",
+    type=click.FloatRange(min=0),
+    default=5.0,
+    help=f"The time for each figure of a row. It gets from 2 to {MOST_ROUNDS} rounds of turns.",
+)
+@click.option(
+    "--kernels",
+    type=click.Choice(list(PEER_BUILDS)),
+    help="Narrower kernels than this CPU's best. The llama.cpp that is set up gets the same instructions.",
 )
 @click.option("--only", multiple=True, metavar="ENGINE", help=f"{OURS}, {BASELINE} or a further peer's name.")
 @click.option(
     "--models",
     type=click.Path(file_okay=False, path_type=Path),
     default=CACHE / "models",
-    help="Where model files are written and kept (20 GB for all rows).",
+    help="Where model files are written and kept (50 GB for all rows).",
 )
 @click.option(
     "--peer-python",
@@ -102,7 +105,8 @@ def show_progress(result: Result) -> None:
 def main(
     rows: tuple[str, ...],
     threads: int,
-    passes: int | None,
+    seconds: float,
+    kernels: str | None,
     only: tuple[str, ...],
     models: Path,
     peer_python: Path | None,
@@ -115,17 +119,17 @@ def main(
     ROWS are names, or patterns such as 'q4_0*', or GGUF files of your own; by default all named rows run.
     Tables go to stdout, as Markdown.
     """
-    chosen, engines = select_rows(rows), select_engines(only, peer_python, llama_bench)
+    chosen, engines = select_rows(rows), select_engines(only, peer_python, llama_bench, kernels)
     for path in filter(None, (json_path, chart_path)):
         path.parent.mkdir(parents=True, exist_ok=True)
-    machine = f"{report.describe_machine(threads)}, best of {passes or f'up to {MOST_PASSES}'}"
+    machine = report.describe_machine(threads) + (f", {kernels} kernels" if kernels else "")
 
     results = []
     for row in chosen:
         click.echo(f"{row.name}: ", nl=False, err=True)
         shape = row.shape
         path = shape.path if isinstance(shape, GivenFile) else model_file(models, shape, row.quantization)
-        results.append(run_row(row, path, engines, threads, passes))
+        results.append(run_row(row, path, engines, threads, seconds))
         show_progress(results[-1])
         if json_path:  # After every row, so that an interrupted run keeps what it has measured.
             document = {"machine": machine, "rows": [report.as_json(result) for result in results]}

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from framework.native.cpu import available_cores
 
 from .engines import Figures, output_of
-from .layouts import Tensor
+from .parts import Tensor
 from .random_model import model_file, random_data
 from .shapes import LLAMA_7B
 

@@ -9,7 +9,8 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
-from .layouts import RMS_NORMED, Tensor, tensors
+from .layouts import tensors
+from .parts import LAYER_NORMED, Tensor
 from .shapes import Shape
 from .vocabulary import add_vocabulary
 
@@ -67,7 +68,7 @@ def write_model(path: Path, shape: Shape, quantization: str) -> None:
 
 
 def add_dimensions(writer: gguf.GGUFWriter, shape: Shape) -> None:
-    epsilon = "layer_norm_rms_epsilon" if shape.architecture in RMS_NORMED else "layer_norm_epsilon"
+    epsilon = "layer_norm_epsilon" if shape.architecture in LAYER_NORMED else "layer_norm_rms_epsilon"
     keys = {
         "context_length": shape.context,
         "embedding_length": shape.width,
@@ -78,7 +79,12 @@ def add_dimensions(writer: gguf.GGUFWriter, shape: Shape) -> None:
         f"attention.{epsilon}": 1e-5,
         **shape.metadata,
     }
-    adders: dict[type, Any] = {bool: writer.add_bool, int: writer.add_uint32, float: writer.add_float32}
+    adders: dict[type, Any] = {
+        list: writer.add_array,
+        bool: writer.add_bool,
+        int: writer.add_uint32,
+        float: writer.add_float32,
+    }
     for key, value in keys.items():
         adders[type(value)](f"{shape.architecture}.{key}", value)
 

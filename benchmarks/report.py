@@ -5,10 +5,13 @@ import platform
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .engines import BASELINE, OURS
-from .results import MEMORY_ALLOWANCE, Result
+import attrs
 
-TITLES = {
+from .engines import BASELINE, OURS
+from .results import MEMORY_ALLOWANCE, Result, median
+from .worker import Figure
+
+TITLES: dict[Figure, str] = {
     "prompt": "Prompt, tokens per second",
     "generation": "Generation, tokens per second",
     "load": "From loading to the first token after a 128-token prompt, seconds",
@@ -50,22 +53,29 @@ def verdict(met: bool) -> str:
     return "yes" if met else "NO"
 
 
-def speed_line(result: Result, figure: str, engines: Sequence[str]) -> dict[str, str]:
+def speed_line(result: Result, figure: Figure, engines: Sequence[str]) -> dict[str, str]:
     line = {"Model": result.row.label, **{engine: number(result.value(engine, figure)) for engine in engines}}
     if figure == "generation":
-        line["Ceiling, GB/s"] = number(result.value(OURS, "ceiling"), 1e9)
+        line["Ceiling, GB/s"] = number(median(result.ceilings), 1e9)
         line |= {f"{name} %": number(result.share_of_ceiling(name), 0.01) for name in (OURS, BASELINE)}
-    line |= {f"vs {peer}": number(result.ratio(figure, peer), suffix="x") for peer in engines if peer != OURS}
-    ratio, target = result.ratio(figure), result.row.targets[figure]
-    return line | {"Target": f"{target:g}x", "Met": "" if ratio is None else verdict(ratio >= target)}
+    for peer in engines:
+        if peer != OURS:
+            line[f"vs {peer}"] = number(result.ratio(figure, peer), suffix="x")
+        if peer == BASELINE:
+            line["Spread"] = " to ".join(map(number, result.spread(figure) or ()))
+    is_met = result.is_met(figure)
+    return line | {
+        "Target": f"{result.row.targets[figure]:g}x",
+        "Met": "" if is_met is None else verdict(is_met),
+    }
 
 
 def memory_line(result: Result, engines: Sequence[str]) -> dict[str, str]:
-    peak, limit = result.value(OURS, "memory"), result.memory_limit()
+    peak, limit = result.size(OURS, "memory"), result.memory_limit()
     return {
         "Model": result.row.label,
         "File": number(result.file_size, 2**20),
-        **{engine: number(result.value(engine, "memory"), 2**20) for engine in engines},
+        **{engine: number(result.size(engine, "memory"), 2**20) for engine in engines},
         "Limit": number(limit, 2**20),
         "Met": verdict(peak <= limit) if peak and limit else "",
     }
@@ -75,7 +85,7 @@ def tables(results: Sequence[Result], engines: Sequence[str]) -> Iterator[str]:
     for figure, title in TITLES.items():
         if lines := [speed_line(each, figure, engines) for each in results if figure in each.row.targets]:
             yield table(title, lines)
-    if measured := [each for each in results if any(each.value(engine, "memory") for engine in engines)]:
+    if measured := [each for each in results if any(each.size(engine, "memory") for engine in engines)]:
         title = f"Peak memory, MiB (limit: {MEMORY_ALLOWANCE}x the file + the cache in use + the interpreter)"
         yield table(title, [memory_line(each, engines) for each in measured])
 
@@ -85,16 +95,21 @@ def as_json(result: Result) -> dict[str, object]:
     return {
         "name": row.name,
         "label": row.label,
-        "work": row.work,
-        "passes": result.passes,
+        "work": attrs.asdict(row.work),
         "file_size": result.file_size,
-        "figures": result.figures,
-        "bytes_per_second": {engine: result.bytes_per_second(engine) for engine in result.figures},
+        "turns": {
+            engine: {figure: attrs.asdict(series) for figure, series in own.items()}
+            for engine, own in result.series.items()
+        },
+        "sizes": result.sizes,
+        "ceilings": result.ceilings,
+        "share_of_ceiling": {engine: result.share_of_ceiling(engine) for engine in result.series},
         "ratios": {
             peer: {figure: result.ratio(figure, peer) for figure in row.targets}
-            for peer in result.figures
+            for peer in result.series
             if peer != OURS
         },
+        "spreads": {figure: result.spread(figure) for figure in row.targets},
         "targets": row.targets,
         "memory_limit": result.memory_limit(),
         "errors": result.errors,

@@ -1,112 +1,87 @@
-"""Runs a row's passes, and turns the best figures into ratios."""
+"""What a row's turns measured, as medians and ratios."""
 
-import contextlib
-import subprocess
-import sys
-import time
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import statistics
 
 import attrs
 
-from .engines import BASELINE, OURS, Engine, EngineError, Figures
-from .given import GivenFile
-from .layouts import weight_bytes_per_token
+from .engines import BASELINE, OURS, Figures
 from .rows import Row
+from .worker import Figure
 
 RATES = ("prompt", "generation")
 """Figures in tokens per second. For seconds and bytes, less is better."""
 MEMORY_ALLOWANCE = 1.15
-MOST_PASSES, ENOUGH_SECONDS = 3, 15
+ENOUGH_OF_CEILING = 0.9
+"""Generation that reads at this share of a bare read's speed has met any target."""
+
+
+@attrs.frozen
+class Series:
+    """An engine's turns at its best setting for one figure. Those of one index were taken together."""
+
+    setting: str
+    values: list[float]
 
 
 @attrs.define
 class Result:
     row: Row
     file_size: int
-    passes: int = 0
-    figures: dict[str, Figures] = attrs.field(factory=dict)
+    weight_bytes: int
+    """Those that one token reads."""
+    series: dict[str, dict[str, Series]] = attrs.field(factory=dict)
+    """By engine and figure."""
+    sizes: dict[str, Figures] = attrs.field(factory=dict)
+    ceilings: list[float] = attrs.field(factory=list)
+    """The bytes per second of a bare read, after each of our turns of generation."""
     errors: dict[str, str] = attrs.field(factory=dict)
 
-    def value(self, engine: str, figure: str) -> float | None:
-        return self.figures.get(engine, {}).get(figure)
+    def values(self, engine: str, figure: str) -> list[float]:
+        series = self.series.get(engine, {}).get(figure)
+        return series.values if series else []
 
-    def record(self, engine: str, figures: Figures) -> None:
-        best = self.figures.setdefault(engine, {})
-        for figure, value in figures.items():
-            best[figure] = (max if figure in (*RATES, "ceiling") else min)(value, best.get(figure, value))
+    def value(self, engine: str, figure: str) -> float | None:
+        return median(self.values(engine, figure))
+
+    def size(self, engine: str, name: str) -> float | None:
+        return self.sizes.get(engine, {}).get(name)
+
+    def ratios(self, figure: str, peer: str = BASELINE) -> list[float]:
+        """How many times as fast as the peer we were, turn by turn."""
+        pairs = zip(self.values(OURS, figure), self.values(peer, figure), strict=False)
+        return [ours / theirs if figure in RATES else theirs / ours for ours, theirs in pairs]
 
     def ratio(self, figure: str, peer: str = BASELINE) -> float | None:
-        """How many times as fast as the peer we are."""
-        ours, theirs = self.value(OURS, figure), self.value(peer, figure)
-        if ours is None or theirs is None:
-            return None
-        return ours / theirs if figure in RATES else theirs / ours
+        return median(self.ratios(figure, peer))
 
-    def bytes_per_second(self, engine: str) -> float | None:
-        """The weights and cache that generation reads."""
-        rate = self.value(engine, "generation")
-        if rate is None:
-            return None
-        shape, work = self.row.shape, self.row.work
-        if isinstance(shape, GivenFile):
-            return rate * shape.weight_bytes_per_token
-        weights = weight_bytes_per_token(shape, self.row.quantization) / work["sequences"]
-        return rate * (weights + shape.cache_bytes_per_token * (work["depth"] + work["generate"] / 2))
+    def spread(self, figure: str) -> tuple[float, float] | None:
+        """The quartiles of the ratios, or of fewer than five the least and the greatest."""
+        ratios = self.ratios(figure)
+        if len(ratios) < 5:
+            return (min(ratios), max(ratios)) if ratios[1:] else None
+        low, _, high = statistics.quantiles(ratios, method="inclusive")
+        return low, high
 
     def share_of_ceiling(self, engine: str) -> float | None:
-        reads, ceiling = self.bytes_per_second(engine), self.value(OURS, "ceiling")
-        return reads / ceiling if reads and ceiling else None
+        """A token reads its weights and its sequence's cache."""
+        context = self.size(OURS, "context")
+        if context is None:
+            return None
+        pairs = zip(self.values(engine, "generation"), self.ceilings, strict=False)
+        return median([rate * (self.weight_bytes + context) / ceiling for rate, ceiling in pairs])
+
+    def is_met(self, figure: Figure) -> bool | None:
+        if (ratio := self.ratio(figure)) is None:
+            return None
+        share = self.share_of_ceiling(OURS) if figure == "generation" else None
+        return ratio >= self.row.targets[figure] or (share or 0) >= ENOUGH_OF_CEILING
 
     def memory_limit(self) -> float | None:
-        interpreter, cache = self.value(OURS, "interpreter"), self.value(OURS, "cache")
+        interpreter, cache = self.size(OURS, "interpreter"), self.size(OURS, "cache")
         if interpreter is None or cache is None:
             return None
         return MEMORY_ALLOWANCE * self.file_size + cache + interpreter
 
 
-def run_row(row: Row, path: Path, engines: Sequence[Engine], threads: int, passes: int | None) -> Result:
-    """Engines take turns, so that a slow spell of the machine falls on all of them."""
-    result = Result(row, path.stat().st_size)
-    seen: list[tuple[Engine, Figures]] = []
-    deadline = time.monotonic() + ENOUGH_SECONDS
-    while result.passes < (passes or MOST_PASSES) and (passes or time.monotonic() < deadline):
-        result.passes += 1
-        for engine in engines:
-            read_into_page_cache(path)
-            try:
-                with busy_process() if row.busy else contextlib.nullcontext():
-                    figures = engine.measure(path, row, threads)
-            except EngineError as error:
-                result.errors[engine.name] = str(error)
-                continue
-            result.record(engine.name, figures)
-            seen.append((engine, figures))
-        # Only a setting that holds one of its program's best figures is worth another pass.
-        engines = [
-            engine
-            for engine in engines
-            if any(
-                figures[figure] == result.value(engine.name, figure)
-                for owner, figures in seen
-                for figure in row.targets.keys() & figures
-                if owner is engine
-            )
-        ]
-    return result
-
-
-@contextlib.contextmanager
-def busy_process() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
-def read_into_page_cache(path: Path) -> None:
-    buffer = bytearray(1 << 20)
-    with path.open("rb", buffering=0) as file:
-        while file.readinto(buffer):
-            pass
+def median(values: list[float]) -> float | None:
+    return statistics.median(values) if values else None

@@ -7,13 +7,37 @@ import attrs
 from . import shapes
 from .given import GivenFile
 from .shapes import TINYLLAMA, Shape
-from .worker import Work
+from .worker import Figure
 
-SHORT: Work = {"kind": "speed", "prompt": 512, "depth": 1, "generate": 32, "sequences": 1}
-LONG: Work = {**SHORT, "prompt": 4096, "depth": 4096}
-BATCH: Work = {**SHORT, "kind": "batch", "prompt": 0, "generate": 16, "sequences": 8}
-LOAD: Work = {**SHORT, "kind": "load", "prompt": 128, "generate": 0}
-START: Work = {**LOAD, "kind": "start", "prompt": 16}
+MOST_ROUNDS = 9
+
+
+@attrs.frozen(kw_only=True)
+class Work:
+    prompt: int = 512
+    """The tokens in a turn of prompt."""
+    context: int = 0
+    """If not 0, the turns of prompt add up to one text of this length, which generation then continues."""
+    steps: int = 16
+    """The forward passes in a turn of generation."""
+    sequences: int = 1
+
+    @property
+    def is_long(self) -> bool:
+        return self.context > 0
+
+    @property
+    def context_length(self) -> int:
+        """Each turn may leave a token or two more than it is timed for."""
+        n_turns = MOST_ROUNDS + 2
+        return (
+            self.context + n_turns * (self.steps + 2) + self.context // self.prompt
+            if self.is_long
+            else self.prompt + 32
+        )
+
+
+SHORT, BATCH, LOAD = Work(), Work(prompt=16, sequences=8), Work(prompt=128)
 
 
 @attrs.frozen
@@ -21,7 +45,7 @@ class Row:
     name: str
     shape: Shape | GivenFile
     quantization: str
-    targets: dict[str, float]
+    targets: dict[Figure, float]
     """For each figure, how many times as fast as llama.cpp it should be."""
     work: Work = SHORT
     note: str = ""
@@ -33,7 +57,7 @@ class Row:
         return f"{self.shape.label} {self.quantization}".strip() + (f", {self.note}" if self.note else "")
 
 
-def speed(prompt: float, generation: float) -> dict[str, float]:
+def speed(prompt: float, generation: float) -> dict[Figure, float]:
     return {"prompt": prompt, "generation": generation}
 
 
@@ -60,15 +84,45 @@ OTHER_SHAPES = (
     shapes.RWKV6,
     shapes.RWKV7,
 )
+MODERN = [
+    Row(shape.name, shape, quantization, speed(prompt, 2))
+    for shape, quantization, prompt in (
+        (shapes.QWEN35, "Q4_K_M", 2),
+        (shapes.GEMMA4, "Q4_K_M", 2),
+        (shapes.QWEN36, "Q4_K_M", 4),
+        (shapes.GPT_OSS, "MXFP4", 5),
+        (shapes.QWEN3_EXPERTS, "Q4_K_M", 2.5),
+        (shapes.MIXTRAL, "Q4_K_M", 2.5),
+        (shapes.GLM_FLASH, "Q4_K_M", 2.5),
+        (shapes.GRANITE, "Q4_K_M", 2.5),
+        (shapes.NEMOTRON, "Q4_0", 2.5),
+    )
+]
 ROWS = [
     *(Row(name.lower(), TINYLLAMA, name, targets) for name, targets in TYPE_TARGETS.items()),
     *(Row(shape.name, shape, "Q8_0", speed(1.7, 2)) for shape in (shapes.SMOLLM2, shapes.GPT2)),
-    Row("q4_0-4096", TINYLLAMA, "Q4_0", speed(2, 2.3), LONG, "4096 tokens"),
+    Row("q4_0-4096", TINYLLAMA, "Q4_0", speed(2, 2.3), Work(context=4096), "4096 tokens"),
     Row("q4_0-batch", TINYLLAMA, "Q4_0", {"generation": 2.5}, BATCH, "8 sequences"),
     Row("q4_0-busy", TINYLLAMA, "Q4_0", speed(1, 1), note="a core busy", busy=True),
     Row("smollm2-busy", shapes.SMOLLM2, "Q8_0", speed(1, 1), note="a core busy", busy=True),
     *(Row(shape.name, shape, "Q4_0", speed(2, 2)) for shape in OTHER_SHAPES),
+    *MODERN,
+    *(
+        Row(f"{row.name}-batch", row.shape, row.quantization, {"generation": 3}, BATCH, "8 sequences")
+        for row in MODERN[:4]
+    ),
+    *(
+        Row(
+            f"{row.name}-16384",
+            row.shape,
+            row.quantization,
+            speed(2.5, 2.5),
+            Work(context=16384),
+            "16,384 tokens",
+        )
+        for row in MODERN[:4]
+    ),
     *(Row(f"{name.lower()}-load", TINYLLAMA, name, {"load": 1}, LOAD) for name in ("Q4_0", "Q4_K_M", "F16")),
     Row("smollm2-load", shapes.SMOLLM2, "Q8_0", {"load": 1}, LOAD),
-    Row("smollm2-start", shapes.SMOLLM2, "Q8_0", {"start": 1}, START),
+    Row("smollm2-start", shapes.SMOLLM2, "Q8_0", {"start": 1}, LOAD),
 ]
