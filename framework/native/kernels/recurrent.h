@@ -77,8 +77,6 @@ INLINE void scan_columns(const HeadScan& job, int column, float* work) {
     const float *next_k = is_last ? k : k + job.key_stride,
                 *values = job.v + token * job.value_stride + column;
     const auto [decay, rate] = job.gates[token];
-    float* to = is_last ? job.after + column : work;
-    const int64_t to_stride = is_last ? job.value_size : kColumns;
     for (int i = 0; i < job.key_size; i += 16) {
       __builtin_prefetch(q + job.key_stride + i), __builtin_prefetch(k + 2 * job.key_stride + i);
     }
@@ -90,14 +88,35 @@ INLINE void scan_columns(const HeadScan& job, int column, float* work) {
       change[v] *= rate;
       sums[v] = recalled[v] = Lanes{};
     }
-    for (int i = 0, n = job.key_size; i < n; ++i) {
-      const Lanes key = spread<Lanes>(k[i]), query = spread<Lanes>(q[i]), next_key = spread<Lanes>(next_k[i]);
-      UNROLL for (int v = 0; v < kVectors; ++v) {
-        const Lanes state = fma(change[v], key, load<Lanes>(from + i * from_stride + v * kStep) * decay);
-        store(to + i * to_stride + v * kStep, state);
-        sums[v] = fma(state, query, sums[v]);
-        if constexpr (kCorrects) recalled[v] = fma(state, next_key, recalled[v]);
+    const auto update = [&](auto put) INLINED {
+      for (int i = 0, n = job.key_size; i < n; ++i) {
+        const Lanes key = spread<Lanes>(k[i]), query = spread<Lanes>(q[i]),
+                    next_key = spread<Lanes>(next_k[i]);
+        UNROLL for (int v = 0; v < kVectors; ++v) {
+          const Lanes state = fma(change[v], key, load<Lanes>(from + i * from_stride + v * kStep) * decay);
+          put(i, v * kStep, state);
+          sums[v] = fma(state, query, sums[v]);
+          if constexpr (kCorrects) recalled[v] = fma(state, next_key, recalled[v]);
+        }
       }
+    };
+    if (is_last) {
+      // A generated token's cost is the state's way from memory and back. So the new one is written past the
+      // caches, which saves reading its place first, while the next head's is fetched.
+      const int64_t stride = job.value_size;
+      float* after = job.after + column;
+      const float* next = job.before + job.key_size * (stride + column);
+      const bool is_aligned =
+          (reinterpret_cast<uintptr_t>(after) | stride * sizeof(float)) % 64 == 0 && kColumns % 16 == 0;
+      update([&](int i, int at, Lanes state) INLINED {
+        if (at % 16 == 0) __builtin_prefetch(next + i * kColumns + at, 0, 2);
+        if constexpr (kStep > 1) {
+          if (is_aligned) return INTRINSIC(stream_ps)(after + i * stride + at, state);
+        }
+        store(after + i * stride + at, state);
+      });
+    } else {
+      update([&](int i, int at, Lanes state) INLINED { store(work + i * kColumns + at, state); });
     }
     UNROLL for (int v = 0; v < kVectors; ++v) {
       store(job.out + token * job.out_stride + column + v * kStep,
@@ -126,6 +145,7 @@ void scan_head(const HeadScan& job) {
   _mm_setcsr(modes | _MM_FLUSH_ZERO_ON);
   job.corrects ? scan_all_columns<true>(job) : scan_all_columns<false>(job);
   _mm_setcsr(modes);
+  _mm_sfence();
 }
 
 }  // namespace

@@ -63,7 +63,7 @@ void Activations::place(ggml_cgraph* graph) {
   std::vector<Block> blocks = list_blocks(graph);
   if (const size_t size = lay_out(blocks); size > memory_.size()) {
     buffer_.reset(), memory_ = {};
-    memory_ = Memory(size, /*huge_pages=*/true);
+    memory_ = Memory(size);
     buffer_.reset(ggml_backend_cpu_buffer_from_ptr(memory_.data(), size));
   }
   for (const Block& block : blocks)

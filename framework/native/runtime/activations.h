@@ -1,7 +1,7 @@
 // The memory of a graph's results, where our kernels compute it all.
 //
-// ggml's allocator aligns tensors to half a cache line, on small pages. A product's results then straddle
-// lines, which neighbouring threads share, and each token's row needs a page translation of its own.
+// ggml's allocator aligns tensors to half a cache line. A product's results then straddle lines, which
+// neighbouring threads share.
 #pragma once
 
 #include "runtime/memory.h"

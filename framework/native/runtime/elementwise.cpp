@@ -115,13 +115,20 @@ Tensor softcap(Tensor x, float cap) {
   x = as_rows(x, "softcap()");
   if (cap == 0) return x;
   if (in_ggml_form(x)) return (x * (1 / cap)).apply(ggml_tanh) * cap;
-  return map_tokens({x}, x.width(),
-                    [cap, kernels = x.builder().resources.kernels](const ggml_tensor* out, int64_t token) {
-                      float* y = row(out, token);
-                      multiply(row(out->src[0], token), out->ne[0], 1 / cap, y);
-                      kernels->activate(Activation::kTanh, y, nullptr, out->ne[0]);
-                      multiply(y, out->ne[0], cap, y);
-                    });
+  // In pieces, since one token's logits are worth sharing out.
+  const auto compute = [cap, &resources = x.builder().resources](const ggml_tensor* out, int64_t first) {
+    constexpr int64_t kPiece = 4096;
+    const int64_t n_pieces = ceil_div(out->ne[0], kPiece);
+    resources.workers->run_chunked(first * n_pieces, out->ne[1] * n_pieces, kPiece, [&](int64_t i) {
+      const int64_t token = i / n_pieces, start = i % n_pieces * kPiece,
+                    count = std::min(kPiece, out->ne[0] - start);
+      float* y = row(out, token) + start;
+      multiply(row(out->src[0], token) + start, count, 1 / cap, y);
+      resources.kernels->activate(Activation::kTanh, y, nullptr, count);
+      multiply(y, count, cap, y);
+    });
+  };
+  return x.builder().custom({x}, x.width(), x->ne[1], Reach::kSameToken, compute);
 }
 
 Tensor scale_by_position(Tensor q, float beta, int period) {

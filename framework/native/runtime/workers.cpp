@@ -137,11 +137,12 @@ class Pool {
   }
 
  private:
-  // The job cannot change while this thread holds a task that it has not reported.
+  // The job cannot change while this thread holds a task that it has not reported. It reports share by share,
+  // since looking through many threads' shares takes longer than a small job.
   void work(int self) {
-    int64_t done = 0;
     for (int i = 0; i < job_.n_threads.load(std::memory_order_relaxed); ++i) {
       Share& share = shares_[(self + i) % job_.n_threads.load(std::memory_order_relaxed)];
+      int64_t done = 0;
       for (int64_t task; (task = share.claim(i == 0)) >= 0; ++done) {
         try {
           job_.call(job_.task, task);
@@ -150,8 +151,10 @@ class Pool {
           failure_ = std::current_exception();
         }
       }
+      if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
+      // Either means that the job is over.
+      if (self == 0 ? unfinished_.load(std::memory_order_relaxed) == 0 : shares_[self].has_work()) return;
     }
-    if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
   }
 
   void serve(int self) {
