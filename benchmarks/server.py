@@ -24,8 +24,8 @@ import framework
 CLIENTS = 8
 PROMPT_TOKENS = 64
 _HEADERS = {"content-type": "application/json"}
-# Greedy text after a random prompt repeats itself, and a draft would guess nearly all of it.
-_SAMPLING = {"temperature": 1, "top_k": 40, "top_p": 0.95, "seed": 1, "ignore_eos": True}
+# Cooler text after a random prompt repeats itself, and the times would be those of lucky guesses.
+_SAMPLING = {"temperature": 5, "top_k": 40, "top_p": 0.95, "seed": 1, "ignore_eos": True}
 
 
 @attrs.frozen
