@@ -12,7 +12,8 @@ async function deleteCaches(kept) {
 async function answer(request) {
   const response = await fetch(request).catch(() => null);
   if (!response) return (await caches.match(request, { cacheName: CACHE, ignoreVary: true })) ?? Response.error();
-  const isAnotherProgram = request.mode === "navigate" && response.status < 500 && !response.headers.has("x-framework-page");
+  const isAnotherProgram =
+    request.mode === "navigate" && response.status < 500 && !response.headers.has("x-framework-page");
   if (isAnotherProgram) await Promise.all([registration.unregister(), deleteCaches()]);
   return response;
 }

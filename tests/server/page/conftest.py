@@ -6,12 +6,14 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.browser import WIRETAP, Tab
 
+BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")  # the lightest first
+
 
 @pytest.fixture(scope="module")
 def chromium():
     with sync_playwright() as playwright:
         own = playwright.chromium.executable_path
-        found = (shutil.which(name) for name in ("chromium", "chromium-browser", "google-chrome"))
+        found = (shutil.which(name) for name in BROWSERS)
         path = own if Path(own).exists() else next(filter(None, found), None)
         if path is None:
             pytest.skip("no Chromium: install your system's, or run `playwright install chromium`")
@@ -27,7 +29,8 @@ def keeps_files():
 @pytest.fixture
 def visit(chromium, keeps_files):
     """Opens tabs of one browser profile. None may have an error, or ask another site for anything."""
-    context, faults = chromium.new_context(service_workers="allow" if keeps_files else "block"), []
+    workers = "allow" if keeps_files else "block"
+    context, faults = chromium.new_context(service_workers=workers, reduced_motion="reduce"), []
     context.set_default_timeout(30_000)
     context.add_init_script(WIRETAP)
 

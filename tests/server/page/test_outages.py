@@ -14,7 +14,7 @@ def test_stopping_and_restarting_the_server_loses_nothing(visit, tiny_folder, tm
         tab.exchange("One", "**First**")
         tab.wait_until_parsed()
         tab.button("New chat").click()
-        tab.set(extra={"regex": "a{100000}"})
+        tab.set(extra={"ignore_eos": True})
         tab.send("Go on")
         expect(tab.locator(".writing")).to_be_attached()
         server.process.terminate()

@@ -28,7 +28,6 @@ class Continuation {
       this.#cut = before.unseen.length;
     }
     if (latest()?.ending === "context" && prompt === this.#original) this.shorten();
-    this.again = () => go(current().text === this.#original ? prompt : current().text);
   }
 
   request() {
@@ -67,7 +66,8 @@ class Continuation {
 }
 
 function go(prompt) {
-  if (mayStart()) generate(new Continuation(prompt));
+  const { text } = current();
+  if (mayStart()) generate(new Continuation(prompt), () => go(current().text === text ? prompt : current().text));
 }
 
 export const continueText = () => go(current().text);

@@ -11,6 +11,7 @@ const SHORT = 2048; // characters
 const GROWTH = 1 / 16;
 const PAUSE = 120; // milliseconds between the requests for a growing reply
 const PAUSE_AFTER_FAILURE = 2000;
+const MOST_AT_ONCE = 48; // messages
 const busy = new Set();
 
 const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
@@ -25,28 +26,38 @@ function settledCount({ blocks, length }, text) {
 function nextStep({ id, role, content }, layout = { blocks: [], length: 0 }, run) {
   if (role !== "assistant") return null;
   const text = content.trimEnd();
-  if (run?.messageId !== id) return layout.isWhole && layout.length === text.length ? null : { id, text, kept: [], from: 0, isWhole: true };
+  if (run?.messageId !== id) {
+    const isDone = layout.isWhole && layout.length === text.length;
+    return isDone ? null : { id, text, kept: [], from: 0, isWhole: true };
+  }
   const count = settledCount(layout, text);
   const from = count ? layout.blocks[count].start : 0;
   const [parsed, added] = [layout.length - from, text.length - layout.length];
-  return added > (parsed > SHORT ? parsed * GROWTH : 0) ? { id, text, kept: layout.blocks.slice(0, count), from } : null;
+  return added > (parsed > SHORT ? parsed * GROWTH : 0)
+    ? { id, text, kept: layout.blocks.slice(0, count), from }
+    : null;
 }
 
-async function take(conversationId, { id, text, kept, from, isWhole }) {
+async function layoutAfter({ text, kept, from, isWhole }, before) {
   const found = await parseMarkdown(text.slice(from)).catch((error) => {
     if (error.status !== 413) throw error;
   });
-  const { layouts, messages } = state.conversations.get(conversationId);
-  // An unchanged block stays the same object, so that its part of the page, and a selection in it, stay too.
-  const reused = (block, index) => {
-    const old = layouts[id]?.blocks[kept.length + index];
-    return JSON.stringify(old) === JSON.stringify(block) ? old : block;
-  };
   const plain = [{ start: 0, items: [{ tag: "p" }, { text: text.slice(from), at: 0 }] }];
-  const blocks = [...kept, ...(found ?? plain).map((block) => ({ ...block, start: from + block.start })).map(reused)];
-  const all = { ...layouts, [id]: { blocks, length: text.length, isWhole } };
-  const inUse = [...everyMessage(messages)].filter((each) => all[each.id]).map((each) => [each.id, all[each.id]]);
-  change(conversationId, { layouts: Object.fromEntries(inUse) });
+  const blocks = (found ?? plain).map((each, index) => {
+    // An unchanged block stays the same object, so that its part of the page, and a selection in it, stay too.
+    const [block, old] = [{ ...each, start: from + each.start }, before?.blocks[kept.length + index]];
+    return JSON.stringify(old) === JSON.stringify(block) ? old : block;
+  });
+  return { blocks: [...kept, ...blocks], length: text.length, isWhole };
+}
+
+async function take(conversationId, steps) {
+  const before = state.conversations.get(conversationId).layouts;
+  const found = await Promise.all(steps.map(async (step) => [step.id, await layoutAfter(step, before[step.id])]));
+  const { layouts, messages } = state.conversations.get(conversationId);
+  const all = { ...layouts, ...Object.fromEntries(found) };
+  const inUse = [...everyMessage(messages)].filter(({ id }) => all[id]).map(({ id }) => [id, all[id]]);
+  change(conversationId, { layouts: Object.fromEntries(inUse) }, { isStreamed: !steps.at(-1).isWhole });
 }
 
 export async function format(conversationId) {
@@ -54,13 +65,12 @@ export async function format(conversationId) {
   busy.add(conversationId);
   while (state.server === "up" && state.conversations.has(conversationId)) {
     const { messages, layouts } = state.conversations.get(conversationId);
-    const stepFor = (message) => nextStep(message, layouts[message.id], state.runs.get(conversationId));
-    const message = messages.findLast(stepFor);
-    if (!message) break;
-    const step = stepFor(message);
+    const run = state.runs.get(conversationId);
+    const steps = messages.flatMap((each) => nextStep(each, layouts[each.id], run) ?? []).slice(-MOST_AT_ONCE);
+    if (!steps.length) break;
     try {
-      await take(conversationId, step);
-      if (!step.isWhole) await pause(PAUSE);
+      await take(conversationId, steps);
+      if (!steps.at(-1).isWhole) await pause(PAUSE);
     } catch {
       await pause(PAUSE_AFTER_FAILURE); // the text is shown as it is meanwhile
     }

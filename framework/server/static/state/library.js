@@ -66,7 +66,7 @@ export function discard(id) {
   state.runs.get(id)?.controller.abort();
   change(id, { deleted: Date.now() });
   const isInBin = () => Boolean(state.conversations.get(id)?.deleted);
-  notify(`Deleted “${titleOf(state.conversations.get(id))}”.`, () => restore(id), isInBin);
+  notify(`Deleted “${titleOf(state.conversations.get(id))}”`, () => restore(id), isInBin);
   if (id === state.currentId) openNew(current().kind);
 }
 

@@ -14,7 +14,8 @@ export const canWrite = (card) => card.info.task === "generate";
 export function modelOf(conversation) {
   const writers = state.models.filter(canWrite);
   const named = (name) => writers.find((each) => each.id === name);
-  return named(conversation.model) ?? named(state.settings.model) ?? writers.find((each) => each.loaded) ?? writers[0];
+  const likeliest = writers.find((each) => each.loaded) ?? writers.find((each) => each.info.has_chat_template);
+  return named(conversation.model) ?? named(state.settings.model) ?? likeliest ?? writers[0];
 }
 
 export function chooseModel(model) {
@@ -25,7 +26,10 @@ export function chooseModel(model) {
 export async function refreshModels() {
   const check = ++latestCheck;
   const found = await listModels().then(
-    (models) => ({ server: "up", models: JSON.stringify(models) === JSON.stringify(state.models) ? state.models : models }),
+    (models) => ({
+      server: "up",
+      models: JSON.stringify(models) === JSON.stringify(state.models) ? state.models : models,
+    }),
     ({ status }) => (status === 401 ? { server: "locked" } : { server: "down" }),
   );
   if (check !== latestCheck) return;

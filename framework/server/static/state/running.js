@@ -5,7 +5,6 @@
 //   write(run, piece) adds to the conversation, which it must leave alone until there is something to add
 //   end(run, ending)  is called if it wrote, and gives the text to read out
 //   replaces          the index of the first message that its reply will take the place of
-//   again()           what Retry does if it wrote nothing
 
 import { ServerError, readChoice, stream } from "./api.js";
 import { canWrite, modelOf, refreshModels } from "./models.js";
@@ -25,7 +24,8 @@ export const ENDINGS = {
   unanswered: "The model reasoned, but gave no answer.",
 };
 const NOTHING = "The model ended without writing anything. Retry, or change the text, the stop strings or the model.";
-const TOO_LONG = "This is more than the model's context holds. Shorten the message or the system message, or choose another model.";
+const TOO_LONG =
+  "This is more than the model's context holds. Shorten the message or the system message, or choose another model.";
 
 export const stop = () => state.runs.get(state.currentId)?.controller.abort();
 
@@ -106,7 +106,8 @@ async function outcomeOf(run, job, options) {
   }
 }
 
-export async function generate(job) {
+// `again` is what Retry does if the job writes nothing.
+export async function generate(job, again) {
   const conversation = current();
   const model = modelOf(conversation)?.id ?? conversation.model;
   const run = { id: conversation.id, controller: new AbortController(), replaces: job.replaces, model, count: 0 };
@@ -116,7 +117,7 @@ export async function generate(job) {
   const { ending, error } = await outcomeOf(run, job, { ...samplingOptions(conversation.kind), model });
   state.runs.delete(run.id);
   const { usage, timings, hasWritten } = run;
-  state.outcomes.set(run.id, { ending, error, usage, timings, again: hasWritten ? null : job.again });
+  state.outcomes.set(run.id, { ending, error, usage, timings, again: hasWritten ? null : again });
   const written = hasWritten ? job.end(run, ending) : "";
   update({ announcement: `${written} ${error ? "" : (ENDINGS[ending] ?? "")}` });
 }

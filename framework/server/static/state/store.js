@@ -20,9 +20,13 @@ export const state = {
   announcement: "", // for screen readers
 };
 
+const REST = 5; // times as long as the last drawing took
+const LONGEST_REST = 1000; // milliseconds
+
 const observers = [];
 const changeObservers = [];
 const scheduled = new Set();
+let drawingTime = 0;
 
 export const observe = (observer) => observers.push(observer);
 export const observeChanges = (observer) => changeObservers.push(observer);
@@ -33,8 +37,15 @@ function schedule(later) {
   scheduled.add(later);
   later(() => {
     scheduled.delete(later);
+    const started = performance.now();
     for (const observer of observers) observer();
+    drawingTime = performance.now() - started;
   });
+}
+
+// A browser lays out all of a growing block again each time, so the longer that takes, the rarer it is done.
+function atLeisure(task) {
+  setTimeout(() => requestAnimationFrame(task), Math.min(REST * drawingTime, LONGEST_REST));
 }
 
 export function update(fields = {}) {
@@ -42,11 +53,11 @@ export function update(fields = {}) {
   schedule(queueMicrotask);
 }
 
-// Changes a conversation, or adds one. Tokens may come faster than frames, so they wait for the next.
+// Changes a conversation, or adds one. Streamed changes are drawn several at a time.
 export function change(id, fields, { isStreamed = false } = {}) {
   state.conversations.set(id, { ...state.conversations.get(id), ...fields });
   for (const observer of changeObservers) observer(id);
-  schedule(isStreamed ? requestAnimationFrame : queueMicrotask);
+  schedule(isStreamed ? atLeisure : queueMicrotask);
 }
 
 export function notify(text, undo = null, isPossible = () => true) {

@@ -60,7 +60,10 @@ export function write({ conversation, fields, known, tab, stamp }) {
   const merge = (found = { conversation, stamps: known }, store) => {
     if (wouldReplaceWork({ fields, known, tab }, found)) return false;
     for (const name of fields) {
-      found = { conversation: { ...found.conversation, [name]: conversation[name] }, stamps: { ...found.stamps, [name]: stamp } };
+      found = {
+        conversation: { ...found.conversation, [name]: conversation[name] },
+        stamps: { ...found.stamps, [name]: stamp },
+      };
     }
     store.put(found);
     return true;

@@ -111,7 +111,9 @@ export async function importFiles(sources) {
       found.toReversed().forEach(add);
       count += found.length;
     } catch (error) {
-      refusals.push(`“${source.name}” was not imported: ${error instanceof Unreadable ? error.message : "it cannot be read as JSON"}.`);
+      refusals.push(
+        `“${source.name}” was not imported: ${error instanceof Unreadable ? error.message : "it cannot be read as JSON"}.`,
+      );
     }
   }
   const success = count || !refusals.length ? [`Imported ${count} conversation${count === 1 ? "" : "s"}.`] : [];

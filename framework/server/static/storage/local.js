@@ -47,5 +47,8 @@ export function namesFrom(start) {
 
 // Tells the rest of each name that begins so, when another tab writes it.
 export function observeLocal(start, observer) {
-  addEventListener("storage", ({ key }) => key?.startsWith(PREFIX + start) && observer(key.slice((PREFIX + start).length)));
+  addEventListener(
+    "storage",
+    ({ key }) => key?.startsWith(PREFIX + start) && observer(key.slice((PREFIX + start).length)),
+  );
 }

@@ -152,7 +152,7 @@ export async function loadConversations() {
   recoverUnsaved();
   const released = releasedConversations();
   released.forEach(add);
-  if (released.length) inTurn(() => unsaved.size || forgetReleasedConversations());
+  if (released.length) await inTurn(() => unsaved.size || forgetReleasedConversations());
   emptyBin(({ deleted }) => Date.now() - deleted > DAYS_IN_BIN * 86_400_000);
 
   addEventListener("pagehide", leaveUnsaved);

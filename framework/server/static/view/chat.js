@@ -1,13 +1,18 @@
 // The messages of the open chat.
 
-import { firstSeen, send } from "../state/chatting.js";
+import { send } from "../state/chatting.js";
 import { modelOf } from "../state/models.js";
+import { firstSeen } from "../state/reply.js";
 import { state } from "../state/store.js";
 import { $, element, keyed, set, setChildren } from "./dom.js";
 import { Message } from "./message.js";
 
 const viewsOf = keyed(() => new Message());
-const horizon = element("p", { className: "horizon" }, "The context is full, so the model no longer sees the messages above.");
+const horizon = element(
+  "p",
+  { className: "horizon" },
+  "The context is full, so the model no longer sees the messages above.",
+);
 const waiting = element("p", { className: "waiting" });
 
 export function drawChat(conversation) {

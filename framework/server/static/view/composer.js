@@ -32,7 +32,10 @@ export function drawComposer({ id, kind, draft, messages }) {
   set($("input"), { hidden: kind !== "chat" });
   setField($("input"), draft);
   set($("hint"), { hidden: kind === "chat", textContent: kind === "chat" ? "" : hint(run) });
-  set($("send"), { textContent: run ? "Stop" : kind === "chat" ? "Send" : "Continue", className: run ? "primary stop" : "primary" });
+  set($("send"), {
+    textContent: run ? "Stop" : kind === "chat" ? "Send" : "Continue",
+    className: run ? "primary stop" : "primary",
+  });
   set($("error"), { textContent: outcome?.error ?? "" });
   set($("speed"), { textContent: figures(run, outcome) });
   enable($("retry"), !run && Boolean(kind === "chat" ? messages.length : outcome?.again || completing.latest()));

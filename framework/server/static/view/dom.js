@@ -61,9 +61,12 @@ export function iconButton(icon, label, onclick) {
 
 // Left alone, a browser goes by the first letter, which turns round a Hebrew sentence that begins with a Latin name.
 export function directionOf(text) {
-  const balances = text.slice(0, SAMPLE).split("\n").map((line) => {
-    return (line.match(WORD) ?? []).reduce((sum, word) => sum + (RIGHT_TO_LEFT.test(word) ? 1 : -1), 0);
-  });
+  const balances = text
+    .slice(0, SAMPLE)
+    .split("\n")
+    .map((line) => {
+      return (line.match(WORD) ?? []).reduce((sum, word) => sum + (RIGHT_TO_LEFT.test(word) ? 1 : -1), 0);
+    });
   return balances.some((each) => each > 0) && !balances.some((each) => each < 0) ? "rtl" : "auto";
 }
 
@@ -82,7 +85,11 @@ function copyByEvent(text) {
 }
 
 export async function copy(button, text) {
-  const wasCopied = (await navigator.clipboard?.writeText(text).then(() => true, () => false)) || copyByEvent(text);
+  const wasCopied =
+    (await navigator.clipboard?.writeText(text).then(
+      () => true,
+      () => false,
+    )) || copyByEvent(text);
   if (!wasCopied) return notify("The browser did not allow copying. Select the text and copy it yourself.");
   button.classList.add("copied");
   update({ announcement: "Copied." });

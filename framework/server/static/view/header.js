@@ -8,7 +8,11 @@ import { asJson, asText } from "../storage/files.js";
 import { $, copy, download, enable, set, watcher } from "./dom.js";
 import { parameterCount } from "./settings.js";
 
-const STATUS = { connecting: "Connecting…", down: "The server cannot be reached", locked: "The server needs its API key" };
+const STATUS = {
+  connecting: "Connecting…",
+  down: "The server cannot be reached",
+  locked: "The server needs its API key",
+};
 const tabs = [...$("modes").children];
 const areNewModels = watcher();
 
@@ -16,7 +20,9 @@ function brief(model) {
   if (state.server !== "up") return STATUS[state.server];
   if (!model) return "The server has no model that writes";
   const { info } = model;
-  return [info.architecture, parameterCount(info), info.format, !model.loaded && "loads on first use"].filter(Boolean).join(" · ");
+  return [info.architecture, parameterCount(info), info.format, !model.loaded && "loads on first use"]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 export function drawHeader(conversation) {

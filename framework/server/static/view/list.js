@@ -8,7 +8,20 @@ import { current, state, update } from "../state/store.js";
 import { asBackup, importFiles } from "../storage/files.js";
 import { emptyBin } from "../storage/saving.js";
 import { mainField } from "./composer.js";
-import { $, directionOf, download, element, hasControl, hasKeyboard, iconButton, isKey, keyed, set, setChildren, watcher } from "./dom.js";
+import {
+  $,
+  directionOf,
+  download,
+  element,
+  hasControl,
+  hasKeyboard,
+  iconButton,
+  isKey,
+  keyed,
+  set,
+  setChildren,
+  watcher,
+} from "./dom.js";
 
 const isOfNewSearch = watcher();
 let matches = null; // ids
@@ -20,7 +33,12 @@ function leaveFor(action) {
 }
 
 function nameField(id) {
-  const field = element("input", { id: "name", ariaLabel: "Name", dir: "auto", value: titleOf(state.conversations.get(id)) });
+  const field = element("input", {
+    id: "name",
+    ariaLabel: "Name",
+    dir: "auto",
+    value: titleOf(state.conversations.get(id)),
+  });
   field.onfocus = () => field.select();
   field.onblur = () => state.renaming === id && rename(id, field.value);
   field.onkeydown = (event) => {
@@ -63,7 +81,12 @@ class Row {
     if (!this.#hasChanged(conversation, isRenamed, id === state.currentId, state.runs.has(id))) return;
     const title = titleOf(conversation);
     set(this.node, { className: `${kind}${state.runs.has(id) ? " busy" : ""}` });
-    set(this.#link, { textContent: title, title, dir: directionOf(title), ariaCurrent: id === state.currentId ? "page" : null });
+    set(this.#link, {
+      textContent: title,
+      title,
+      dir: directionOf(title),
+      ariaCurrent: id === state.currentId ? "page" : null,
+    });
     this.#link.href = addressOf(conversation);
     const buttons = (deleted ? ["Restore"] : ["Rename", "Delete"]).map((name) => {
       return Object.assign(this.#buttons[name], { title: name, ariaLabel: `${name} “${title}”` });
@@ -82,14 +105,18 @@ export function drawList() {
   const conversations = listed().filter((each) => matches?.has(each.id) ?? true);
   const rows = rowsOf(conversations.map((each) => each.id));
   rows.forEach((row, index) => row.draw(conversations[index]));
-  const nodes = (inBin) => rows.filter((_, index) => Boolean(conversations[index].deleted) === inBin).map((row) => row.node);
+  const nodes = (inBin) =>
+    rows.filter((_, index) => Boolean(conversations[index].deleted) === inBin).map((row) => row.node);
   const [kept, binned] = [nodes(false), nodes(true)];
   setChildren($("conversations"), kept);
   setChildren($("binned"), binned);
   set($("bin"), { hidden: !binned.length });
   set($("bin-count"), { textContent: `Deleted (${binned.length})` });
   set($("empty-bin"), { hidden: Boolean(matches) });
-  set($("no-conversations"), { hidden: kept.length > 0, textContent: matches ? "Nothing matches." : "Conversations are kept here, in this browser." });
+  set($("no-conversations"), {
+    hidden: kept.length > 0,
+    textContent: matches ? "Nothing matches." : "Conversations are kept here, in this browser.",
+  });
   set($("new"), { textContent: `New ${current().kind}` });
 }
 

@@ -17,7 +17,8 @@ function codeBlock(language) {
 }
 
 function plainElement({ tag, href, first, align }) {
-  if (tag === "a" && LINK.test(href)) return element("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" });
+  if (tag === "a" && LINK.test(href))
+    return element("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" });
   if (/^h[1-6]$/.test(tag)) return element(`h${Math.min(6, Number(tag[1]) + 2)}`); // below the page's own
   const made = element(PLAIN_TAGS.has(tag) ? tag : "span");
   if (first !== undefined) made.start = first;
@@ -31,6 +32,9 @@ function opened(item) {
   const made = plainElement(item);
   return [item.tag === "table" ? element("div", { className: "table", tabIndex: 0 }, made) : made, made];
 }
+
+// A list or a table has one direction, in which its bullets and columns run.
+const wholeDirection = (text) => (directionOf(text.replaceAll("\n", " ")) === "rtl" ? "rtl" : "ltr");
 
 function drawBlock({ start, items }, marks) {
   const root = element("div");
@@ -51,16 +55,12 @@ function drawBlock({ start, items }, marks) {
       if (/^(p|pre|li|h\d|td|th)$/.test(item.tag)) last = inner;
     }
   }
-  // A list or a table has one direction, in which its bullets and columns run.
   for (const each of root.querySelectorAll(DIRECTED)) {
     const text = each.textContent;
     each.dir = each.matches("ul, ol, table, blockquote") ? wholeDirection(text) : directionOf(text);
   }
   return { node: root.firstElementChild, last };
 }
-
-// "auto" would look only at the text that has no direction of its own.
-const wholeDirection = (text) => (directionOf(text.replaceAll("\n", " ")) === "rtl" ? "rtl" : "ltr");
 
 export class Markdown {
   node = element("div", { className: "markdown" });
@@ -80,7 +80,10 @@ export class Markdown {
     for (const each of this.#unparsed.splice(0)) each.remove();
     this.#drawn = new Map(layout.blocks.map((block) => [block, this.#drawn.get(block) ?? drawBlock(block, marks)]));
     const drawn = [...this.#drawn.values()];
-    setChildren(this.node, drawn.map((each) => each.node));
+    setChildren(
+      this.node,
+      drawn.map((each) => each.node),
+    );
     const isClosed = /(```|~~~)$/.test(text.slice(Math.max(0, layout.length - 3), layout.length));
     this.#sink = isClosed ? null : drawn.at(-1)?.last?.appendChild(element("span"));
     if (this.#sink) this.#unparsed.push(this.#sink);

@@ -3,7 +3,19 @@
 import { deleteMessage, editMessage, reply, saveEdit, setEdit, showVersion } from "../state/chatting.js";
 import { ENDINGS } from "../state/running.js";
 import { state, update } from "../state/store.js";
-import { copy, directionOf, element, enable, hasControl, iconButton, isKey, set, setChildren, setField, watcher } from "./dom.js";
+import {
+  copy,
+  directionOf,
+  element,
+  enable,
+  hasControl,
+  iconButton,
+  isKey,
+  set,
+  setChildren,
+  setField,
+  watcher,
+} from "./dom.js";
 import { Markdown } from "./markdown.js";
 
 const SPEAKERS = { user: "You", assistant: "Assistant", system: "System", tool: "Tool" };
@@ -11,7 +23,11 @@ const SPEAKERS = { user: "You", assistant: "Assistant", system: "System", tool: 
 function plainLines(text) {
   const isMixed = directionOf(text) !== "rtl" && /[\u0590-\u08ff]/.test(text);
   const parts = isMixed ? text.split(/(?<=\n)/) : [text];
-  return element("div", { className: "plain" }, ...parts.map((part) => element("div", { dir: directionOf(part) }, part)));
+  return element(
+    "div",
+    { className: "plain" },
+    ...parts.map((part) => element("div", { dir: directionOf(part) }, part)),
+  );
 }
 
 function button(text, onclick, className = "outlined") {
@@ -61,7 +77,12 @@ export class Message {
     const buttons = isUsers
       ? [button("Save", () => save(false)), button("Save and send", () => save(true), "primary")]
       : [button("Save and continue", () => save(true)), button("Save", () => save(false), "primary")];
-    const node = element("div", { className: "editor" }, field, element("div", {}, button("Cancel", cancel), ...buttons));
+    const node = element(
+      "div",
+      { className: "editor" },
+      field,
+      element("div", {}, button("Cancel", cancel), ...buttons),
+    );
     node.onkeydown = (event) => {
       if (isKey(event, "Escape")) cancel();
       else if (isKey(event, "Enter") && hasControl(event)) buttons.at(-1).click();
@@ -111,13 +132,17 @@ export class Message {
     if (!this.#hasChanged(message, index, ownEdit, layouts[id], ...Object.values(status))) return;
     [this.#message, this.#index] = [message, index];
     const kind = ["user", "assistant"].includes(role) ? role : "other";
-    set(this.node, { className: `message ${kind}${status.isWritten ? " writing" : ""}`, ariaBusy: String(status.isWritten) });
+    set(this.node, {
+      className: `message ${kind}${status.isWritten ? " writing" : ""}`,
+      ariaBusy: String(status.isWritten),
+    });
     const speaker = (role === "assistant" && model) || (Object.hasOwn(SPEAKERS, role) ? SPEAKERS[role] : role);
     set(this.#speaker, { textContent: isEdited ? `${speaker} · edited` : speaker });
     if (ownEdit) return setChildren(this.node, [this.#speaker, ...this.#drawEditor(ownEdit, status.isIdle)]);
     this.#editor = null;
     const isReply = role === "assistant";
-    if (!isReply || extra?.tool_calls) this.#content ??= plainLines(isReply ? JSON.stringify(extra.tool_calls) : message.content);
+    if (!isReply || extra?.tool_calls)
+      this.#content ??= plainLines(isReply ? JSON.stringify(extra.tool_calls) : message.content);
     const body = [...(isReply ? this.#drawReply(message, layouts[id], status) : []), this.#content];
     setChildren(this.node, [this.#speaker, ...body.filter(Boolean), this.#drawActions(message, status.isIdle)]);
   }

@@ -4,15 +4,14 @@ import { unlock, wasKeyRefused } from "../state/models.js";
 import { dismissNotices, latestNotice, state, undo, update } from "../state/store.js";
 import { $, hasControl, set } from "./dom.js";
 
-const REMEDIES = {
-  full: "This browser's storage is full, so WHAT are not being saved. To make room, delete some conversations, then erase them under Deleted.",
-  blocked: "This browser blocks storage, so WHAT may be lost when this tab closes.",
-};
-
 function storageWarning() {
   const faults = state.storageFaults;
   const fault = faults.get("conversations") ?? faults.get("settings");
-  return REMEDIES[fault]?.replace("WHAT", [...faults.keys()].sort().join(" and ")) ?? "";
+  if (!fault) return "";
+  const what = [...faults.keys()].sort().join(" and ");
+  if (fault === "blocked") return `This browser blocks storage, so ${what} may be lost when this tab closes.`;
+  const remedy = "To make room, delete some conversations, then erase them under Deleted.";
+  return `This browser's storage is full, so ${what} are not being saved. ${remedy}`;
 }
 
 export function drawNotices() {
@@ -26,7 +25,9 @@ export function drawNotices() {
   set($("unlock"), { hidden: state.server !== "locked" });
   set($("announcement"), { textContent: state.announcement });
   if (state.asksKey && !$("key-dialog").open) {
-    $("key-note").textContent = wasKeyRefused() ? "That was not the key. Try again." : "It is kept until you close this tab.";
+    $("key-note").textContent = wasKeyRefused()
+      ? "That was not the key. Try again."
+      : "It is kept until you close this tab.";
     $("key").value = "";
     $("key-dialog").showModal();
   }

@@ -22,7 +22,12 @@ function factsOf({ context_length, info }) {
     ["Format", info.format],
     ["Parameters", parameterCount(info)],
     ["Weights", scaled(info.weight_bytes, 1024, [" bytes", " KiB", " MiB", " GiB"])],
-    ["Tensors", Object.entries(info.tensor_types).map(([type, count]) => `${count} ${type}`).join(", ")],
+    [
+      "Tensors",
+      Object.entries(info.tensor_types)
+        .map(([type, count]) => `${count} ${type}`)
+        .join(", "),
+    ],
     ["Layers", `${info.n_layer}, of width ${info.width}`],
     ["Vocabulary", `${info.n_vocab.toLocaleString()} tokens`],
     ["Context", `${context_length.toLocaleString()} tokens`],
@@ -53,7 +58,9 @@ export function drawSettings(conversation) {
   document.body.classList.toggle("coloured", settings.colour);
   if (!isOfNewModel(model)) return;
   const facts = factsOf(model ?? {});
-  $("facts").replaceChildren(...facts.flatMap(([name, fact]) => [element("dt", {}, name), element("dd", { dir: "auto" }, fact)]));
+  $("facts").replaceChildren(
+    ...facts.flatMap(([name, fact]) => [element("dt", {}, name), element("dd", { dir: "auto" }, fact)]),
+  );
   $("model-part").hidden = !facts.length;
 }
 

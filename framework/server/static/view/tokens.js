@@ -48,7 +48,10 @@ export const hideOdds = () => ($("odds").hidden = true);
 // In Complete, the tokens lie under the field.
 function showOdds({ clientX, clientY, buttons, type }) {
   const isSelecting = type === "pointermove" && buttons;
-  const target = document.elementsFromPoint(clientX, clientY).slice(0, 2).find((each) => scores.has(each));
+  const target = document
+    .elementsFromPoint(clientX, clientY)
+    .slice(0, 2)
+    .find((each) => scores.has(each));
   if (!target || isSelecting || !state.settings.colour) return void hideOdds();
   const { token, logprob, others } = scores.get(target);
   const listed = others.some(([other]) => other === token) ? others : [...others, [token, logprob]];
