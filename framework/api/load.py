@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from framework.api import cache_check
+from framework.api import cache_check, predictors
 from framework.api.model import Model
 from framework.errors import OptionError, UnsupportedError, blaming, reporting_memory
 from framework.formats.codecs import Floats
@@ -19,6 +19,7 @@ from framework.loading.identify import Identified
 from framework.loading.options import ReadOptions
 from framework.loading.sources import Location
 from framework.plugin.architecture import Blueprint
+from framework.plugin.predictors import PredictorAloneError
 from framework.runtime.engine import Engine
 from framework.runtime.options import LoadOptions
 from framework.runtime.start import start_engine
@@ -58,10 +59,11 @@ def load(path: Location, **options: Any) -> Model:
     model = Model(info, Runner(found, engine, make_tokenizer, context_length, loading))
     with contextlib.ExitStack() as unless_ready:
         unless_ready.callback(model.close)
-        if loading.draft not in ("auto", "lookup", None):
+        if loading.draft == "auto":
+            predictors.start_if_any(model.runner, found, loading)
+        elif loading.draft not in ("lookup", None):
             with blaming("draft"):
-                shared = {name: getattr(loading, name) for name in _SHARED_WITH_DRAFT}
-                model.runner.adopt_draft(load(loading.draft, draft=None, **shared).runner)
+                _load_draft(model.runner, found, loading)
         unless_ready.pop_all()
     return model
 
@@ -84,6 +86,13 @@ def settled_model(path: Location, options: ReadOptions) -> Identified:
         )
     with blaming(found.container.source.path):
         return settle(found, options, functools.partial(_evaluate, running))
+
+
+def _load_draft(runner: Runner, found: Identified, options: LoadOptions) -> None:
+    shared = {name: getattr(options, name) for name in _SHARED_WITH_DRAFT}
+    with contextlib.suppress(PredictorAloneError):
+        return runner.adopt_draft(load(options.draft, draft=None, **shared).runner)
+    return predictors.start_given(runner, found, options)
 
 
 def _with_preset(options: LoadOptions, found: Identified) -> LoadOptions:

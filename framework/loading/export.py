@@ -10,7 +10,7 @@ from typing import Any
 from gguf.constants import GGML_QUANT_VERSION, LlamaFileType
 
 from framework import atomic
-from framework.errors import blaming
+from framework.errors import Error, blaming
 from framework.formats import gguf_writer
 from framework.formats.codecs import STORAGE_ONLY
 from framework.formats.metadata import Metadata
@@ -21,6 +21,8 @@ from framework.loading.adapters.adapter import Adapter
 from framework.loading.adapters.reading import read_adapters
 from framework.loading.identify import Identified
 from framework.loading.pooling import TEMPLATE, task_of
+from framework.loading.predictors import own_predictor
+from framework.plugin.predictors import appended
 from framework.progress import Progress, meter
 from framework.text.gguf_writing import write_keys, written_name
 
@@ -46,6 +48,9 @@ def export(
     tensors = _in_final_types(found, merged, recipe)
     with blaming(found.container.source.path):
         values = _values(found, tensors, recipe) | _pooling_keys(found)
+        further_values, further_tensors = _predictor_blocks(found, recipe)
+        values |= further_values
+        tensors |= further_tensors
         tensors |= {name: each.converted(TensorType.F32) for name, each in found.checkpoint.head.items()}
         header = gguf_writer.header(values, tensors)
     size = sum(tensor.nbytes for tensor in tensors.values())
@@ -60,9 +65,19 @@ def export(
             stream.write(gguf_writer.padding(tensor.nbytes))
 
 
-def _in_final_types(
-    found: Identified, tensors: Mapping[str, Tensor], recipe: str | None
-) -> dict[str, Tensor]:
+def _predictor_blocks(found: Identified, recipe: str | None) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    try:
+        own = own_predictor(found)
+    except Error as error:
+        logger.warning("the layers for multi-token prediction are left out: %s", error)
+        own = None
+    if not own:
+        return {}, {}
+    values, tensors = appended(found.checkpoint, own[0])
+    return values, _in_types(found, tensors, recipe)
+
+
+def _in_types(found: Identified, tensors: Mapping[str, Tensor], recipe: str | None) -> dict[str, Tensor]:
     matrices = found.blueprint.matrices(tensors)
     # llama.cpp's elementwise operations take only F32.
     final = {
@@ -73,6 +88,13 @@ def _in_final_types(
     }
     if recipe:
         final = quantised(final, recipe, matrices, found.blueprint.n_layer, found.checkpoint.settings)
+    return final
+
+
+def _in_final_types(
+    found: Identified, tensors: Mapping[str, Tensor], recipe: str | None
+) -> dict[str, Tensor]:
+    final, matrices = _in_types(found, tensors, recipe), found.blueprint.matrices(tensors)
     changed = [
         final[name]
         for name, before in found.checkpoint.tensors.items()

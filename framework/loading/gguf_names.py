@@ -13,6 +13,7 @@ _QUANTISATION = re.compile(
     re.IGNORECASE,
 )
 _DRAFT = r"(mtp|dflash|eagle3|dspark)-"
+_PREDICTOR_WORDS = {"mtp", "assistant"}
 _NO_MODEL = re.compile(rf"(?i:mmproj)|^{_DRAFT}")
 # Models have these in their names too, but not in a repository that has models without.
 _DOUBTFUL = re.compile(rf"{_DRAFT}|(?i:imatrix|(?<![a-z])draft(?![a-z]))")
@@ -72,6 +73,30 @@ def tag_of(name: str, names: Collection[str]) -> str:
     """The shortest way to name this file among those."""
     found = _quantisation(name)
     return found[0].upper() if found and matching(names, found[0]) == [name] else name
+
+
+def is_quantisation(name: str) -> bool:
+    return bool(_quantisation(name)) and not _words(name)
+
+
+def predictors(model: str, names: Iterable[str], same_publisher: bool) -> list[str]:
+    """Those that are named as this model's predictor. Its own publisher may leave out some of its words."""
+    own = _words(model) - _PREDICTOR_WORDS
+    found = []
+    for name in first_parts(names):
+        words = _words(name)
+        rest = words - _PREDICTOR_WORDS
+        if words > rest and (rest <= own if same_publisher else rest == own):
+            found.append(name)
+    return sorted(found, key=_oddness)
+
+
+def _words(name: str) -> set[str]:
+    """Without those for its quantisation. A version such as 3.5 is one word."""
+    return set(re.findall(r"(?:\d\.(?=\d)|[^\W_])+", _QUANTISATION.sub("", stem(name)).lower())) - {
+        "ud",
+        "i1",
+    }
 
 
 def _quantisation(name: str) -> re.Match[str] | None:

@@ -58,7 +58,7 @@ class Identified:
             except Error:
                 raise
             except Exception as bug:
-                raise _failure(self.plugin, bug) from bug
+                raise plugin_failure(self.plugin, bug) from bug
             blueprint.check(checkpoint.tensors)
         return attrs.evolve(self, checkpoint=checkpoint, blueprint=blueprint)
 
@@ -289,7 +289,7 @@ def _no_such_setting(key: str, known: set[str]) -> OptionError:
     return OptionError(f"this model has no setting {key} to override{suggestion(key, known)}")
 
 
-def _failure(plugin: str, bug: BaseException, doing: str = "on this file") -> PluginError:
+def plugin_failure(plugin: str, bug: BaseException, doing: str = "on this file") -> PluginError:
     error = PluginError(f"the plugin {plugin} failed {doing}: {reason_of(bug)}{_raised_at(bug)}")
     error.__cause__ = bug
     return error
@@ -304,12 +304,12 @@ def _nothing_fits(container: Container, registry: Registry, attempts: _Attempts,
     failures = attempts.mismatches
     # A reading that understood the file explains more than the bug of a plugin that may have no part in it.
     if attempts.bugs and not any(_evidence(mismatch) for _, mismatch in failures):
-        return _failure(*next(iter(attempts.bugs.items())))
+        return plugin_failure(*next(iter(attempts.bugs.items())))
     if not failures:
         stated = container.stated_architecture
         for plugin, bug in registry.import_errors.items():
             if stated and stated.replace("_", "-").startswith(plugin.partition("@")[0].replace("_", "-")):
-                return _failure(plugin, bug, "to load")
+                return plugin_failure(plugin, bug, "to load")
         subject = f"the architecture {stated!r}" if stated else f"this {container.label} file"
         error = UnsupportedError(
             f"no plugin implements {subject} (installed: {', '.join(registry.architectures()) or 'none'}); "

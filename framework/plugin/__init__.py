@@ -8,7 +8,16 @@ from framework.formats.metadata import Metadata
 from framework.formats.old_blocks import GGML_TYPE_IDS, Era
 from framework.formats.tensor import Order, Shape, Tensor
 from framework.formats.types import TensorType
-from framework.plugin.architecture import Architecture, Blueprint, Checkpoint, HuggingFace, Reading, Trial
+from framework.plugin.architecture import (
+    Architecture,
+    Assistant,
+    Blueprint,
+    Checkpoint,
+    HuggingFace,
+    Predictor,
+    Reading,
+    Trial,
+)
 from framework.plugin.classifiers import Judge, Pooling, huggingface_classifier
 from framework.plugin.decoder import (
     ADJACENT_PAIRS,
@@ -34,6 +43,7 @@ from framework.plugin.orders import (
     split_by_sizes,
     split_evenly,
 )
+from framework.plugin.predictors import PREDICTOR_NAMES, next_token_layer
 from framework.plugin.reply_forms import Block, CallForm, Pairs, ReplyForm
 from framework.plugin.rope import (
     original_context,
@@ -70,8 +80,10 @@ __all__ = [
     "FEED_FORWARD_LAYERS",
     "GGML_TYPE_IDS",
     "HEAD_NORMS",
+    "PREDICTOR_NAMES",
     "Activation",
     "Architecture",
+    "Assistant",
     "Block",
     "Blueprint",
     "CallForm",
@@ -96,6 +108,7 @@ __all__ = [
     "PartlyReadError",
     "Pooling",
     "PreTokenizer",
+    "Predictor",
     "Reading",
     "ReplyForm",
     "Scoring",
@@ -132,6 +145,7 @@ __all__ = [
     "layer_count",
     "layer_types",
     "mamba_naming",
+    "next_token_layer",
     "old_checkpoint",
     "original_context",
     "pair_rotary_halves",

@@ -40,9 +40,9 @@ class Checkpoint:
     trial: Trial | None = None
     asked_context: int | None = None  # the `context_length` that it is being loaded with
     is_encoder: bool = False  # as its architecture says
-    head: Mapping[str, Tensor] = attrs.Factory(
-        dict
-    )  # the layers after the pooling, which the core sets apart
+    # The layers after the pooling, which the core sets apart.
+    head: Mapping[str, Tensor] = attrs.Factory(dict)
+    is_predictor: bool = False  # it holds layers that guess a model's next tokens, in blocks from 0
 
     @property
     def context_in_use(self) -> int:
@@ -136,6 +136,24 @@ class HuggingFace:
 
 
 @attrs.frozen(kw_only=True)
+class Predictor:
+    """Guesses a model's next tokens from its hidden states. It changes the speed, and never the text."""
+
+    tensors: Mapping[str, Tensor]  # those taken from the model's checkpoint are shared, not loaded again
+    blueprint: Blueprint
+    extension: str | None = None  # the model's own by default
+    reads_cache: bool = False  # it uses `attend_to_model`, and remembers nothing itself
+
+
+@attrs.frozen(kw_only=True)
+class Assistant:
+    """The files of a predictor that is published under an architecture's name of its own."""
+
+    gguf_names: tuple[str, ...]
+    huggingface: tuple[HuggingFace, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
 class Architecture:
     name: str
     extension: str  # the module that holds the C++ model, imported only to run one
@@ -151,6 +169,9 @@ class Architecture:
     # It reads each text whole, in both directions, and ends with `hidden_states`: it embeds or reranks only.
     is_encoder: bool = False
     judge: Judge | None = attrs.field(default=None, repr=False)  # how its decoders that rerank are asked
+    # Given a model's checkpoint, and that of its layers for further tokens or of its `assistant`.
+    predictor: Callable[[Checkpoint, Checkpoint], Predictor] | None = attrs.field(default=None, repr=False)
+    assistant: Assistant | None = attrs.field(default=None, repr=False)
 
     @property
     def gguf_name(self) -> str:
@@ -167,3 +188,5 @@ class Reading:
     era: str = ""  # how its quantised blocks are laid out, in words
     only_if_forced: bool = False  # it contradicts the header, so it is tried only if `format=` names it
     is_specific: bool = False  # it goes before another plugin's reading that fits too
+    # What the file holds for the architecture's `predictor`, if anything.
+    read_predictor: Callable[[], Checkpoint | None] = lambda: None

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import attrs
 
@@ -17,11 +17,17 @@ from framework.plugin.classifiers import HEAD_TENSOR, LABELS, NO_OUTPUT
 from framework.plugin.decoder import with_separate_qkv
 from framework.plugin.experts import SEPARATE_EXPERTS
 from framework.plugin.hooks import hookimpl
+from framework.plugin.predictors import (
+    is_in_block,
+    like_last_block,
+    only_predictor,
+    predictor_names,
+    refuse_alone,
+    without_predictor,
+)
 from framework.plugin.transformer import refuse_unless
 from framework.text.embedded import gguf_vocabulary, own_vocabulary
 
-_BLOCK = re.compile(r"(?:^blk|\blayers)\.(\d{1,9})\.")
-_PREDICTOR = re.compile(r"(^|\.)mtp[._]")
 _TEXT_MODEL = re.compile(r"(model\.)?language_model\.|lm_head\.")
 _TIED = "tie_word_embeddings"
 
@@ -48,56 +54,96 @@ def standard_readings(
     architecture: Architecture, container: Container, separate_qkv: bool = False
 ) -> Iterator[Reading]:
     """`separate_qkv` cuts a GGUF's `attn_qkv` into `attn_q`, `attn_k` and `attn_v`."""
+    for format_name, file in _files(architecture, container, separate_qkv):
+        yield Reading(architecture, format_name, file.model, read_predictor=file.predictor)
+    if assistant := architecture.assistant:
+        named = attrs.evolve(architecture, gguf_names=assistant.gguf_names, huggingface=assistant.huggingface)
+        refuse = functools.partial(refuse_alone, architecture.name)
+        for format_name, file in _files(named, container, separate_qkv):
+            yield Reading(architecture, format_name, refuse, read_predictor=file.assistant)
+
+
+def _files(
+    architecture: Architecture, container: Container, separate_qkv: bool
+) -> "Iterator[tuple[str, _GgufFile | _Folder]]":
     if isinstance(container, Gguf) and container.stated_architecture in architecture.gguf_names:
-        read = functools.partial(_read_gguf, architecture, container, separate_qkv)
-        yield Reading(architecture, f"gguf-v{container.version}", read)
+        yield f"gguf-v{container.version}", _GgufFile(architecture, container, separate_qkv)
     if isinstance(container, HuggingFaceFolder):
         for translation in architecture.huggingface:
             if (config := _text_config(translation, container)) is not None and translation.applies(config):
-                read = functools.partial(_read_folder, architecture, translation, container, config)
-                yield Reading(architecture, "safetensors", read)
+                yield "safetensors", _Folder(architecture, translation, container, config)
 
 
-def _read_gguf(architecture: Architecture, file: Gguf, separate_qkv: bool) -> Checkpoint:
-    if file.values.get("general.type") == "adapter":
-        raise FormatError("this is an adapter, not a model; load the model that it was trained on")
-    if not file.tensors:
-        raise FormatError("the file has no tensors; if it is a vocabulary, load_tokenizer reads it")
-    refuse_unless(Metadata(file.values), {"prism.hadamard.version": None})  # its weights are rotated
-    checkpoint = Checkpoint(
-        file.values,
-        file.tensors,
-        lambda values: gguf_vocabulary(values, architecture.default_pre),
-        is_encoder=architecture.is_encoder,
-    )
-    checkpoint = _without_predictors(checkpoint)
-    if "expert_count" in checkpoint.settings:
-        checkpoint = checkpoint.rearranged(SEPARATE_EXPERTS)
-    return architecture.from_gguf(with_separate_qkv(checkpoint) if separate_qkv else checkpoint)
+@attrs.frozen
+class _GgufFile:
+    architecture: Architecture
+    file: Gguf
+    separate_qkv: bool
+
+    def model(self) -> Checkpoint:
+        return self._arranged(without_predictor(self._whole()))
+
+    def predictor(self) -> Checkpoint | None:
+        layers = only_predictor(self._whole())
+        return layers and self._arranged(layers)
+
+    def assistant(self) -> Checkpoint:
+        return attrs.evolve(self._whole(), is_predictor=True)
+
+    def _whole(self) -> Checkpoint:
+        file, default_pre = self.file, self.architecture.default_pre
+        if file.values.get("general.type") == "adapter":
+            raise FormatError("this is an adapter, not a model; load the model that it was trained on")
+        if not file.tensors:
+            raise FormatError("the file has no tensors; if it is a vocabulary, load_tokenizer reads it")
+        refuse_unless(Metadata(file.values), {"prism.hadamard.version": None})  # its weights are rotated
+        return Checkpoint(
+            file.values,
+            file.tensors,
+            lambda values: gguf_vocabulary(values, default_pre),
+            is_encoder=self.architecture.is_encoder,
+        )
+
+    def _arranged(self, checkpoint: Checkpoint) -> Checkpoint:
+        if "expert_count" in checkpoint.settings:
+            checkpoint = checkpoint.rearranged(SEPARATE_EXPERTS)
+        return self.architecture.from_gguf(with_separate_qkv(checkpoint) if self.separate_qkv else checkpoint)
 
 
-def _is_in_blocks(name: str, first: int, count: int) -> bool:
-    found = _BLOCK.search(name)
-    return found is not None and first <= int(found[1]) < first + count
+@attrs.frozen
+class _Folder:
+    architecture: Architecture
+    translation: HuggingFace
+    folder: HuggingFaceFolder
+    config: Metadata
 
+    def model(self) -> Checkpoint:
+        return self._read({name: name for name in self._text_names()})
 
-def _without_predictors(checkpoint: Checkpoint) -> Checkpoint:
-    """A file's last blocks may predict further tokens for speculation, and change no result."""
-    stated = checkpoint.settings
-    if not stated.integer("nextn_predict_layers", 0, least=0):
-        return checkpoint
-    n_block = stated.integer("block_count")
-    count = stated.integer("nextn_predict_layers", most=n_block - 1)
-    n_layer = n_block - count
-    values = dict(checkpoint.values)
-    del values[checkpoint.full_key("nextn_predict_layers")]
-    for key in [key.removeprefix(stated.prefix) for key in values if key.startswith(stated.prefix)]:
-        if not key.startswith("rope.") and isinstance(each := stated.get(key), list) and len(each) == n_block:
-            values[stated.prefix + key] = stated.stored(key)[:n_layer]
-    tensors = {
-        name: tensor for name, tensor in checkpoint.tensors.items() if not _is_in_blocks(name, n_layer, count)
-    }
-    return attrs.evolve(checkpoint, values=values, tensors=tensors).stating({"block_count": n_layer})
+    def predictor(self) -> Checkpoint | None:
+        if not (names := predictor_names(self.folder.entries, self.config)):
+            return None
+        names |= {name: name for name in self._text_names() if not is_in_block(name)}
+        return self.architecture.from_gguf(like_last_block(self._read(names)))
+
+    def assistant(self) -> Checkpoint:
+        return attrs.evolve(self.model(), is_predictor=True)
+
+    def _text_names(self) -> list[str]:
+        """Without the layers that predict further tokens, and the parts for images and sound."""
+        apart = predictor_names(self.folder.entries, self.config)
+        is_all_text = self.folder.stated_architecture in self.translation.model_types
+        return [
+            name
+            for name in self.folder.entries
+            if name not in apart and (is_all_text or _TEXT_MODEL.match(name))
+        ]
+
+    def _read(self, names: Mapping[str, str]) -> Checkpoint:
+        """`names` are the tensors to read, with what the translation is to take each for."""
+        entries, naming = self.folder.entries, self.translation.naming
+        stored = {new: entries[name].tensor() for name, new in names.items() if not naming.is_ignored(name)}
+        return _read_folder(self.architecture, self.translation, self.folder, self.config, stored)
 
 
 def _text_config(translation: HuggingFace, folder: HuggingFaceFolder) -> Metadata | None:
@@ -115,19 +161,12 @@ def _text_config(translation: HuggingFace, folder: HuggingFaceFolder) -> Metadat
     return Metadata(values).defaulting(translation.defaults)
 
 
-def _text_tensors(translation: HuggingFace, folder: HuggingFaceFolder, config: Metadata) -> dict[str, Tensor]:
-    """Without buffers, the layers that predict further tokens, and the parts for images and sound."""
-    names = [name for name in folder.entries if not translation.naming.is_ignored(name)]
-    if folder.stated_architecture not in translation.model_types:
-        names = list(filter(_TEXT_MODEL.match, names))
-    if "num_hidden_layers" in config and (count := config.integer("num_nextn_predict_layers", 0, least=0)):
-        n_layer = config.integer("num_hidden_layers")
-        names = [name for name in names if not _is_in_blocks(name, n_layer, count)]
-    return {name: folder.entries[name].tensor() for name in names if not _PREDICTOR.search(name)}
-
-
 def _read_folder(
-    architecture: Architecture, translation: HuggingFace, folder: HuggingFaceFolder, config: Metadata
+    architecture: Architecture,
+    translation: HuggingFace,
+    folder: HuggingFaceFolder,
+    config: Metadata,
+    stored: Mapping[str, Tensor],
 ) -> Checkpoint:
     for place in () if architecture.is_encoder else (folder.config, config):
         refuse_unless(place, {"is_causal": True})
@@ -141,7 +180,6 @@ def _read_folder(
         for key, value in translated.items()
         if value is not None and key not in computed
     }
-    stored = _text_tensors(translation, folder, config)
     tensors = translation.naming.apply(stored, Metadata(values).under(name)) | computed
     is_classifier = f"{name}.{LABELS}" in values
     if architecture.is_encoder:

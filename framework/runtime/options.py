@@ -33,7 +33,7 @@ class LoadOptions(ReadOptions, DeviceOptions):
     generation_defaults: Mapping[str, Any] | None = attrs.field(
         default=None, validator=check.instance(Mapping, "a mapping of generate's options")
     )
-    # What `draft="auto"` guesses with: "auto", "lookup", None, or where a smaller model is.
+    # What `draft="auto"` guesses with: "auto", "lookup", None, or where a smaller model or a predictor is.
     draft: Any = attrs.field(default="auto")
     mlock: bool = attrs.field(default=False, validator=check.flag)
     check_tensors: bool = attrs.field(default=False, validator=check.flag)

@@ -9,6 +9,7 @@ from typing import cast
 from framework.errors import OptionError, PluginError, UnsupportedError, blaming
 from framework.formats.codecs import STORAGE_ONLY, require_finite
 from framework.formats.file import File
+from framework.formats.metadata import Metadata
 from framework.formats.quantisation import quantised
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
@@ -16,6 +17,8 @@ from framework.formats.weight_scales import folded, scale_name, scaled_weights
 from framework.loading.identify import Identified
 from framework.native.bindings import native
 from framework.native.cpu import available_cores
+from framework.plugin.architecture import Blueprint
+from framework.plugin.transformer import Settings
 from framework.progress import meter
 from framework.runtime.borrowing import Borrower, borrow
 from framework.runtime.devices import numa
@@ -43,10 +46,8 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         numa.isolate(max(nodes, key=len))
     threads = options.threads or available_cores()
     weights, adapters = _adapted(found, options.lora)
-    tensors = _prepared(found, weights, options.quantize) | adapters
-    settings = {
-        key: value if isinstance(value, Sequence) else [value] for key, value in blueprint.settings.items()
-    }
+    tensors = prepared(weights, options.quantize, blueprint, found.checkpoint.settings) | adapters
+    settings = as_lists(blueprint.settings)
 
     def recipe(placed: Mapping[str, str]) -> Recipe:
         declared = [(name, each.type.id, each.shape, placed.get(name, CPU)) for name, each in tensors.items()]
@@ -57,7 +58,7 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         # A scale that the model's blocks do not apply goes into its weights. Tied embeddings have two uses.
         applied = {name for name, *_ in ThisProcess().engine(recipe({})).demands()} - {"token_embd.scale"}
         weights = folded(weights, [name for name in scaled if scale_name(name) not in applied])
-        tensors = _prepared(found, weights, options.quantize) | adapters
+        tensors = prepared(weights, options.quantize, blueprint, found.checkpoint.settings) | adapters
 
     with open_host(options) as host:
         placed: dict[str, str] = {}
@@ -78,7 +79,7 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
             )
         if placed:
             _report(model, tensors)
-        borrowed = _fill(model, tensors, options, interleave=options.numa == "distribute" and len(nodes) > 1)
+        borrowed = fill(model, tensors, options, interleave=options.numa == "distribute" and len(nodes) > 1)
         if options.mlock:
             model.lock_in_memory()
         if borrowed:
@@ -86,7 +87,13 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
         return Engine(model, recipe(placed), room_left(host) if placed else {})
 
 
-def _prepared(found: Identified, weights: Mapping[str, Tensor], recipe: str | None) -> dict[str, Tensor]:
+def as_lists(settings: Settings) -> dict[str, Sequence[float]]:
+    return {key: value if isinstance(value, Sequence) else [value] for key, value in settings.items()}
+
+
+def prepared(
+    weights: Mapping[str, Tensor], recipe: str | None, blueprint: Blueprint, stated: Metadata
+) -> dict[str, Tensor]:
     """In the types that they are to run in."""
     tensors = {
         name: tensor.converted(TensorType.F32) if tensor.type in STORAGE_ONLY else tensor
@@ -94,10 +101,7 @@ def _prepared(found: Identified, weights: Mapping[str, Tensor], recipe: str | No
     }
     if recipe is None:
         return tensors
-    blueprint = found.blueprint
-    return quantised(
-        tensors, recipe, blueprint.matrices(tensors), blueprint.n_layer, found.checkpoint.settings
-    )
+    return quantised(tensors, recipe, blueprint.matrices(tensors), blueprint.n_layer, stated)
 
 
 def _adapted(found: Identified, lora: object) -> tuple[Mapping[str, Tensor], dict[str, Tensor]]:
@@ -118,7 +122,7 @@ def _report(model: native.Engine, tensors: Mapping[str, Tensor]) -> None:
     logger.info("weights: %s", ", ".join(f"{gibibytes(size)} on {device}" for device, size in sizes.items()))
 
 
-def _fill(
+def fill(
     model: native.Engine, tensors: Mapping[str, Tensor], options: LoadOptions, interleave: bool
 ) -> dict[str, File]:
     """Returns the tensors that the engine reads in place, with their files."""

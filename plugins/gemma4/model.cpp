@@ -1,5 +1,6 @@
 // Gemma 4. Windowed and full layers each have a head size and a rope of their own. The small models give
 // every layer an embedding of the token, and their last layers read the caches of earlier ones.
+// An assistant is a few such layers, which read the caches of its model.
 #include <framework/plugin.h>
 
 #include <cmath>
@@ -11,6 +12,7 @@ static Tensor forward(Graph graph) {
   const float epsilon = graph.number("epsilon");
   const auto norm = [&](const Weights& layer, Tensor x) { return rms_norm(layer, x, epsilon); };
   const auto activation = Activation(graph.integer("activation"));
+  const bool is_assistant = graph.has("model_caches");
 
   KeyValues latest[2];  // of the full layers, and of the windowed ones
   const auto self_attention = [&](const Weights& block, int i, Tensor x) {
@@ -30,7 +32,10 @@ static Tensor forward(Graph graph) {
       source = {norm(block / "attn_k_norm", qkv[1]),
                 rms_norm(qkv.back(), qkv[0].width() / attention.n_head, epsilon)};
     }
-    return linear(block / "attn_output", attend(attention, norm(block / "attn_q_norm", qkv[0]), source));
+    const Tensor q = norm(block / "attn_q_norm", qkv[0]);
+    return linear(block / "attn_output", is_assistant
+                                             ? attend_to_model(attention, q, graph.integer("model_caches", i))
+                                             : attend(attention, q, source));
   };
 
   const auto dense_and_routed = [&](const Weights& block, Tensor x) {
@@ -53,6 +58,8 @@ static Tensor forward(Graph graph) {
     layer_inputs = (own + projected * (1 / std::sqrt(float(per_layer)))) * std::sqrt(per_layer / 2.f);
   }
   x = x * std::sqrt(float(x.width()));
+  if (is_assistant)
+    x = linear(model / "nextn.pre_projection", join_heads(x, graph.given_states(x.width()), 1));
   for (int i = 0; i < graph.integer("n_layer"); ++i) {
     const Weights block = model / "blk" / i;
     x = x + norm(block / "post_attention_norm", self_attention(block, i, norm(block / "attn_norm", x)));
@@ -65,7 +72,9 @@ static Tensor forward(Graph graph) {
     }
     if ((block / "layer_output_scale").has()) x = scale(block / "layer_output_scale", x);
   }
-  return softcap(logits(model, norm(model / "output_norm", x)), graph.number("final_cap"));
+  x = norm(model / "output_norm", x);
+  if (is_assistant) return logits(model, x, linear(model / "nextn.post_projection", x));
+  return softcap(logits(model, x), graph.number("final_cap"));
 }
 
 NB_MODULE(_gemma4, module) { bind_architecture(module, forward); }

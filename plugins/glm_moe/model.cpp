@@ -11,7 +11,7 @@ static Tensor forward(Graph graph) {
   const Attention attention = {graph.integer("n_head"), graph.integer("n_head_kv"),
                                rope(graph, Rope::kHalves)};
 
-  Tensor x = embed(model / "token_embd", graph.tokens());
+  Tensor x = with_given_states(graph, embed(model / "token_embd", graph.tokens()), graph.number("epsilon"));
   for (int i = 0; i < graph.integer("n_layer"); ++i) {
     const Weights block = model / "blk" / i;
     auto [q, k, v] =

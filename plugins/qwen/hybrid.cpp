@@ -41,7 +41,7 @@ static Tensor forward(Graph graph) {
   const Weights model = graph.weights();
   const float epsilon = graph.number("epsilon");
 
-  Tensor x = embed(model / "token_embd", graph.tokens());
+  Tensor x = with_given_states(graph, embed(model / "token_embd", graph.tokens()), epsilon);
   for (int i = 0; i < graph.integer("n_layer"); ++i) {
     const Weights block = model / "blk" / i;
     const Tensor h = rms_norm(block / "attn_norm", x, epsilon);

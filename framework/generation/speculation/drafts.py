@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Protocol
 
 import attrs
-import numpy as np
 
 from framework.formats.codecs import Floats
 from framework.generation.context import Context, shared_length
@@ -15,9 +14,9 @@ from framework.runtime.engine import Engine
 # By how far the draft's choice led its next one, as a logarithm.
 _CHANCE_BY_LEAD = {0: 0.45, 0.4: 0.55, 0.8: 0.65, 1.5: 0.75, 2.5: 0.85, 4: 0.95}
 _RUNNER_UP_BY_LEAD = {0: 0.25, 0.4: 0.2, 0.8: 0.15, 1.5: 0.05}
-_REACH = 2048  # tokens that a draft keeps a cache for; lookup finds what is further back
-_KEPT_START = 4  # tokens, on which attention rests
-_PREFILL_SHARE = 0.1  # what a token of a prompt costs beside a decoded one
+REACH = 2048  # tokens that a draft keeps a cache for; lookup finds what is further back
+KEPT_START = 4  # tokens, on which attention rests
+PREFILL_SHARE = 0.1  # what a token of a prompt costs beside a decoded one
 
 
 @attrs.define(eq=False)
@@ -105,14 +104,14 @@ class ModelDrafter(Drafter):
     ) -> None:
         super().__init__(draft, should_stop)
         self._keeper = keeper
-        self._reach = min(_REACH, context_length)
+        self._reach = min(REACH, context_length)
         self._batch_size = batch_size
         self._context: Context | None = None
         self._ahead: Context | None = None  # the one that reads the guesses
 
     def backlog(self, tokens: list[int]) -> float:
         held, read = self._context or self._keeper.last_draft, self._within_reach(tokens)
-        return _PREFILL_SHARE * (len(read) - (shared_length(held.tokens, read) if held else 0))
+        return PREFILL_SHARE * (len(read) - (shared_length(held.tokens, read) if held else 0))
 
     def begin(self, context: Context, tokens: list[int], logits: Floats) -> None:
         engine, read = self._engine, self._within_reach(tokens)
@@ -145,57 +144,9 @@ class ModelDrafter(Drafter):
         room = self._reach - self._reach // 8
         if len(tokens) <= room:
             return tokens
-        step, kept = max(room // 2, 1), min(_KEPT_START, room // 4)
+        step, kept = max(room // 2, 1), min(KEPT_START, room // 4)
         return tokens[:kept] + tokens[kept - (room - len(tokens)) // step * step :]
 
     def _feed(self, context: Context, tokens: list[int], logits: Floats) -> None:
         self._engine.step([(context.sequence, tokens, 1)], self._should_stop, logits)
-        context.tokens += tokens
-
-
-class PredictorDrafter(Drafter):
-    """Layers trained beside the model, which read each token with the state that it was chosen from."""
-
-    n_states = 256
-
-    def __init__(self, draft: Draft, should_stop: Callable[[], bool]) -> None:
-        super().__init__(draft, should_stop)
-        self._context: Context | None = None
-        self._n_certain = 0  # of the tokens in it; the rest are guesses
-        self._position = 0  # of the first of the model's states that it has not read
-        self._states: list[Floats] = []
-        self._state = np.empty((1, draft.engine.width), np.float32)  # its own, after the last token
-
-    def take_states(self, position: int, states: Floats) -> None:
-        kept = position - self._position
-        if not 0 <= kept <= len(self._states):
-            self._context, self._position, kept = None, position, 0
-        self._states[kept:] = states.copy()
-        if (dropped := len(self._states) - self.n_states) > 0:
-            self._context, self._position = None, self._position + dropped
-            del self._states[:dropped]
-
-    def backlog(self, tokens: list[int]) -> float:
-        n_new = len(tokens) - 1 - self._position
-        return _PREFILL_SHARE * n_new if 0 < n_new <= len(self._states) else float("inf")
-
-    def begin(self, context: Context, tokens: list[int], logits: Floats) -> None:
-        new = tokens[self._position + 1 :]
-        own, self._context = self._context or Context(self._engine), None
-        own.rewind(self._n_certain if self._n_certain < _REACH else 0)
-        self._feed(own, new, np.array(self._states[: len(new)]), logits)
-        self._context, self._n_certain = own, len(own.tokens)
-        self._position, self._states = len(tokens) - 1, []
-
-    def advance(self, token: int, logits: Floats) -> None:
-        assert self._context
-        self._feed(self._context, [token], self._state.copy(), logits)
-
-    def close(self) -> None:
-        self._context = None
-
-    def _feed(self, context: Context, tokens: list[int], states: Floats, logits: Floats) -> None:
-        self._engine.step(
-            [(context.sequence, tokens, 1)], self._should_stop, logits, [1], self._state, states
-        )
         context.tokens += tokens

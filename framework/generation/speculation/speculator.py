@@ -172,6 +172,7 @@ class Speculator:
                 draft.cost = prices.costs.revised(draft.cost, time.perf_counter() - start)
             self._drafting += draft.cost
             if token < 0:
+                draft.odds.record(False)
                 break
             odds = draft.by_lead[lead]
             self._scored.append([(token, odds), (token, draft.odds), (runner_up, draft.runner_up[lead])])

@@ -11,13 +11,14 @@ Tensor per_token(Tensor x) {
   return x;
 }
 
-HeadSizes settle(Attention& attention, Tensor q, Tensor k, int64_t value_width, int64_t latent_size) {
+HeadSizes settle(Attention& attention, Tensor q, int64_t key_width, int64_t value_width,
+                 int64_t latent_size) {
   const int n_head = attention.n_head, n_head_kv = attention.n_head_kv;
   if (n_head <= 0 || n_head_kv <= 0 || n_head % n_head_kv != 0 || q.width() % n_head != 0 ||
-      k.width() != q.width() / n_head * n_head_kv || value_width % n_head_kv != 0) {
+      key_width != q.width() / n_head * n_head_kv || value_width % n_head_kv != 0) {
     throw Error(std::to_string(n_head) + " query heads and " + std::to_string(n_head_kv) +
                 " key/value heads do not fit " + std::to_string(q.width()) + ", " +
-                std::to_string(k.width()) + " and " + std::to_string(value_width) +
+                std::to_string(key_width) + " and " + std::to_string(value_width) +
                 " channels of queries, keys and values");
   }
   const HeadSizes sizes = {q.width() / n_head, value_width / n_head_kv};
@@ -64,7 +65,7 @@ Tensor attend(const Attention& asked, Tensor q, KeyValues& source, const std::op
   const int64_t latent_size = source.latent_size;
   const Tensor k = per_token(source.k), v = latent_size > 0 ? Tensor() : per_token(source.v);
   const auto [key_size, value_size] =
-      settle(attention, q, k, v ? v.width() : latent_size, v ? 0 : latent_size);
+      settle(attention, q, k.width(), v ? v.width() : latent_size, v ? 0 : latent_size);
 
   Cache& cache = builder.resources.cache;
   const bool writes = source.layer < 0;

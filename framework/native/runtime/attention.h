@@ -11,7 +11,7 @@ struct HeadSizes {
 // Checks that `x` has a row for each token.
 Tensor per_token(Tensor x);
 // Checks the settings against the operands, and sets the scale.
-HeadSizes settle(Attention& attention, Tensor q, Tensor k, int64_t value_width, int64_t latent_size);
+HeadSizes settle(Attention& attention, Tensor q, int64_t key_width, int64_t value_width, int64_t latent_size);
 
 // For our kernels: a slope for each head, or none; and each token's row of angles for `rotate`.
 std::vector<float> alibi_slopes(int n_head, float bias);

@@ -82,8 +82,8 @@ class AttentionOperation {
         const int64_t end = (first + count) * group_;
         for (int64_t query = std::max(first, first_token) * group_; query < end; query += kTileQueries) {
           const int n = std::min<int64_t>(kTileQueries, end - query);
-          const int oldest = attention_.window ? batch.positions[query / group_] - attention_.window + 1 : 0;
-          const int newest = batch.positions[(query + n - 1) / group_];
+          const int oldest = attention_.window ? batch.last_seen(query / group_) - attention_.window + 1 : 0;
+          const int newest = batch.last_seen((query + n - 1) / group_);
           tiles.push_back({sequence, head, query, n, std::max(oldest, 0) / kSegmentPositions,
                            newest / kSegmentPositions + 1});
         }
@@ -106,7 +106,7 @@ class AttentionOperation {
     for (int q = 0; q < task.count; ++q) {
       const int64_t token = token_of(task, q), head = head_of(task, q);
       turn(out, kQ, token, head, attention_.scale, queries + q * size);
-      positions[q] = resources_->batch.positions[token];
+      positions[q] = resources_->batch.last_seen(token);
       if (!slopes_.empty()) slopes[q] = slopes_[head];
     }
     const kernels::QueryTile tile = {.count = task.count,

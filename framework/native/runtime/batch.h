@@ -25,6 +25,9 @@ struct Batch {
   std::vector<std::vector<int64_t>> cells;  // where each token is kept, in each pool
   std::vector<int32_t> logit_rows, hidden_rows;  // those whose results are wanted, rising
   int64_t first_output = 0;                      // the earliest of them
+  bool joins_cache = true;                       // otherwise its tokens only look at what is there
+
+  int last_seen(int64_t token) const { return positions[token] - !joins_cache; }
 };
 
 // Neighbouring spans with as many tokens and about as long a past, which ggml's operations take together.

@@ -41,6 +41,8 @@ void Builder::check_ending(Tensor result) const {
   }
   if (!final_states_ || !result || result->ne[1] != std::max<int64_t>(shape.n_logits, 1))
     throw Error("a model must end with logits(), or an encoder with hidden_states()");
+  if (reads_model_cache && n_cache_layers_ + n_states_ > 0)
+    throw Error("a predictor that uses attend_to_model() cannot use attend() or a recurrence");
   if (needs_whole_texts)
     throw Error("attend_both_ways() and segments() are for an encoder, which ends with hidden_states()");
 }
@@ -157,6 +159,11 @@ Tensor Builder::select_outputs(Tensor hidden) {
     throw Error("logits() takes every token's state, once");
   final_states_ = hidden;
   return select(hidden, std::max<int64_t>(shape.n_logits, 1), resources.batch.logit_rows);
+}
+
+void Builder::hand_on(Tensor states) {
+  if (states->ne[1] != shape.n_tokens) throw Error("logits() takes every token's state");
+  final_states_ = states;
 }
 
 Tensor Builder::end_encoder(Tensor hidden) {

@@ -66,6 +66,7 @@ class Builder {
   const bool dry_run;
   Placement placement;
   bool needs_whole_texts = false;  // set by the blocks that only an encoder may use
+  bool reads_model_cache = false;  // set by attend_to_model()
 
   // For a block whose weights, or else whose input, are on `device`.
   bool uses_ggml_form(Device device) const { return device || (!resources.kernels && !dry_run); }
@@ -104,7 +105,9 @@ class Builder {
   Tensor by_groups(const std::function<Tensor(const SpanGroup&)>& make);
   // The rows of `hidden` that the batch wants logits for.
   Tensor select_outputs(Tensor hidden);
-  // In its place, for a model that has no logits.
+  // After it, for a predictor whose final states are not those that its logits come from.
+  void hand_on(Tensor states);
+  // In place of both, for a model that has no logits.
   Tensor end_encoder(Tensor hidden);
   bool is_encoder() const { return is_encoder_; }
   // The rows of the output matrix that the shape asks for.

@@ -70,6 +70,7 @@ class FRAMEWORK_API Cache {
 
   // The model's dry run declares what it remembers. A draft's, which comes after `seal`, adds nothing.
   void seal() { is_sealed_ = true; }
+  bool is_sealed() const { return is_sealed_; }
   void add_layer(const Attention& attention, Device device, int key_size, int value_size, bool is_latent);
   void add_state(Device device, int64_t size);
 

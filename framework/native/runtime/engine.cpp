@@ -35,6 +35,7 @@ Engine::Engine(Forward forward, Settings settings, const std::vector<Declaration
   n_vocab_ = is_encoder_ ? resources_.token_limit : dry_run.logits()->ne[0];
   width_ = dry_run.hidden()->ne[0];
   given_width_ = dry_run.given_width;
+  reads_model_cache_ = dry_run.reads_model_cache;
   is_exact_ = kernels && !has_devices() && !has_stock_sums(dry_run.graph());
   output_ = dry_run.logits() == dry_run.bare_logits ? dry_run.output_matrix : nullptr;
   capacity_ = 256 + 2 * ggml_graph_n_nodes(dry_run.graph()) + 2 * weights().size();
@@ -58,7 +59,8 @@ void Engine::borrow_from_trunk(const Sequence& branch) {
 void Engine::gather_batch(const std::vector<Feed>& feeds) {
   if (is_encoder_) throw Error("an encoder reads whole texts, and predicts no tokens");
   Batch& batch = resources_.batch = {};
-  batch.cells.resize(cache().pools().size());
+  batch.joins_cache = !reads_model_cache_;
+  if (batch.joins_cache) batch.cells.resize(cache().pools().size());
   std::unordered_set<int> seen;
   for (const auto& [id, tokens, n_logits, n_hidden] : feeds) {
     Sequence& sequence = cache().sequence(id);
@@ -69,14 +71,17 @@ void Engine::gather_batch(const std::vector<Feed>& feeds) {
     }
     if (sequence.n_borrowed) borrow_from_trunk(sequence);
     if (sequence.length + count > resources_.position_limit) throw Error("the model has no more positions");
-    cache().prepare(sequence, count);
+    if (batch.joins_cache)
+      cache().prepare(sequence, count);
+    else if (sequence.length == 0)
+      throw Error("the predictor has no text to read");
     batch.spans.push_back({&sequence, first, count});
     for (int64_t i = 0; i < count; ++i) {
       if (tokens[i] < 0 || tokens[i] >= resources_.token_limit) {
         throw Error("token id " + std::to_string(tokens[i]) + " is outside the vocabulary");
       }
       batch.tokens.push_back(tokens[i]);
-      batch.positions.push_back(sequence.length + i);
+      batch.positions.push_back(sequence.length + (batch.joins_cache ? i : 0));
       for (size_t p = 0; p < batch.cells.size(); ++p)
         batch.cells[p].push_back(sequence.lists[p].cell(sequence.length + i));
       if (i >= count - n_logits) batch.logit_rows.push_back(first + i);

@@ -79,7 +79,7 @@ class FRAMEWORK_API Engine {
   std::vector<Demand> demands_;
   int64_t n_vocab_, width_, given_width_;
   const Weight* output_;  // the output matrix, if nothing is done to its product
-  bool is_encoder_, is_exact_, keeps_small_graphs_ = false;
+  bool is_encoder_, is_exact_, reads_model_cache_, keeps_small_graphs_ = false;
   size_t capacity_;  // tensors in a graph
   Program program_;
   std::list<Program> small_programs_;  // the latest first

@@ -228,7 +228,7 @@ Tensor attend_both_ways(const Attention& asked, Tensor q, Tensor k, Tensor v,
   q = per_token(q), k = per_token(k), v = per_token(v);
   Builder& builder = q.builder();
   Attention attention = asked;
-  const HeadSizes sizes = settle(attention, q, k, v.width(), 0);
+  const HeadSizes sizes = settle(attention, q, k.width(), v.width(), 0);
   builder.needs_whole_texts = true;
   Distances distances(attention, bias);
   // A dry run has no texts.

@@ -37,6 +37,7 @@ DEEPSEEK2 = plugin.Architecture(
     name="deepseek2",
     extension=f"{__name__}._deepseek",
     describe=describe,
+    predictor=plugin.next_token_layer(describe),
     gguf_names=("deepseek2",),
     from_gguf=compressed,
     huggingface=TRANSLATIONS,

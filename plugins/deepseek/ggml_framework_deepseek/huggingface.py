@@ -36,7 +36,7 @@ ATTENTION = plugin.Naming.in_blocks(
         "attn_kv_a_mqa": lambda stated, n_rows: adjacent_pairs(stated, n_rows, 1),
     },
 )
-NAMING = plugin.DECODER_NAMES | plugin.expert_naming() | ATTENTION | ABSORBING
+NAMING = plugin.DECODER_NAMES | plugin.expert_naming() | plugin.PREDICTOR_NAMES | ATTENTION | ABSORBING
 
 
 def common_keys(config: plugin.Metadata) -> dict[str, Any]:

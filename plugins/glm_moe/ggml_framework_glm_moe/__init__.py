@@ -39,6 +39,7 @@ GLM4_MOE = plugin.Architecture(
     name="glm4moe",
     extension=f"{__name__}._glm_moe",
     describe=describe,
+    predictor=plugin.next_token_layer(describe),
     gguf_names=("glm4moe",),
     from_gguf=plugin.with_separate_qkv,
     huggingface=(
@@ -47,7 +48,7 @@ GLM4_MOE = plugin.Architecture(
             multimodal=("glm4v_moe",),
             defaults=DEFAULTS,
             settings=settings,
-            naming=plugin.DECODER_NAMES | plugin.expert_naming() | NAMES,
+            naming=plugin.DECODER_NAMES | plugin.expert_naming() | plugin.PREDICTOR_NAMES | NAMES,
         ),
     ),
 )

@@ -10,12 +10,19 @@ from framework_qwen import decoders, delta_net
 
 RECURRENT, INTERVAL = "attention.recurrent_layers", "full_attention_interval"
 NORMS = ("attn_norm", "post_attention_norm")
+PREDICTOR_NORMS = {
+    "pre_fc_norm_embedding": "nextn.enorm",
+    "pre_fc_norm_hidden": "nextn.hnorm",
+    "norm": "nextn.shared_head_norm",
+}
 NAMING = (
     decoders.NAMING
     | delta_net.NAMES
     | plugin.Naming.in_blocks(
-        {"post_attention_layernorm": "post_attention_norm"},
-        weight_offsets=dict.fromkeys((*NORMS, *plugin.HEAD_NORMS, "output_norm"), 1),
+        {"post_attention_layernorm": "post_attention_norm", "fc": "nextn.eh_proj", **PREDICTOR_NORMS},
+        weight_offsets=dict.fromkeys(
+            (*NORMS, *plugin.HEAD_NORMS, "output_norm", *PREDICTOR_NORMS.values()), 1
+        ),
     )
 )
 DEFAULTS = {"max_position_embeddings": 32768, "head_dim": 256}
@@ -56,6 +63,8 @@ def describe(checkpoint: plugin.Checkpoint, is_next: bool, has_experts: bool) ->
 
 def with_separate_projections(checkpoint: plugin.Checkpoint) -> plugin.Checkpoint:
     """A delta net's `attn_qkv` stays whole, and attention's is cut in three."""
+    if checkpoint.is_predictor:
+        checkpoint = checkpoint.stating({RECURRENT: False})
     layers = attention_layers(plugin.Transformer.of(checkpoint, experts=True))
     sizes = {name: layers[name][-1] for name in plugin.ATTENTION_LAYERS[:3]}
     separating = plugin.Naming(splits={"attn_qkv": lambda _, count: plugin.split_by_sizes(count, sizes)})
@@ -101,10 +110,12 @@ def sparse_settings(config: plugin.Metadata) -> dict[str, Any]:
 def family(
     name: str, translation: plugin.HuggingFace, is_next: bool, has_experts: bool
 ) -> plugin.Architecture:
+    described = functools.partial(describe, is_next=is_next, has_experts=has_experts)
     return plugin.Architecture(
         name=name,
         extension=f"{__package__}._hybrid",
-        describe=functools.partial(describe, is_next=is_next, has_experts=has_experts),
+        describe=described,
+        predictor=plugin.next_token_layer(described),
         gguf_names=(name,),
         from_gguf=with_separate_projections,
         huggingface=(translation,),

@@ -6,6 +6,7 @@
 #include "framework/blocks.h"
 #include "framework/encoder.h"
 #include "framework/experts.h"
+#include "framework/predictor.h"
 #include "framework/recurrent.h"
 
 namespace framework {

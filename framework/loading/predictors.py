@@ -1,0 +1,73 @@
+"""Finds a model's predictor: in its own files, in one that the user names, or in one beside it."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from framework.errors import Error, OptionError, VersionMismatchError, blaming
+from framework.formats.container import Source
+from framework.loading import gguf_names
+from framework.loading.identify import Identified, open_container, plugin_failure
+from framework.loading.registry import Registry
+from framework.plugin.architecture import Checkpoint, Predictor, Reading
+
+_SNAPSHOTS = "snapshots"  # in the hub's cache: models--OWNER--NAME/snapshots/COMMIT
+
+
+def own_predictor(found: Identified) -> tuple[Checkpoint, Predictor] | None:
+    """The layers in the model's own files, and what its architecture makes of them."""
+    return _read(found, found.reading)
+
+
+def predictor_in(source: Source, found: Identified, registry: Registry) -> Predictor:
+    name = found.reading.architecture.name
+    with blaming(source.path):
+        for _, readings in registry.ask("read_model", container=open_container(source, registry)):
+            for reading in readings:
+                if reading.architecture.name == name and (read := _read(found, reading)):
+                    return read[1]
+        raise OptionError(f"it holds no predictor for a {name} model")
+
+
+def _read(found: Identified, reading: Reading) -> tuple[Checkpoint, Predictor] | None:
+    describe = found.reading.architecture.predictor
+    try:
+        if not (describe and (layers := reading.read_predictor())):
+            return None
+        table, n_vocab = layers.tensors.get("token_embd.weight"), found.blueprint.n_vocab
+        if table and table.n_rows != n_vocab:
+            raise VersionMismatchError(f"it is for {table.n_rows} tokens, and this model has {n_vocab}")
+        predictor = describe(found.checkpoint, layers)
+        predictor.blueprint.check(predictor.tensors)
+    except Error:
+        raise
+    except Exception as bug:
+        raise plugin_failure(found.plugin, bug) from bug
+    return layers, predictor
+
+
+def places_beside(found: Identified) -> list[Path]:
+    """The files or checkpoints whose names say that they are this model's predictor, the best first."""
+    path = Path(os.path.abspath(found.container.source.path))  # noqa: PTH100 (the hub's cache is made of links)
+    with contextlib.suppress(OSError):
+        return list(_checkpoints_beside(path) if path.is_dir() else _files_beside(path))
+    return []
+
+
+def _checkpoints_beside(folder: Path) -> Iterator[Path]:
+    if folder.parent.name == _SNAPSHOTS:
+        yield from sorted(Path(f"{folder.parents[1]}-assistant", _SNAPSHOTS).glob("*"))
+    elif (beside := Path(f"{folder}-assistant")).is_dir():
+        yield beside
+
+
+def _files_beside(file: Path) -> Iterator[Path]:
+    # Publishers give a large model's quantisations a folder each, and sometimes its predictors too.
+    home = file.parents[1] if gguf_names.is_quantisation(file.parent.name) else file.parent
+    folders = dict.fromkeys((file.parent, home, home / "MTP", home / "mtp"))
+    paths = {
+        each.name: each for folder in reversed(folders) for each in folder.glob("*.gguf") if each != file
+    }
+    for name in gguf_names.predictors(file.name, paths, same_publisher=home.parent.name == _SNAPSHOTS):
+        yield paths[name]
