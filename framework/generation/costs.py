@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import statistics
 
 MOST_ROWS = 32  # in a pass with guesses
 _LEAST_ROW_COST = 0.02  # of a pass, for what is done with a guess outside it
@@ -64,7 +63,8 @@ class PassCosts:
         costs, slope = [1.0], _UNTRIED_ROW_COST
         for size in range(2, MOST_ROWS + 1):
             # The assumption has a vote, so one slow pass does not rule a size out.
-            costs.append(statistics.median_low([costs[-1] + slope, *self._samples.get(size, ())]))
+            samples = sorted([costs[-1] + slope, *self._samples.get(size, ())])
+            costs.append(samples[(len(samples) - 1) // 2])  # `statistics` takes milliseconds to import
             slope = max((costs[-1] - 1) / (size - 1), _UNTRIED_ROW_COST)
         # Fewer rows cannot cost more.
         rising = itertools.accumulate(reversed(costs), lambda above, cost: min(cost, above - _LEAST_ROW_COST))
