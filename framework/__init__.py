@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from framework.loading.finding import load_tokenizer, pull, sniff
     from framework.loading.info import ModelInfo
     from framework.loading.registry import Registry, architectures, default_registry
-    from framework.loading.stores import list_models
+    from framework.loading.stores.listing import list_models
     from framework.loading.stores.stored import StoredModel
     from framework.runtime.devices.device import Device
     from framework.runtime.devices.opening import list_devices
@@ -70,7 +70,7 @@ _LAZY = {
     "convert": "api.convert",
     "default_registry": "loading.registry",
     "list_devices": "runtime.devices.opening",
-    "list_models": "loading.stores",
+    "list_models": "loading.stores.listing",
     "load": "api.load",
     "load_tokenizer": "loading.finding",
     "pull": "loading.finding",

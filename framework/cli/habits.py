@@ -7,25 +7,43 @@ from collections.abc import Callable, Iterator
 import click
 
 from framework.cli.terminal import note
+from framework.loading.hub_names import on_the_hub
 
 _FILE, _KEYS, _VALUES = "--hf-file", "--cache-type-k", "--cache-type-v"
-_SHORT = {"-hf": "--hf-repo", "-hfr": "--hf-repo", "-hff": _FILE, "-hft": "--hf-token", "-fa": "--flash-attn"}
-_SHORT |= {
-    "-ctk": _KEYS,
-    "-ctv": _VALUES,
-    "-np": "--parallel",
-    "-ub": "--ubatch-size",
-    "-tb": "--threads-batch",
+_SPELLINGS = {
+    "--hf-repo": "-hf -hfr",
+    _FILE: "-hff",
+    "--hf-token": "-hft",
+    "--flash-attn": "-fa",
+    _KEYS: "-ctk",
+    _VALUES: "-ctv",
+    "--parallel": "-np",
+    "--ubatch-size": "-ub",
+    "--threads-batch": "-tb",
+    "--cont-batching": "-cb",
+    "--conversation": "-cnv",
+    "--no-conversation": "-no-cnv",
+    "--alias": "-a",
+    "--single-turn": "-st",
+    "--cpu-moe": "-cmoe",
+    "--kv-unified": "-kvu",
+    "--mmproj": "-mm",
+    "--model-url": "-mu",
+    "--split-mode": "-sm",
+    "--main-gpu": "-mg",
+    "--reasoning": "-rea",
+    "--system-file": "-sysf --system-prompt-file",
+    "--interactive-first": "-if",
+    "--json-schema": "-j",
+    "--json-schema-file": "-jf",
 }
-_SHORT |= {
-    "-cb": "--cont-batching",
-    "-cnv": "--conversation",
-    "-no-cnv": "--no-conversation",
-    "-a": "--alias",
+_LONG = {other: flag for flag, others in _SPELLINGS.items() for other in others.split()}
+# None leaves the choice to the program.
+SWITCHES: dict[str, bool | None] = {
+    **dict.fromkeys(("on", "true", "yes", "enabled", "1"), True),
+    **dict.fromkeys(("off", "false", "no", "disabled", "0"), False),
+    **dict.fromkeys(("auto", "-1")),
 }
-_SHORT |= {"-st": "--single-turn", "-cmoe": "--cpu-moe", "-kvu": "--kv-unified", "-mm": "--mmproj"}
-_SHORT |= {"-mu": "--model-url", "-sm": "--split-mode", "-mg": "--main-gpu", "-rea": "--reasoning"}
-_SWITCH = ("on", "off", "auto")
 
 # They ask for what is always so.
 _ALWAYS = {"--jinja", "--cont-batching", "--kv-unified", "--no-warmup", "--no-mmproj", "--no-context-shift"}
@@ -53,6 +71,11 @@ _REFUSED = {
     "--split-mode": "layers are shared out whole; see --device and --tensor-split",
     "--main-gpu": "--main-device takes a name that `framework devices` lists",
 }
+
+
+def takes_no_value(flag: str) -> bool:
+    """Of those that only llama.cpp has."""
+    return _LONG.get(flag, flag) in {*_ALWAYS, *_PLAIN, "--offline"}
 
 
 def in_our_flags(command: click.Command, arguments: list[str], context: click.Context) -> list[str]:
@@ -85,18 +108,13 @@ class _Reading:
         argument = self._rest.pop()
         typed, equals, value = argument.partition("=")
         flag = typed.replace("_", "-")
-        if flag in ("--reasoning", "-rea") and "--reasoning" in self._own:
-            switch = value or self._switch() or "on"
-            return {"on": ["--reasoning"], "off": ["--no-reasoning"], "auto": []}.get(switch, [argument])
-        if flag in self._own:
-            return [
-                argument,
-                *(self._rest.pop() for _ in range(self._own[flag] - bool(equals)) if self._rest),
-            ]
-        if (
-            self._takes_model
-            and (ours := self._translated(_SHORT.get(flag, flag), typed, equals, value)) is not None
-        ):
+        long = flag if flag in self._own else _LONG.get(flag, flag)
+        if long == "--reasoning" and long in self._own and (switch := value or self._switch()) in SWITCHES:
+            return {True: [long], False: ["--no-reasoning"], None: []}[SWITCHES[switch]]
+        if long in self._own:
+            values = (self._rest.pop() for _ in range(self._own[long] - bool(equals)) if self._rest)
+            return [long + equals + value, *values]
+        if self._takes_model and (ours := self._translated(long, typed, equals, value)) is not None:
             return ours
         # The parser would read -ctx as -c with the value "tx", and -hx as a call for help.
         is_cluster = all(self._own.get(f"-{letter}") == 0 and letter != "h" for letter in flag[1:-1])
@@ -112,6 +130,10 @@ class _Reading:
 
         if flag in _REFUSED:
             raise click.UsageError(f"there is no {typed} here: {_REFUSED[flag]}", self._context)
+        if flag == "--no-conversation" and self._context.command.name == "chat":
+            raise click.UsageError(
+                f"there is no {typed} here: `framework run` continues a text", self._context
+            )
         if flag in ("--hf-repo", _FILE, _KEYS, _VALUES):
             self._gathered[flag] = value()
         elif flag == "--hf-token":
@@ -127,14 +149,16 @@ class _Reading:
             return ours if ours and ours[0] in self._own else None
         return []
 
-    def _switch(self) -> str | None:
-        return self._rest.pop() if self._rest and self._rest[-1] in _SWITCH else None
+    def _switch(self) -> str:
+        return self._rest.pop() if self._rest and self._rest[-1] in SWITCHES else "on"
 
     def _model(self) -> list[str]:
         repo, file = self._gathered.get("--hf-repo"), self._gathered.get(_FILE)
         if file and not repo:
             raise click.UsageError("--hf-file needs a repository: give -hf OWNER/REPO", self._context)
-        return [] if repo is None else [f"{repo.partition(':')[0]}:{file}" if file else repo]
+        if repo is None:
+            return []
+        return [on_the_hub(f"{re.sub(':[^/]*$', '', repo)}:{file}" if file else repo)]
 
     def _cache_type(self) -> list[str]:
         kinds = [self._gathered[flag].lower() for flag in (_KEYS, _VALUES) if flag in self._gathered]

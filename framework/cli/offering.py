@@ -52,10 +52,17 @@ def offered(
     aliases = _aliases(typed.pop("alias", ()), loaded.values())
     if shared.keys() & {"alias", "model", "named_model"}:
         raise click.UsageError(f"{file}: a model or an alias belongs under a model's name, not under [*]")
+    if "revision" in typed | shared and not (loaded or presets):
+        raise click.UsageError("--revision needs a MODEL on the hub")
     offers = {}
     for name in dict.fromkeys([*loaded, *presets]):
-        own = given | shared | presets.get(name, {}) | typed
-        location = loaded.get(name) or own.get("named_model") or own.get("model") or name
+        own = _layered(given, shared, presets.get(name, {}), typed)
+        chosen = own.get("named_model") or own.get("model")
+        if chosen and name in loaded:
+            raise click.UsageError(
+                f"{file}: [{name}] is for a model of the command line, so it cannot name one"
+            )
+        location = loaded.get(name) or chosen or name
         names = [each for listed in presets.get(name, {}).get("alias", ()) for each in _listed(listed)]
         offer = attrs.evolve(_offer(own), aliases=(*aliases.pop(name, ()), *names))
         if name in loaded:
@@ -63,14 +70,24 @@ def offered(
             offers[name] = attrs.evolve(offer, location=model)
         else:
             offers[name] = attrs.evolve(_fetched(offer), location=_here(location, offer.options))
-    _require_distinct(offers)
+    _require_distinct({name: offer.aliases for name, offer in offers.items()} | aliases)
     if not loaded:
-        usual = _fetched(_offer(given | shared | typed))
+        usual = _fetched(_offer(_layered(given, shared, typed)))
         return _with_stored(offers, usual, aliases)
     for name in aliases:
         raise click.UsageError(f"--alias names the model {name}, but those served are: {', '.join(offers)}")
     ids = [_listed(each)[0] for each in given["alias"] if "=" not in each]
     return _renamed(offers, ids[0]) if ids else offers
+
+
+def _layered(*layers: Given) -> Given:
+    """A later one replaces a setting, by whichever flag an earlier one gave it."""
+    merged: Given = {}
+    for layer in layers:
+        for flags in ("template", "template_file"), ("cache_type", "memory_f32"):
+            merged |= dict.fromkeys(flags if layer.keys() & flags else ())
+        merged |= layer
+    return merged
 
 
 def _renamed(offers: dict[str, "Offer"], alias: str) -> dict[str, "Offer"]:
@@ -128,10 +145,12 @@ def _offer(given: Given) -> "Offer":
 
 def _here(location: str, loading: Mapping[str, Any]) -> Any:
     """What loads without the network, after any download. No request may start one."""
-    from framework.loading import stores
+    from framework.loading.hub_names import as_hub_name
     from framework.loading.options import ReadOptions
+    from framework.loading.stores import listing
 
-    if not os.path.lexists(location) and "revision" not in loading and (found := stores.find(location, None)):
+    is_name = not os.path.lexists(location) and "revision" not in loading
+    if is_name and (found := listing.find(location, as_hub_name(location))):
         return found
     return framework.pull(location, **options.pick(ReadOptions, dict(loading))).absolute()
 
@@ -150,10 +169,10 @@ def _fetched(offer: "Offer") -> "Offer":
     return attrs.evolve(offer, options=loading)
 
 
-def _require_distinct(offers: dict[str, "Offer"]) -> None:
-    owners = {name.lower(): name for name in offers}
-    for name, offer in offers.items():
-        for alias in offer.aliases:
+def _require_distinct(aliases: Mapping[str, Collection[str]]) -> None:
+    owners = {name.lower(): name for name in aliases}
+    for name, listed in aliases.items():
+        for alias in listed:
             if (owner := owners.setdefault(alias.lower(), name)) != name:
                 raise click.UsageError(f"{alias} cannot be a name of both {owner} and {name}")
 

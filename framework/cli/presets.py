@@ -1,19 +1,18 @@
 """The file of `serve --models-preset`: a section for each model, whose keys are the command's own flags."""
 
 import configparser
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from framework.cli.habits import in_our_flags
+from framework.cli.habits import SWITCHES, in_our_flags, takes_no_value
 from framework.cli.options import read_text
 from framework.errors import FormatError
 
 _FOR_ALL = "*"
-_TRUTH = configparser.ConfigParser.BOOLEAN_STATES
 
 
 def read_presets(file: Path, for_models: click.Command) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
@@ -36,29 +35,30 @@ def read_presets(file: Path, for_models: click.Command) -> tuple[dict[str, Any],
 
 
 def _parsed(command: click.Command, section: configparser.SectionProxy) -> dict[str, Any]:
-    arguments = in_our_flags(command, list(_arguments(command, section)), click.Context(command))
-    context = command.make_context(command.name, arguments)
+    options = [each for each in command.params if isinstance(each, click.Option)]
+    own = {flag: each for each in options for flag in (*each.opts, *each.secondary_opts)}
+    texts = {_flag(key, own): text for key, text in section.items()}
+    arguments = [each for flag, text in texts.items() for each in _arguments(flag, own.get(flag), text)]
+    context = command.make_context(command.name, in_our_flags(command, arguments, click.Context(command)))
+    # A switch that is off, or an empty list, gives no argument and still goes before [*].
+    named = {own[flag].name for flag in texts if flag in own}
     return {
         name: value
         for name, value in context.params.items()
-        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+        if name in named or context.get_parameter_source(name) is ParameterSource.COMMANDLINE
     }
 
 
-def _arguments(command: click.Command, section: configparser.SectionProxy) -> Iterator[str]:
-    options = [each for each in command.params if isinstance(each, click.Option)]
-    own = {flag: each for each in options for flag in (*each.opts, *each.secondary_opts)}
-    for key, text in section.items():
-        flag = _flag(key, own)
-        option, truth = own.get(flag), _TRUTH.get(text.lower())
-        if option and option.is_flag and truth is not None:
-            opposite = option.secondary_opts if flag in option.opts else option.opts
-            yield from [flag] if truth else opposite[:1]
-        elif not option and text.lower() in ("true", "false"):  # one of llama.cpp's
-            yield from [flag] * bool(truth)
-        else:
-            for value in filter(None, text.splitlines()) if option and option.multiple else [text]:
-                yield from (flag, *(value.rsplit(None, option.nargs - 1) if option else [value]))
+def _arguments(flag: str, option: click.Option | None, text: str) -> list[str]:
+    if option.is_flag if option else takes_no_value(flag):
+        if text.lower() not in SWITCHES:
+            raise click.UsageError(f"{flag.lstrip('-')} must be true or false, not {text!r}")
+        opposite = (option.secondary_opts if flag in option.opts else option.opts) if option else []
+        return {True: [flag], False: opposite[:1], None: []}[SWITCHES[text.lower()]]
+    if not option:
+        return [f"{flag}={text}"]
+    lines = filter(None, text.splitlines()) if option.multiple else [text]
+    return [each for line in lines for each in (flag, *(line.rsplit(None, option.nargs - 1) or [""]))]
 
 
 def _flag(key: str, own: Collection[str]) -> str:

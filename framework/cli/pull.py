@@ -14,12 +14,12 @@ from framework.errors import NotFoundError
 @options.read_options
 def command(names: tuple[str, ...], **given: Any) -> None:
     """Download models from the Hugging Face hub, and print their paths."""
-    from framework.loading import stores
-    from framework.loading.hub_names import as_hub_name
+    from framework.loading.hub_names import as_hub_name, on_the_hub
     from framework.loading.options import ReadOptions
+    from framework.loading.stores import listing
 
-    for name in names:
-        if not (as_hub_name(name) or os.path.lexists(name) or stores.find(name, None)):
+    for name in map(on_the_hub, names):
+        if not (as_hub_name(name) or os.path.lexists(name) or listing.find(name, None)):
             raise NotFoundError(
                 f"{name} is not a hub name such as owner/repo or owner/repo:Q4_K_M; "
                 "a model of Ollama's registry loads here once `ollama pull` has fetched it"

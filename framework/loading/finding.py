@@ -13,18 +13,18 @@ from framework.formats.gguf import Gguf
 from framework.formats.huggingface import HuggingFaceFolder
 from framework.formats.metadata import Metadata
 from framework.loading.generation_defaults import checkpoint_keys
-from framework.loading.header import Header, header_of
 from framework.loading.identify import Identified, identify, open_container, with_vocabulary
 from framework.loading.info import ModelInfo
 from framework.loading.options import ReadOptions
 from framework.loading.preset import Preset
 from framework.loading.registry import Registry, default_registry
-from framework.loading.sources import Located, Location, locate
+from framework.loading.sources import Located, Location, locate, tokenizer_folder
 from framework.plugin.architecture import Checkpoint
 from framework.text.embedded import own_vocabulary
 from framework.validation import parse_options
 
 if TYPE_CHECKING:
+    from framework.loading.header import Header
     from framework.text.tokenizer import Tokenizer
     from framework.text.vocabulary import Vocabulary
 
@@ -53,7 +53,9 @@ def pull(name: str, **options: Any) -> Path:
 
 
 @reporting_memory()
-def read_header(path: Location, options: ReadOptions) -> Header | None:
+def read_header(path: Location, options: ReadOptions) -> "Header | None":
+    from framework.loading.header import header_of
+
     container = _open(locate(path, options.revision, weights=False).source, options)
     with blaming(container.source.path):
         return header_of(container)
@@ -180,6 +182,8 @@ def _read_vocabulary(path: Location, options: ReadOptions) -> "Vocabulary":
     located = locate(path, options.revision, weights=False)
     source = located.source
     needs_model = bool(options.overrides) or options.tokenizer is not None
+    if not needs_model and (folder := tokenizer_folder(path)):
+        source = Source((folder,))
     with blaming(source.path):
         if not needs_model and source.path.exists() and (vocabulary := read_loose_vocabulary(source.path)):
             return _adjusted(vocabulary, {}, _registry(options))

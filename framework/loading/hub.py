@@ -54,19 +54,18 @@ class Repository:
         self.name = name
         self._cached = CachedRepository.named(name.repo)
         self._revision = name.revision or "main"
+        self._known = self._cached.commit_of(self._revision)
         self._announced = False
         with _explaining(name):
             try:
                 listing = huggingface_hub.HfApi().model_info(name.repo, revision=name.revision, timeout=30)
             except Exception:
-                if not (commit := self._cached.commit_of(self._revision)):
+                if not self._known:
                     raise
-                self.commit, self.names = commit, set(files_in(self._cached.snapshot(commit)))
+                self.commit, self.names = self._known, set(self.held())
             else:
-                self.commit, self.names = (
-                    str(listing.sha),
-                    {each.rfilename for each in listing.siblings or ()},
-                )
+                self.commit = str(listing.sha)
+                self.names = {each.rfilename for each in listing.siblings or ()}
         self.folder = self._cached.snapshot(self.commit)
 
     def file(self, name: str) -> Path:
@@ -85,17 +84,30 @@ class Repository:
 
     def source(self, start: Path, names: list[str]) -> Source:
         """It reads from the hub those of the files that are not here."""
-        urls = {
-            path: huggingface_hub.hf_hub_url(self.name.repo, name, revision=self.commit)
-            for name in names
-            if not (path := self.path_of(name)).exists()
-        }
+        urls = {path: self._url(name) for name in names if not (path := self.path_of(name)).exists()}
         return PartlyRemote((start,), urls, functools.partial(_explaining, self.name))
 
     def remember(self, is_whole: bool = True) -> None:
         """Lets the revision mean this commit without a network. A whole model is not given up for a part."""
-        if self.folder.exists() and (is_whole or not self._cached.commit_of(self._revision)):
+        if self.folder.exists() and (is_whole or not self._known):
+            self._carry_over()
             self._cached.point(self._revision, self.commit)
+
+    def held(self) -> list[str]:
+        """The files that the cache has for this revision, which may be at an earlier commit there."""
+        return files_in(self._cached.snapshot(self._known)) if self._known else []
+
+    def _carry_over(self) -> None:
+        """Links the other GGUFs that have not changed into the new commit, so that they keep their names."""
+        for name in self.names.intersection(self.held()):
+            if name.endswith(".gguf") and not self.path_of(name).exists():
+                with contextlib.suppress(NotFoundError, OSError), _explaining(self.name):
+                    blob = (self._cached.snapshot(str(self._known)) / name).readlink()
+                    if huggingface_hub.get_hf_file_metadata(self._url(name)).etag == blob.name:
+                        huggingface_hub.hf_hub_download(self.name.repo, name, revision=self.commit)
+
+    def _url(self, name: str) -> str:
+        return huggingface_hub.hf_hub_url(self.name.repo, name, revision=self.commit)
 
 
 def fetch(name: HubName, weights: bool, check: Callable[[Source], None] | None = None) -> Source:
@@ -110,7 +122,7 @@ def fetch(name: HubName, weights: bool, check: Callable[[Source], None] | None =
     if not name.tag and CONFIG in names and (has_weights or not (weights or gguf_names.models(names))):
         start, large = _checkpoint(repository, names)
     else:
-        large = gguf_names.parts(names[_chosen_gguf(name, [*names])])
+        large = gguf_names.parts(names[_chosen_gguf(name, [*names], repository.held())])
         start = repository.path_of(large[0])
     source = repository.source(start, large)
     is_here = all((repository.folder / each).exists() for each in large)
@@ -142,8 +154,15 @@ def _checkpoint(repository: Repository, names: dict[str, str]) -> tuple[Path, li
     ]
 
 
-def _chosen_gguf(name: HubName, names: list[str]) -> str:
+def _chosen_gguf(name: HubName, names: list[str], held: list[str]) -> str:
     if found := gguf_names.matching(names, name.tag):
+        # A listed name means the listed file, though the hub may have another that it fits.
+        for each in gguf_names.matching(held, name.tag) if name.tag else ():
+            if (
+                each in gguf_names.models(names)
+                and gguf_names.tags_of(each, held)[0] == str(name.tag).upper()
+            ):
+                found = [*dict.fromkeys([each, *found])]
         if found[1:]:
             logger.warning("%s is taken for %s; to get %s, put it after the colon", found[0], name, found[1])
         return found[0]

@@ -41,6 +41,11 @@ def as_hub_name(text: str) -> HubName | None:
     return name
 
 
+def on_the_hub(text: str) -> str:
+    """For a text that can be meant only as a hub name: so written that it is not taken for a path."""
+    return f"hf.co/{text}" if not as_hub_name(text) and _from_name(text) else text
+
+
 def is_revision(text: object) -> bool:
     return isinstance(text, str) and bool(re.fullmatch(_REVISION, text, re.ASCII))
 

@@ -10,10 +10,10 @@ import attrs
 from framework.errors import NotFoundError, OptionError
 from framework.formats.container import Source
 from framework.formats.huggingface import CONFIG, INDEX, WEIGHTS
-from framework.loading import gguf_names, stores
+from framework.loading import gguf_names
 from framework.loading.hub_names import as_hub_name
 from framework.loading.preset import Preset
-from framework.loading.stores.stored import StoredModel
+from framework.loading.stores.stored import StoredModel, at, children
 from framework.validation import suggestion
 
 PathLike = str | os.PathLike[str]
@@ -40,7 +40,9 @@ def locate(
             raise OptionError(f"revision is for a hub name that has none, not for {reprlib.repr(location)}")
         named = attrs.evolve(named, revision=revision)
     elif is_name:
-        location = stores.find(str(location), named) or location
+        from framework.loading.stores import listing
+
+        location = listing.find(str(location), named) or location
     if isinstance(location, StoredModel):
         return Located(Source((location.path,)), location.preset())
     if named:
@@ -57,6 +59,16 @@ def locate(
     return Located(Source(tuple(_model_at(_existing(os.fsdecode(part))) for part in parts)))
 
 
+def tokenizer_folder(location: Location) -> Path | None:
+    """The location, if it is a folder with a tokenizer's own files. They go before a GGUF's beside them."""
+    if not isinstance(location, str | os.PathLike):
+        return None
+    from framework.text.huggingface import VOCABULARY_FILES
+
+    folder = at(os.fsdecode(location))
+    return folder if any(each.name in VOCABULARY_FILES for each in children(folder)) else None
+
+
 def _existing(text: str) -> Path:
     path = os.path.expanduser(text)  # noqa: PTH111 (pathlib's raises for an unknown user)
     if os.path.exists(path):  # noqa: PTH110 (pathlib's raises for a name that is too long)
@@ -66,17 +78,21 @@ def _existing(text: str) -> Path:
             f"{text} is a URL, but not a model's on the Hugging Face hub; download the file, "
             "or give a hub name such as owner/repo:Q4_K_M"
         )
+    from framework.loading.stores.listing import list_models
+
     advice = (
         "; give a model's file or folder, a name that `framework models` lists, or a hub name (owner/repo)"
     )
-    close = suggestion(text[:200], [each.name for each in stores.list_models()])
+    close = suggestion(text[:200], [each.name for each in list_models()])
     raise NotFoundError(f"{text or repr(text)} does not exist{close or advice}")
 
 
 def _model_at(path: Path) -> Path:
-    """A folder that is no checkpoint stands for the only GGUF model in it."""
-    names = {each.name for each in path.glob("*")} if path.is_dir() else set()
+    """A folder that is no checkpoint stands for the only GGUF model in it, or else in the folders in it."""
+    names = {each.name for each in children(path)}
     if (CONFIG in names and names & {WEIGHTS, INDEX}) or "adapter_config.json" in names:
         return path
-    found = gguf_names.models(names)
+    found = gguf_names.models(names) or gguf_names.models(
+        each.relative_to(path).as_posix() for each in children(path, "*/*.gguf")
+    )
     return path / found[0] if len(found) == 1 else path

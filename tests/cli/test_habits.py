@@ -36,6 +36,7 @@ def test_pull_list_run_and_remove(cli, hub, home, tiny_gguf):
     [
         ("--jinja -fa on -np 4 -no-cnv", {}),
         ("-fa --flash-attn=off", {}),
+        ("-fa 1 -fa false", {}),
         ("-ngl 99", {}),
         ("-ngl all -dev none", {"device": "cpu"}),
         ("-ctk q8_0", {"cache_type": "q8_0"}),
@@ -84,7 +85,7 @@ def test_one_message_with_a_document(cli, scripted, monkeypatch):
         [{"role": "user", "content": text}] for text in ("/exit\n\nline 2\n\nSum up", "/help")
     ]
     assert asked[1][1]["reasoning"] is False
-    assert cli(*flags, "-p", "")[0] == 2
+    assert cli(*flags, "-p", "")[0] == cli(*flags, "-p", "a", "-no-cnv")[0] == 2
 
 
 def test_run_says_when_a_chat_model_ends_at_once(cli, scripted):
@@ -118,3 +119,12 @@ def test_inspect_shows_what_no_plugin_runs(cli, tmp_path, tiny_folder):
     assert cli("inspect", path)[:2] == (1, "")
     status, out, _ = cli("inspect", write_gguf(path, tensors={"output_norm.weight": None}))
     assert status == 1 and "llama" in out
+
+
+def test_a_hub_name_is_not_taken_for_a_folder(cli, hub, tiny_gguf, tmp_path, monkeypatch):
+    hub.publish("o/r", {"m-Q8_0.gguf": tiny_gguf})
+    (tmp_path / "o").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert [cli(*words)[0] for words in (["inspect", "-hf", "o/r"], ["pull", "o/r"], ["rm", "o/r"])] == [
+        0
+    ] * 3

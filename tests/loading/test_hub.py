@@ -52,6 +52,14 @@ def names():
         ("m-DRAFT-0.5B-Q4_0", None, "m-DRAFT-0.5B-Q4_0"),
         ("m-Q4_K_M-imatrix m-imatrix", None, "m-Q4_K_M-imatrix"),
         ("mtp-m-Q8_0 imatrix", None, None),
+        ("m-IQ4_XS-imatrix m-imatrix-Q4_K_M m-F16", None, "m-imatrix-Q4_K_M"),
+        ("m-BF16.imatrix imatrix-m-Q4_K_M m-Q6_K", None, "m-Q6_K"),
+        (
+            "MTP/m-Q8_0 m-DFlash-Q8_0 m-assistant-Q8_0 Q8_0/model-Q8_0-00001-of-00002",
+            None,
+            "Q8_0/model-Q8_0-00001-of-00002",
+        ),
+        ("._m-Q4_K_M m-MTP-Q8_0", None, "m-MTP-Q8_0"),
     ],
 )
 def test_the_choice_of_a_file(files, tag, chosen):
@@ -65,7 +73,7 @@ def test_a_listed_tag_means_its_own_file():
     for _ in range(300):
         files = {rng.choice("-._/").join(rng.choices(words, k=3)) + ".gguf" for _ in range(6)}
         for file in gguf_names.models(files):
-            assert gguf_names.matching(files, gguf_names.tag_of(file, files)) == [file]
+            assert all(gguf_names.matching(files, tag) == [file] for tag in gguf_names.tags_of(file, files))
 
 
 @pytest.mark.parametrize(
@@ -199,3 +207,55 @@ def test_removing_spares_all_else(hub, home, gguf, tiny_folder):
     (home / "hub/models--o--linked").symlink_to(home)
     with pytest.raises(framework.Error, match="link out of"):
         remove("o/linked")
+
+
+def test_a_model_is_listed_by_the_name_that_fetched_it(hub, gguf):
+    hub.publish("o/r", {"m-UD-Q4_K_M.gguf": gguf(10), "m-Q4_K_M.gguf": gguf(11)})
+    hub.publish("o/two", {"a-Q8_0.gguf": gguf(12), "b-Q8_0.gguf": gguf(13)})
+    for name in "o/r:UD-Q4_K_M", "o/two:b-Q8_0.gguf":
+        framework.pull(name)
+    assert {name: number_of(name) for name in names()} == {"o/r:UD-Q4_K_M": 10, "o/two:Q8_0": 13}
+    assert "o/two" in framework.list_models()[1].aliases
+    assert number_of("o/r:Q4_K_M") == 11 and names()[:2] == ["o/r:Q4_K_M", "o/r:UD-Q4_K_M"]
+
+
+def test_names_outlast_a_new_commit(hub, gguf):
+    files = {"m-Q8_0.gguf": gguf(10), "m-Q4_0.gguf": gguf(11), "m-Q6_K.gguf": gguf(12)}
+    first = hub.publish("o/r", files)
+    framework.pull("o/r:Q8_0"), framework.pull("o/r:Q6_K")
+    hub.publish("o/r", files | {"m-Q6_K.gguf": gguf(13)})
+    hub.sent.clear()
+    framework.pull("o/r:Q4_0")
+    hub.is_down = True
+    assert [*hub.sent] == ["m-Q4_0.gguf"]
+    assert {name: number_of(name) for name in names()} == {
+        "o/r:Q4_0": 11,
+        "o/r:Q8_0": 10,
+        f"o/r@{first[:12]}:Q6_K": 12,
+    }
+
+
+def test_a_checkpoint_that_outlasted_a_commit_is_one_model(hub, gguf, tiny_folder):
+    files = {each.name: each for each in tiny_folder.iterdir()} | {"m-Q8_0.gguf": gguf(10)}
+    for _ in range(2):
+        hub.publish("o/r", files)
+        blob = (framework.pull("o/r") / "model.safetensors").resolve()
+    framework.pull("o/r:Q8_0")
+    assert names() == ["o/r", "o/r:Q8_0"]
+    remove("o/r")
+    assert names() == ["o/r:Q8_0"] and not blob.exists()
+
+
+def test_every_listed_name_can_be_removed(hub, home, gguf):
+    hub.publish("o/r", {"a b (1).gguf": gguf(10), "m-Q8_0.gguf": gguf(11)})
+    hub.publish("o/old", {"m-Q8_0.gguf": gguf(12)})
+    for name in "hf.co/o/r/blob/main/a%20b%20(1).gguf", "o/r", "o/old":
+        framework.pull(name)
+    (home / "hub/models--o--old").rename(home / "hub/models--old")
+    with pytest.raises(framework.OptionError, match="several files"):
+        remove("hf.co/o/r:latest")
+    listed = names()
+    assert [*map(number_of, listed)] == [10, 11, 12]
+    while listed:
+        remove(listed.pop(0))
+        assert names() == listed

@@ -1,7 +1,10 @@
 """Models in the stores of Ollama, LM Studio and llama.cpp."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -240,3 +243,30 @@ def test_no_template_does_worse_than_raise(home, tiny_gguf):
             assert isinstance(render(tokenizer, HI, template=source).text, str)
         except framework.OptionError as error:
             assert "template" in str(error)
+
+
+def test_what_else_lies_in_a_store_is_passed_over(home):
+    folder = put(home / ".lmstudio/models/o/r/m-UD-Q4_K_XL.gguf", 10).parent
+    (folder / "._m-UD-Q4_K_XL.gguf").write_bytes(b"\0\5\x16\7")
+    (folder / "loop.gguf").symlink_to("loop.gguf")
+    os.mkfifo(folder / "pipe.gguf")
+    (home / ".lmstudio-home-pointer").write_text("")
+    assert [each.name for each in framework.list_models()] == ["o/r:UD-Q4_K_XL"]
+    assert framework.sniff("o/r:Q4_K_XL").context_length == 10
+
+
+def test_a_folder_stands_for_its_only_model_but_keeps_its_tokenizer(tmp_path, tiny_folder):
+    put(tmp_path / "Q8_0/m.gguf", 10)
+    assert framework.sniff(tmp_path).context_length == 10
+    put(tmp_path / "m.gguf", 11)
+    shutil.copy(tiny_folder / "tokenizer.json", tmp_path)
+    assert framework.sniff(tmp_path).context_length == 11
+    assert framework.load_tokenizer(tmp_path).encode("a b") == framework.load_tokenizer(tiny_folder).encode(
+        "a b"
+    )
+
+
+def test_a_path_imports_no_store(tiny_gguf):
+    code = "import framework, sys; framework.load(sys.argv[1], threads=1); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code, tiny_gguf], text=True).split()
+    assert not {"huggingface_hub", "framework.loading.stores.listing"} & {*modules}

@@ -9,7 +9,14 @@ import attrs
 
 from framework import atomic
 from framework.errors import Error
-from framework.loading.stores.stored import StoredModel, children, files_in, in_repository, text_of
+from framework.loading.stores.stored import (
+    StoredModel,
+    checkpoint_weights,
+    children,
+    files_in,
+    in_repository,
+    text_of,
+)
 
 STORE = "hub"
 
@@ -63,16 +70,21 @@ class CachedRepository:
                     file.write(commit.encode())
 
     def models(self, store: str = STORE) -> Iterator[StoredModel]:
-        """Those of the main branch, then those that only another revision has."""
+        """Those of the main branch, then of the others, then those that only a nameless commit has."""
         refs = sorted(self.refs().items(), key=lambda ref: ref[0] == "main")
-        revisions = {each: each[:_SHORT_COMMIT] for each in self.commits()} | {b: a for a, b in refs}
+        branches = {commit: name for name, commit in refs}
         seen = set()
-        for commit in sorted(self.commits(), key=lambda commit: revisions[commit] != "main"):
-            name = self.repo if revisions[commit] == "main" else f"{self.repo}@{revisions[commit]}"
-            snapshot = self.snapshot(commit)
-            for model in in_repository(name, store, snapshot, files_in(snapshot)):
-                if (file := model.path.resolve()) not in seen:
-                    seen.add(file)
+        for commit in sorted(
+            self.commits(), key=lambda each: (branches.get(each) != "main", each not in branches)
+        ):
+            revision = branches.get(commit, commit[:_SHORT_COMMIT])
+            name = self.repo if revision == "main" else f"{self.repo}@{revision}"
+            # What `pull` fetched for a name without a tag has that name here too.
+            for model in in_repository(name, store, self.snapshot(commit), usual=None):
+                files = checkpoint_weights(model.path) if model.path.is_dir() else [model.path]
+                blobs = tuple(each.resolve() for each in files)
+                if commit in branches or blobs not in seen:
+                    seen.add(blobs)
                     yield model
 
 

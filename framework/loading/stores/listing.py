@@ -1,4 +1,4 @@
-"""The models that are already on this machine, in the hub's cache and in other programs' stores."""
+"""The stores' models in one list, where each name means one of them."""
 
 import itertools
 from collections.abc import Iterable
@@ -17,8 +17,7 @@ def list_models() -> list[StoredModel]:
 
 def find(text: str, named: HubName | None) -> StoredModel | None:
     """In another program's store. What the hub's cache has is left to the hub, which may have news."""
-    cached = hub_cache.CachedRepository.named(named.repo).models() if named else ()
-    models = _with_others(cached) if named else list_models()
+    models = _with_others(hub_cache.CachedRepository.named(named.repo).models()) if named else list_models()
     for wanted in text, *([str(named)] if named and not named.folder else []):
         for model in models:
             if wanted.lower() in map(str.lower, (model.name, *model.aliases)):

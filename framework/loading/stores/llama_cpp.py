@@ -45,6 +45,6 @@ def _names(folder: Path, files: list[str]) -> dict[str, list[str]]:
             case {"ggufFile": {"rfilename": str(inner)}}:
                 owner, repo, tag = found.groups()
                 listed = names.setdefault(f"{owner}/{repo}/{inner}".replace("/", "_"), [])
-                listed.append(f"{owner}/{repo}:{gguf_names.tag_of(inner, [inner])}")
+                listed.append(f"{owner}/{repo}:{gguf_names.tags_of(inner, [inner])[0]}")
                 listed.append(f"{owner}/{repo}" if tag == "latest" else f"{owner}/{repo}:{tag}")
     return names

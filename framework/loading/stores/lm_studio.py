@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from framework.errors import Error
+from framework.loading import gguf_names
 from framework.loading.stores import stored
 from framework.loading.stores.stored import StoredModel, at
 
@@ -13,7 +14,8 @@ STORE = "lm-studio"
 
 def _homes() -> list[Path]:
     with contextlib.suppress(Error):
-        return [at(stored.text_of(at("~/.lmstudio-home-pointer")).strip())]
+        if (moved := at(stored.text_of(at("~/.lmstudio-home-pointer")).strip())).is_absolute():
+            return [moved]
     return [at("~/.lmstudio"), at("~/.cache/lm-studio")]
 
 
@@ -23,4 +25,4 @@ def models() -> Iterator[StoredModel]:
         store = at(chosen) if isinstance(chosen, str) and chosen else home / "models"
         for folder in stored.children(store, "*/*"):
             repo = f"{folder.parent.name}/{folder.name}"
-            yield from stored.in_repository(repo, STORE, folder, stored.files_in(folder))
+            yield from stored.in_repository(repo, STORE, folder, gguf_names.USUAL_TAG)

@@ -12,7 +12,7 @@ import attrs
 
 from framework.errors import Error, FormatError, UnsupportedError, blaming
 from framework.loading.preset import Preset
-from framework.loading.stores import go_templates, stored
+from framework.loading.stores import stored
 from framework.loading.stores.stored import StoredModel, at, from_environment
 from framework.validation import is_integer
 
@@ -114,6 +114,8 @@ def _blob(folder: Path, digest: str) -> Path:
 
 
 def _preset(layers: Layers) -> Preset:
+    from framework.loading.stores import go_templates
+
     kinds = [kind for kind, _ in layers]
     for kind in kinds:
         if kind not in (*_READ, *_IDLE_LAYERS):
@@ -132,7 +134,8 @@ def _preset(layers: Layers) -> Preset:
     if "config" in files and stored.settings_in(files["config"]).get("renderer"):
         defaults[_TEMPLATE] = go_templates.refusal("Ollama has this model's template in its own code")
     elif "template" in files:
-        values |= _template(stored.text_of(files["template"]))
+        template = go_templates.as_jinja(stored.text_of(files["template"]))
+        values |= {_TEMPLATE: template, f"{_TEMPLATE}.tool_use": ""}
     return Preset(
         values=values,
         defaults=defaults,
@@ -159,10 +162,6 @@ def _sampling(parameters: dict[str, Any]) -> dict[str, Any]:
         if is_integer(values.get(key)) and values[key] < 0:
             del values[key]
     return {f"general.sampling.{key}": value for key, value in values.items()}
-
-
-def _template(source: str) -> dict[str, str]:
-    return {_TEMPLATE: go_templates.as_jinja(source), f"{_TEMPLATE}.tool_use": ""}
 
 
 def _opening(files: dict[str, Path]) -> dict[str, str]:

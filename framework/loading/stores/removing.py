@@ -6,17 +6,17 @@ from pathlib import Path
 
 from framework.errors import NotFoundError, OptionError, WriteError
 from framework.formats.huggingface import INDEX
-from framework.loading import gguf_names, stores
-from framework.loading.hub_names import HubName, as_hub_name
-from framework.loading.stores import hub_cache
+from framework.loading import gguf_names
+from framework.loading.hub_names import HubName, as_hub_name, on_the_hub
+from framework.loading.stores import hub_cache, listing
 from framework.loading.stores.hub_cache import CachedRepository
 from framework.loading.stores.stored import checkpoint_weights, files_in
 
 
 def remove(text: str) -> None:
     """A name with a tag or a revision removes those weights. A repository's name removes all of it."""
-    name = as_hub_name(text if ":/" in text or ".co/" in text else f"hf://{text}")
-    if (other := stores.find(text, name)) and other.store != hub_cache.STORE:
+    name = _as_listed(text) or as_hub_name(on_the_hub(text))
+    if (other := listing.find(text, name)) and other.store != hub_cache.STORE:
         raise OptionError(f"{other.name} is in the store of {other.store}; remove it with that program")
     repository = name and CachedRepository.named(name.repo)
     if not name or not repository or "--" in name.repo or not repository.home.is_dir():
@@ -24,8 +24,9 @@ def remove(text: str) -> None:
     if repository.home.is_symlink():
         raise OptionError(f"{repository.home} is a link out of the hub's cache; remove it yourself")
     listed = [each.name for each in repository.models()]
-    # Where it is also a checkpoint's name, it means that checkpoint.
-    if name == HubName(name.repo) and not (name.repo in listed and listed[1:]):
+    # It means one model where it is a checkpoint's name beside others, or has Ollama's tag for one.
+    means_one = (name.repo in listed and listed[1:]) or ":latest" in text
+    if name == HubName(name.repo) and not means_one:
         return _delete({repository.home}, set())
     links = _links(repository, name)
     if not links:
@@ -35,25 +36,38 @@ def remove(text: str) -> None:
     return _unlink(repository, links)
 
 
+def _as_listed(text: str) -> HubName | None:
+    """Some are no names to download by: their repository has no owner, or their file has odd characters."""
+    for model in hub_cache.models():
+        if text.lower() == model.name.lower():
+            place, _, tag = model.name.partition(":")
+            repo, _, revision = place.partition("@")
+            return HubName(repo, tag or None, revision or None)
+    return None
+
+
 def _links(repository: CachedRepository, name: HubName) -> set[Path]:
     if not (commit := repository.commit_of(name.revision or "main")):
         return set()
     folder = repository.snapshot(commit)
     names = [each for each in files_in(folder) if each.startswith(f"{name.folder}/") or not name.folder]
     if not name.tag and not name.folder and (weights := checkpoint_weights(folder))[0].exists():
-        return {*weights, folder / INDEX}
-    found = gguf_names.matching(names, name.tag) if name.tag else gguf_names.models(names)
-    if found[1:]:
-        raise OptionError(f"several files match: {', '.join(found)}; put one's whole name after the colon")
-    files = [part for first in found for part in gguf_names.parts(first)]
+        files = [*(each.name for each in weights), INDEX]
+    else:
+        found = gguf_names.matching(names, name.tag) if name.tag else gguf_names.models(names)
+        if found[1:]:
+            raise OptionError(
+                f"several files match: {', '.join(found)}; put one's whole name after the colon"
+            )
+        files = [part for first in found for part in gguf_names.parts(first)]
     # The branch's earlier commits may hold the very same file, which would then take its space for ever.
-    earlier = set() if name.revision else {*repository.commits()} - {*repository.refs().values()}
-    others = map(repository.snapshot, earlier)
+    nameless = {*repository.commits()} - {*repository.refs().values()}
+    others = map(repository.snapshot, nameless if name.revision in (None, "main") else ())
     return {
         snapshot / file
         for snapshot in (folder, *others)
         for file in files
-        if (snapshot / file).resolve() == (folder / file).resolve()
+        if os.path.realpath(snapshot / file) == os.path.realpath(folder / file)
     }
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ class StoredModel:
     path: Path  # of its file, its first part or its folder
     size: int  # of its weights' files, in bytes
     modified: float  # seconds since 1970
-    aliases: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = attrs.field(default=(), eq=False)  # they change with its neighbours
 
     def preset(self) -> Preset:
         return Preset()
@@ -43,14 +43,16 @@ def of_files(
         yield StoredModel(name=name, store=store, path=path, size=size, modified=modified, aliases=aliases)
 
 
-def in_repository(repo: str, store: str, folder: Path, names: Collection[str]) -> Iterator[StoredModel]:
-    """The models in a copy of a hub repository, which has files of these names."""
+def in_repository(repo: str, store: str, folder: Path, usual: str | None) -> Iterator[StoredModel]:
+    """The models in a copy of a hub repository. The file of the tag `usual` also goes by `repo` alone."""
+    names = files_in(folder)
     if CONFIG in names and (WEIGHTS in names or INDEX in names):
         yield from of_files(repo, store, folder, checkpoint_weights(folder))
+    untagged = gguf_names.matching(names, usual)[:1]
     for name in gguf_names.models(names):
-        tag, files = gguf_names.tag_of(name, names), [folder / each for each in gguf_names.parts(name)]
-        aliases = [f"{repo}:{name}"] * (tag != name) + [repo] * (tag == gguf_names.USUAL_TAG)
-        yield from of_files(f"{repo}:{tag}", store, folder / name, files, *aliases)
+        listed, *aliases = (f"{repo}:{tag}" for tag in gguf_names.tags_of(name, names))
+        files = [folder / each for each in gguf_names.parts(name)]
+        yield from of_files(listed, store, folder / name, files, *aliases, *[repo] * (name in untagged))
 
 
 def checkpoint_weights(folder: Path) -> list[Path]:
@@ -61,16 +63,16 @@ def checkpoint_weights(folder: Path) -> list[Path]:
 
 
 def files_in(folder: Path) -> list[str]:
-    """At any depth, without links that lead nowhere."""
+    """At any depth, without pipes and links that lead nowhere."""
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return sorted(path.relative_to(folder).as_posix() for path in paths if os.path.exists(path))  # noqa: PTH110
+    return sorted(path.relative_to(folder).as_posix() for path in paths if os.path.isfile(path))  # noqa: PTH113
 
 
 def children(folder: Path, pattern: str = "*") -> list[Path]:
     """A store that cannot be read is an empty one."""
     try:
         return sorted(folder.glob(pattern))
-    except OSError:
+    except (OSError, ValueError):
         return []
 
 
