@@ -11,6 +11,8 @@ from framework import Model, ModelInfo, StoredModel, sniff
 # Those of `load` that `sniff` takes too.
 _READING = ("overrides", "architecture", "format", "plugin", "tokenizer", "registry", "revision")
 _LONGEST_LIST = 1024
+_LEAST_COPIED = 128 << 20  # bytes of weights
+_COPY_BYTES = 18 / 32  # for each parameter
 
 
 def _as_tuple(names: Iterable[str]) -> tuple[str, ...]:
@@ -35,11 +37,14 @@ class Facts:
     context_length: int  # as it is served
     chat_template: str | None  # its own
     modified: float  # seconds since 1970
+    needed_bytes: int  # its weights, and those of a draft that it is given
+    copy_bytes: int  # of the 4-bit copy that it may make to guess with
 
     @staticmethod
     def of(offer: Offer) -> "Facts":
         """Blocks, but reads no weights."""
         options = offer.options
+        draft = options.get("draft", "auto")
         if isinstance(model := offer.location, Model):
             info, context_length = model.info, model.context_length
             template = model.tokenizer.vocabulary.chat_template if model.has_tokenizer else None
@@ -62,7 +67,19 @@ class Facts:
             context_length=context_length,
             chat_template=template if isinstance(template, str) else None,
             modified=_modified(offer, info),
+            needed_bytes=info.weight_bytes + _draft_bytes(draft, options),
+            copy_bytes=_copy_bytes(info) if draft == "auto" and not options.get("quantize") else 0,
         )
+
+
+def _draft_bytes(draft: Any, options: Mapping[str, Any]) -> int:
+    is_model = draft not in ("auto", "lookup", None)
+    return sniff(draft, registry=options.get("registry")).weight_bytes if is_model else 0
+
+
+def _copy_bytes(info: ModelInfo) -> int:
+    is_unrounded = info.weight_bytes >= max(_LEAST_COPIED, 1.4 * info.n_parameters)  # 8 bits take 1.06 bytes
+    return int(_COPY_BYTES * info.n_parameters) if is_unrounded and info.task == "generate" else 0
 
 
 def _modified(offer: Offer, info: ModelInfo) -> float:

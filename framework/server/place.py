@@ -5,7 +5,7 @@ import concurrent.futures
 import math
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import attrs
 
@@ -37,7 +37,8 @@ class Place:
         self._is_abandoned = False
         self.served = Served(name, offer.location, self._chat_options) if self.stays else None
         self.loading: asyncio.Future[Served] | None = None
-        self.n_bytes = self._facts.info.weight_bytes if self._facts else 0  # that it has, or was promised
+        # That it has, or was promised.
+        self.n_bytes = self._facts.needed_bytes + self.copy_bytes(self._facts) if self._facts else 0
         self.n_users = 0
         self.last_used = 0.0
         self.idle_seconds = settings.idle_seconds
@@ -50,6 +51,16 @@ class Place:
     @property
     def is_empty(self) -> bool:
         return not (self.served or self.loading or self.n_users)
+
+    def renew(self, offer: Offer) -> bool:
+        """Takes the offer, if it is for the same model under whatever aliases."""
+        if is_same := attrs.evolve(offer, aliases=self.offer.aliases) == self.offer:
+            self.offer = offer
+        return is_same
+
+    def copy_bytes(self, facts: Facts) -> int:
+        """A budget that follows the free memory sees the copy anyway, and the copy yields to it."""
+        return facts.copy_bytes if self._settings.weight_bytes else 0
 
     async def facts(self, afresh: bool = False) -> Facts:
         """Read once, as is the error of a file that no plugin runs, unless they are wanted `afresh`."""
@@ -71,12 +82,12 @@ class Place:
             **facts,
         )
 
-    async def load(self) -> Served:
-        self.served = await in_thread(self._load)
+    async def load(self, **changes: Any) -> Served:
+        self.served = await in_thread(lambda: self._load({**self.offer.options, **changes}))
         return self.served
 
-    def _load(self) -> Served:
-        model = load(self.offer.location, **self.offer.options, progress=lambda _: not self._is_abandoned)
+    def _load(self, options: dict[str, Any]) -> Served:
+        model = load(self.offer.location, **options, progress=lambda _: not self._is_abandoned)
         try:
             return Served(self.name, model, self._chat_options)
         except BaseException:
@@ -86,9 +97,12 @@ class Place:
     def unload(self) -> "asyncio.Future[None]":
         """No request finds the model from now on. Its memory is free once the result is."""
         assert self.served
-        model, self.served, self.n_bytes = self.served.model, None, 0
-        self.idle_seconds = self._settings.idle_seconds
+        model = self.served.model
+        self.clear()
         return in_thread(model.close)
+
+    def clear(self) -> None:
+        self.served, self.n_bytes, self.idle_seconds = None, 0, self._settings.idle_seconds
 
     def close(self) -> None:
         """For the end of the server, when its loop has stopped."""

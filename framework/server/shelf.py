@@ -19,6 +19,7 @@ Models = Mapping[str, Model | Offer] | Callable[[], Mapping[str, Offer]]
 
 _SHARE_FOR_WEIGHTS = 0.75  # of the spare memory; the rest is for caches
 _PATIENCE = 120  # seconds that a model waits for busy ones to make room
+_FRESH = 5  # seconds for which a loaded model is taken to be the one that its store has
 _MOST_NAMED = 20  # in an error
 
 
@@ -91,13 +92,18 @@ class Shelf:
             place.close()
 
     def _arrange(self, models: Mapping[str, Model | Offer]) -> None:
-        """A model that is in use keeps its place, whatever has become of its files."""
-        before, self._places = self._places, {}
-        for name, given in models.items():
-            old = before.get(name)
-            is_kept = old and (old.offer == given or not old.is_empty)
-            self._places[name] = old if old and is_kept else Place(name, given, self._settings)
-        self._places |= {name: place for name, place in before.items() if not place.is_empty}
+        """A model that was replaced or removed is unloaded, unless a request is using it."""
+        kept = {}
+        for name, place in self._places.items():
+            is_current = isinstance(given := models.get(name), Offer) and place.renew(given)
+            if place.is_idle and not is_current:
+                self._unload(place)
+            if is_current or not place.is_empty:
+                kept[name] = place
+        self._places = {
+            name: kept.get(name) or Place(name, given, self._settings) for name, given in models.items()
+        } | kept
+        self._arranged = time.monotonic()
         self._by_name = {}
         for place in self._places.values():
             self._by_name.setdefault(_plain(place.name), place)
@@ -113,7 +119,8 @@ class Shelf:
 
     async def _place(self, name: str) -> Place:
         """A name is only ever compared with the known ones, so it cannot be a path or start a download."""
-        if not ((place := self._known(name)) and place.served):
+        is_stale = time.monotonic() - self._arranged > _FRESH
+        if not ((place := self._known(name)) and place.served) or (is_stale and place.is_idle):
             await self._refresh()
         if place := self._known(name):
             return place
@@ -136,10 +143,16 @@ class Shelf:
     async def _load(self, place: Place) -> Served:
         try:
             facts = await place.facts(afresh=True)
-            await self._make_room(place, facts.info.weight_bytes)
-            served = await self._load_somehow(place)
+            room, copy = self._most_room(), place.copy_bytes(facts)
+            if facts.needed_bytes > room:
+                raise OptionError(
+                    f"its weights have {facts.needed_bytes:,} bytes, but --weight-bytes leaves {room:,}"
+                )
+            has_room = facts.needed_bytes + copy <= room
+            await self._make_room(place, facts.needed_bytes + copy * has_room)
+            served = await self._load_somehow(place, {} if has_room else {"draft": "lookup"})
         except BaseException as error:
-            place.n_bytes = 0
+            place.clear()
             if isinstance(error, Error) and not isinstance(error, RequestError):
                 logger.warning("%s cannot be loaded: %s", place.name, error)
                 raise _unusable(place, error) from None
@@ -150,10 +163,15 @@ class Shelf:
         self._start_timer(place)
         return served
 
-    async def _load_somehow(self, place: Place) -> Served:
+    def _most_room(self) -> float:
+        """With no models but those that stay."""
+        fixed = sum(each.n_bytes for each in self._places.values() if each.stays)
+        return max((self._settings.weight_bytes or math.inf) - fixed, 0)
+
+    async def _load_somehow(self, place: Place, changes: Mapping[str, str]) -> Served:
         while True:
             try:
-                return await place.load()
+                return await place.load(**changes)
             except OutOfMemoryError:
                 if not await self._evict():
                     raise
@@ -164,16 +182,11 @@ class Shelf:
             spare = 0 if settings.weight_bytes else await in_thread(_spare_bytes)
             others = [each for each in self._places.values() if each.n_bytes]
             held = sum(each.n_bytes for each in others if each.served)
-            fixed = sum(each.n_bytes for each in others if each.stays)
-            if settings.weight_bytes and fixed + n_bytes > settings.weight_bytes:
-                room = max(settings.weight_bytes - fixed, 0)
-                raise OptionError(f"its weights have {n_bytes:,} bytes, but --weight-bytes leaves {room:,}")
             budget = settings.weight_bytes or _SHARE_FOR_WEIGHTS * (spare + held)
             fits = sum(each.n_bytes for each in others) + n_bytes <= budget
             # One that has no room even alone is the library's to place, partly in its file if need be.
-            if (fits and len(others) < (settings.max_models or math.inf)) or all(
-                each.stays for each in others
-            ):
+            is_alone = all(each.stays for each in others)
+            if is_alone or (fits and len(others) < (settings.max_models or math.inf)):
                 place.n_bytes = n_bytes
                 return
             if await self._evict():

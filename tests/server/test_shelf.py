@@ -1,6 +1,7 @@
 """Several models in one server: loaded on request, and unloaded when idle."""
 
 import asyncio
+import contextlib
 import shutil
 import threading
 
@@ -11,7 +12,8 @@ from support.server import eventually, serving
 from support.stores import add_to_ollama
 
 import framework
-from framework.server import Offer, Settings, create_app, place
+from framework.cli import offering, serve
+from framework.server import Offer, Settings, create_app, offers, place
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -183,9 +185,70 @@ def test_an_alias_is_the_only_models_id(tiny_folder):
         ("[a]\nhost = x", "[a]: No such option"),
         ("temp = 1", "before any section"),
         ("[a]\ntop-p = 7", "top_p"),
+        ("[a]\nmmap = maybe", "mmap must be true or false"),
     ],
 )
 def test_a_wrong_preset_shows_at_the_start(home, tmp_path, text, cause):
     (tmp_path / "models.ini").write_text(text)
     done = run_cli("serve", "--port", 0, "--models-preset", tmp_path / "models.ini", timeout=60)
     assert done.returncode == 1 and cause in done.stderr
+
+
+def test_a_section_goes_before_what_is_set_for_all(home, tiny_gguf, tmp_path):
+    (template := tmp_path / "own.jinja").write_text("{{ messages }}")
+    (presets := tmp_path / "models.ini").write_text(
+        f"[*]\nmlock = true\nreasoning = off\ntemplate = chatml\nstop = x\njinja = on\nfa = 1\n"
+        f"[all]\nm = {tiny_gguf}\n"
+        f"[own]\nm = {tiny_gguf}\nmlock = false\nreasoning = auto\ntemplate-file = {template}\nstop =\n"
+    )
+    given = serve.command.make_context("serve", []).params
+    found = offering.offered({}, presets, given, contextlib.ExitStack())()
+    assert [(each.options, each.chat_options) for each in found.values()] == [
+        (
+            {"mlock": True, "generation_defaults": {"stop": ("x",)}},
+            {"template": "chatml", "reasoning": False},
+        ),
+        ({"generation_defaults": {}}, {"template": "{{ messages }}"}),
+    ]
+
+
+def test_drafts_count_in_the_budget(tiny_gguf, monkeypatch):
+    info, drafts = framework.sniff(tiny_gguf), []
+    monkeypatch.setattr(offers, "_LEAST_COPIED", 0)
+    monkeypatch.setattr(
+        place, "load", lambda *a, **k: drafts.append(k.get("draft")) or framework.load(*a, **k)
+    )
+    size, copy = info.weight_bytes, info.n_parameters * 18 // 32
+
+    async def main():
+        for budget, loaded in (2 * (size + copy), "ab"), (2 * size + copy, "b"), (size, "b"):
+            service, ask = app_of(tiny_gguf, "ab", weight_bytes=budget)
+            assert [await ask(name) for name in "ab"] == [200] * 2 and [*service.loaded] == [*loaded]
+        assert drafts == [None] * 4 + ["lookup"] * 2
+        offer = Offer(tiny_gguf, options={"draft": tiny_gguf})
+        with pytest.raises(Exception, match="--weight-bytes leaves"):
+            await create_app({"a": offer}, Settings(weight_bytes=2 * size - 1)).state.service.find("a")
+
+    run(main())
+
+
+def test_a_model_that_its_store_replaces_is_loaded_anew(home, tiny_gguf):
+    def look():
+        return {each.name: Offer(each, options={"threads": 1}) for each in framework.list_models()}
+
+    async def main():
+        service = create_app(look).state.service
+
+        async def length():
+            return (await service.find("m")).model.context_length
+
+        for wanted in 40, 50:
+            manifest = add_to_ollama(home, "m/latest", tiny_gguf, params={"num_ctx": wanted})
+            await service.cards()
+            assert await asyncio.create_task(length()) == wanted
+            await service.cards()
+            assert service.loaded
+        manifest.unlink()
+        assert not await service.cards() and not service.loaded
+
+    run(main())
