@@ -20,6 +20,7 @@ from framework.loading.preset import Preset
 from framework.loading.registry import Registry, default_registry
 from framework.loading.sources import Located, Location, locate, tokenizer_folder
 from framework.plugin.architecture import Checkpoint
+from framework.plugin.predictors import PredictorAloneError
 from framework.text.embedded import own_vocabulary
 from framework.validation import parse_options
 
@@ -49,7 +50,10 @@ def sniff(path: Location, **options: Any) -> ModelInfo:
 @reporting_memory()
 def pull(name: str, **options: Any) -> Path:
     """Downloads a model into the hub's cache, unless it could not be loaded, and returns its path."""
-    return find_model(name, parse_options(ReadOptions, options)).container.source.path
+    reading = parse_options(ReadOptions, options)
+    with contextlib.suppress(PredictorAloneError):  # it is of use beside its model
+        return find_model(name, reading).container.source.path
+    return locate(name, reading.revision).source.path
 
 
 @reporting_memory()

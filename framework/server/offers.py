@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from framework import Model, ModelInfo, StoredModel, sniff
+from framework import Model, ModelInfo, StoredModel, UnsupportedError, sniff
 
 # Those of `load` that `sniff` takes too.
 _READING = ("overrides", "architecture", "format", "plugin", "tokenizer", "registry", "revision")
@@ -73,8 +73,10 @@ class Facts:
 
 
 def _draft_bytes(draft: Any, options: Mapping[str, Any]) -> int:
-    is_model = draft not in ("auto", "lookup", None)
-    return sniff(draft, registry=options.get("registry")).weight_bytes if is_model else 0
+    if draft not in ("auto", "lookup", None):
+        with contextlib.suppress(UnsupportedError):  # a predictor, which is small
+            return sniff(draft, registry=options.get("registry")).weight_bytes
+    return 0
 
 
 def _copy_bytes(info: ModelInfo) -> int:

@@ -20,6 +20,7 @@ from framework import plugin
 from framework.api import predictors as starting
 from framework.generation.speculation import predictors
 from framework.loading import gguf_names
+from framework.server.offers import Facts, Offer
 from framework.testing import small_config
 from framework.testing.peer import SOURCE_VARIABLE, llama_cpp_convert, llama_cpp_logits
 
@@ -223,6 +224,14 @@ def test_another_models_assistant(published, tmp_path, name, message):
     assert has_predictor(folder) == (name == "qwen35")
     with pytest.raises(framework.Error, match=f"draft.*{message}"):
         load(folder, draft=assistant)
+
+
+def test_an_assistant_is_pulled_and_served_as_a_draft(published, hub):
+    folder = published("gemma4")[0]
+    hub.publish("o/assistant", folder.with_name("model-assistant"))
+    assistant = framework.pull("o/assistant")
+    assert (assistant / "model.safetensors").exists()
+    assert Facts.of(Offer(folder, options={"draft": assistant})).needed_bytes
 
 
 def test_an_assistant_in_the_hubs_cache(published, tmp_path, caplog):
