@@ -1,13 +1,13 @@
 """Times a predictor at a stated acceptance: `python -m benchmarks.predictors MODEL.gguf`.
 
-Its weights are random, and the model's may be. Every pass is computed; only its choice is overruled.
+Its weights are random, and the model's may be. Every pass is computed; only the choices are overruled.
 """
 
 import argparse
 import random
 import statistics
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,13 @@ from framework.formats.metadata import Metadata
 from framework.formats.tensor import Shape, Tensor
 from framework.formats.types import TensorType
 from framework.generation.context import Context
-from framework.generation.speculation.drafts import Draft, Drafter
+from framework.generation.speculation.drafts import Draft
 
 Contents = tuple[dict[str, Any], dict[str, Tensor]]  # the architecture's keys, and tensors
 
-# So hot that random weights do not repeat themselves, which lookup would guess.
-_SAMPLING: dict[str, Any] = {"temperature": 100, "ignore_eos": True}
+_CERTAIN = 1e4  # a logit
+_FIRST_TOKEN = 300  # after the special ones
+_PLAIN_TOKENS = 16  # enough to time, since plain tokens all cost the same
 
 
 def random_tensor(*shape: int) -> Tensor:
@@ -102,51 +103,64 @@ def write_predictor(model: Path, path: Path) -> None:
             stream.write(tensor.read(0, tensor.n_rows).tobytes() + gguf_writer.padding(tensor.nbytes))
 
 
-def overrule(draft: Draft, text: list[int], acceptance: float, n_scored: int) -> None:
-    """Each guess follows `text` with that chance, and gives no sign of whether it does."""
+def overrule(draft: Draft, text: list[int], acceptance: float) -> None:
+    """A guess follows `text` with that chance, if its token is scored, and gives no sign of whether it does."""
     real: Any = draft.follow
     chance = random.Random(0)
 
     class Overruled(real):  # type: ignore[misc]
         def begin(self, context: Context, tokens: list[int], logits: Floats) -> None:
+            super().begin(context, tokens, logits)
             self.position = len(tokens)
-            self.choose(logits, lambda part: real.begin(self, context, tokens, part))
+            self.choose(logits)
 
         def advance(self, token: int, logits: Floats) -> None:
+            super().advance(token, logits)
             self.position += 1
-            self.choose(logits, lambda part: real.advance(self, token, part))
+            self.choose(logits)
 
-        def choose(self, logits: Floats, compute: Callable[[Floats], None]) -> None:
-            compute(logits[:, :n_scored])
-            logits[:, n_scored:] = -np.inf
-            logits[0, (text[self.position] + (chance.random() >= acceptance)) % logits.size] = 1e4
+        def choose(self, logits: Floats) -> None:
+            token = text[self.position]
+            logits[0, token if chance.random() < acceptance and token < logits.size else 0] = _CERTAIN
 
-    follow: Callable[..., Drafter] = Overruled
-    draft.follow = follow
+    draft.follow = Overruled
+
+
+def zipf_text(n_vocab: int, length: int, seed: int) -> list[int]:
+    """Later tokens are rarer, as in a real vocabulary. That decides how much of it a predictor scores."""
+    ranks = np.exp(np.random.default_rng(seed).uniform(0, np.log(n_vocab - _FIRST_TOKEN), length))
+    return [_FIRST_TOKEN + int(rank) - 1 for rank in ranks]
+
+
+def write(model: framework.Model, text: list[int], n_prompt: int, draft: str | None) -> framework.Timings:
+    """Makes the model continue the start of `text` with the rest."""
+    remaining = iter(text[n_prompt:])
+
+    def force(logits: Floats, _: object) -> None:
+        logits[next(remaining)] = _CERTAIN
+
+    model.runner.driver.budget.prefixes.clear()  # so that the predictor reads the prompt too
+    count = len(text) - n_prompt
+    done = model.generate(text[:n_prompt], max_tokens=count, ignore_eos=True, samplers=[force], draft=draft)
+    return done.timings
 
 
 def measure(model: framework.Model, arguments: argparse.Namespace) -> str:
-    """Plain and guessed turns alternate, so that both meet the same speed of memory."""
-    draft, text = model.runner.drafts.own, list[int]()
+    """Each reply is timed between two plain turns, so that both meet the same speed of memory."""
+    draft, text, n_prompt = model.runner.drafts.own, list[int](), arguments.prompt
     assert draft
-    overrule(draft, text, arguments.acceptance, arguments.scored)
-    gains, speeds, drafted, accepted = [], [], 0, 0
-    for seed in range(arguments.turns + 1):
-        prompt = np.random.default_rng(seed).integers(300, model.info.n_vocab, arguments.prompt).tolist()
-        plain = model.generate(prompt, max_tokens=arguments.tokens, seed=seed, draft=None, **_SAMPLING)
-        text[:] = prompt + plain.tokens
-        model.runner.driver.budget.prefixes.clear()  # so that the predictor reads the prompt too
-        guessed = model.generate(prompt, max_tokens=arguments.tokens, seed=seed, **_SAMPLING)
-        assert guessed.tokens == plain.tokens
-        if seed:  # the first turn teaches it the costs
-            gains.append(plain.timings.generation_seconds / guessed.timings.generation_seconds)
-            speeds.append(plain.timings.tokens_per_second)
-            drafted += guessed.timings.drafted_tokens
-            accepted += guessed.timings.accepted_tokens
+    overrule(draft, text, arguments.acceptance)
+    speeds, replies = [], []
+    for seed in range(arguments.turns + 1):  # the first teaches it the costs
+        text[:] = zipf_text(model.info.n_vocab, n_prompt + arguments.tokens, seed)
+        replies.append(write(model, text, n_prompt, "auto"))
+        speeds.append(write(model, text[: n_prompt + _PLAIN_TOKENS], n_prompt, None).tokens_per_second)
+    del replies[0]
+    gains = [each.tokens_per_second / statistics.mean(speeds[i : i + 2]) for i, each in enumerate(replies)]
     return (
         f"{statistics.median(gains):.2f}x ({min(gains):.2f} to {max(gains):.2f}) of "
-        f"{statistics.median(speeds):.1f} tokens/s; {accepted} of {drafted} guesses accepted; "
-        f"a guess costs {draft.cost:.2f} passes"
+        f"{statistics.median(speeds):.1f} tokens/s; {sum(each.accepted_tokens for each in replies)} of "
+        f"{sum(each.drafted_tokens for each in replies)} guesses accepted; a guess costs {draft.cost:.2f} passes"
     )
 
 
@@ -154,10 +168,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a GGUF file of a family with predictors, but without one")
     parser.add_argument("--acceptance", type=float, default=0.8, help="the chance that a guess is right")
-    parser.add_argument("--scored", type=int, default=65536, help="tokens of the vocabulary that it scores")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--prompt", type=int, default=32, help="tokens of each prompt")
-    parser.add_argument("--tokens", type=int, default=48, help="of each reply")
+    parser.add_argument("--tokens", type=int, default=96, help="of each reply")
     parser.add_argument("--turns", type=int, default=5)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
