@@ -104,7 +104,7 @@ def write_predictor(model: Path, path: Path) -> None:
 
 
 def overrule(draft: Draft, text: list[int], acceptance: float) -> None:
-    """A guess follows `text` with that chance, if its token is scored, and gives no sign of whether it does."""
+    """A guess follows `text` with that chance, if its token is scored, and always seems sure."""
     real: Any = draft.follow
     chance = random.Random(0)
 
@@ -160,7 +160,8 @@ def measure(model: framework.Model, arguments: argparse.Namespace) -> str:
     return (
         f"{statistics.median(gains):.2f}x ({min(gains):.2f} to {max(gains):.2f}) of "
         f"{statistics.median(speeds):.1f} tokens/s; {sum(each.accepted_tokens for each in replies)} of "
-        f"{sum(each.drafted_tokens for each in replies)} guesses accepted; a guess costs {draft.cost:.2f} passes"
+        f"{sum(each.drafted_tokens for each in replies)} guesses accepted; "
+        f"a guess costs {draft.cost:.2f} passes"
     )
 
 

@@ -117,6 +117,7 @@ bool Engine::step(const std::vector<Feed>& feeds, std::span<float> logits, std::
   resources_.batch.given_states = given_states;
   const Builder* graph = compute({.n_vocab = shortened}, should_stop);
   if (!graph) return false;
+  if (n_logits && graph->logits()->ne[0] != asked) throw Error("the logits are not of the size asked for");
 
   // A worker answers only a read, so only that shows that it has finished.
   float unwanted;

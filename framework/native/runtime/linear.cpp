@@ -154,6 +154,7 @@ Tensor logits(const Weights& model, Tensor hidden) {
   Projection projection = project(output.has() ? output : model / "token_embd", x);
   builder.output_matrix = projection.matrix;
   projection.matrix = &builder.shortened(*projection.matrix);
+  projection.height = projection.matrix->height();
   const Tensor bare = multiply(projection, x);
   builder.bare_logits = bare;
   const Tensor y = adapted(output, x, keeping_nan(*projection.matrix, x, bare));
