@@ -6,6 +6,8 @@
 namespace framework::kernels {
 namespace {
 
+constexpr int kTokensAhead = 4;
+
 // The columns that are left over after whole vectors go one at a time, through the same code.
 INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 
@@ -78,11 +80,13 @@ INLINE void scan_columns(const HeadScan& job, int column, float* work) {
                 *values = job.v + token * job.value_stride + column;
     const auto [decay, rate] = job.gates[token];
     for (int i = 0; i < job.key_size; i += 16) {
-      __builtin_prefetch(q + job.key_stride + i), __builtin_prefetch(k + 2 * job.key_stride + i);
+      __builtin_prefetch(q + 2 * job.key_stride + i), __builtin_prefetch(k + 3 * job.key_stride + i);
     }
     Lanes change[kVectors], sums[kVectors];
     UNROLL for (int v = 0; v < kVectors; ++v) {
-      __builtin_prefetch(values + job.value_stride + v * kStep);
+      // A head's piece of each row is too short for the processor to see a stream.
+      __builtin_prefetch(values + kTokensAhead * job.value_stride + v * kStep);
+      __builtin_prefetch(job.out + (token + kTokensAhead) * job.out_stride + column + v * kStep, 1);
       change[v] = load<Lanes>(values + v * kStep);
       if constexpr (kCorrects) change[v] -= recalled[v] * decay;
       change[v] *= rate;
