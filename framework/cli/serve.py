@@ -61,7 +61,7 @@ def command(
 
     Without a MODEL it offers all that `framework models` lists, and loads each at its first request.
     """
-    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
+    if not all(map(importlib.util.find_spec, ("pydantic", "starlette", "uvicorn"))):
         raise UnsupportedError(
             "the server is an extra; in the project's folder, run: pip install '.[server]'"
         )

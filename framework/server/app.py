@@ -1,9 +1,10 @@
 """Puts the routes together."""
 
-from fastapi import FastAPI, Request, Response
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import Route
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework.server import page
 from framework.server.apis import anthropic, kobold, llama_server, ollama, openai
@@ -12,12 +13,16 @@ from framework.server.service import Service, service_of
 from framework.server.settings import Settings
 from framework.server.shelf import Models
 from framework.server.wire.errors import RequestError
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import json_response
 
 # A request belongs to the first that claims it, or else to the last.
 _APIS = (anthropic.API, kobold.API, ollama.API, llama_server.API, openai.API)
 
+_router, _open_router = Router(), Router()
 
+
+@_open_router.get("/health")
 async def _health(request: Request) -> Response:
     service = service_of(request)
     failures = {
@@ -31,6 +36,7 @@ async def _health(request: Request) -> Response:
     return json_response({"status": "unavailable", "error": cause}, 503, {"retry-after": "1"})
 
 
+@_router.get("/metrics")
 async def _metrics(request: Request) -> Response:
     service = service_of(request)
     text = service.metrics.text(
@@ -48,21 +54,18 @@ async def _no_route(request: Request, error: Exception) -> Response:
     return response
 
 
-def create_app(models: Models, settings: Settings | None = None) -> FastAPI:
+def create_app(models: Models, settings: Settings | None = None) -> Starlette:
     """An ASGI application that serves the models under these ids. The caller closes a `Model`."""
     settings = settings or Settings()
-    app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers={HTTPException: _no_route})
+    public = [page.files(), _open_router, *(router for api in _APIS for router in api.open_routers)]
+    routers = [*(router for api in _APIS for router in api.routers), page.router, _router, *public]
+    routes = [route for router in routers for route in router]
+    app = Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
+    app.router.redirect_slashes = False
     service = app.state.service = Service(models, settings)
     app.state.finished, app.state.responses = kobold.Finished(), openai.Store()
 
-    public = page.files()
-    public.add_api_route("/health", _health, methods=["GET", "HEAD"])
-    open_routers = [public, *(router for api in _APIS for router in api.open_routers)]
-    for router in *(router for api in _APIS for router in api.routers), page.router, *open_routers:
-        app.include_router(router)
-    app.add_api_route("/metrics", _metrics)
-
-    open_paths = {each.path for router in open_routers for each in router.routes if isinstance(each, Route)}
+    open_paths = {route.path for router in public for route in router}
     app.add_middleware(Guard, settings, service.metrics, _APIS, open_paths)
     if origins := settings.allowed_origins:
         app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])

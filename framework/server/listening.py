@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.applications import Starlette
 
 from framework import OptionError
 from framework.server.guard import is_loopback
@@ -40,7 +40,7 @@ def listen(host: str, port: int, has_key: bool) -> tuple[socket.socket, bool]:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: FastAPI, on_ready: Callable[[], None]) -> None:
+    def __init__(self, app: Starlette, on_ready: Callable[[], None]) -> None:
         self._service: Service = app.state.service
         self._on_ready = on_ready
         config = uvicorn.Config(
@@ -69,7 +69,7 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def run(app: FastAPI, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+def run(app: Starlette, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     # Once it has stopped, uvicorn raises the signal again. An orderly end is no failure.
     signal.signal(signal.SIGTERM, lambda *_: None)
     _Server(app, on_ready).run([listener])

@@ -1,15 +1,17 @@
 """The routes of the page for browsers."""
 
 import hashlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework.server import markdown
 from framework.server.wire.errors import RequestError
 from framework.server.wire.lanes import in_lane
 from framework.server.wire.rendering import to_json
+from framework.server.wire.routing import Endpoint, Router
 
 # Not left to `mimetypes`, whose answers depend on the machine.
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -19,11 +21,11 @@ _AT_ROOT = {"index.html": "", "offline.js": "offline.js"}  # a worker serves onl
 _HEADERS = {"cache-control": "no-cache", "x-framework-page": "1"}
 _LONGEST_MARKDOWN = 1 << 18  # bytes
 
-router = APIRouter()
+router = Router()
 
 
-def _constant(content: bytes, media_type: str) -> Callable[[], Awaitable[Response]]:
-    async def endpoint() -> Response:
+def _constant(content: bytes, media_type: str) -> Endpoint:
+    async def endpoint(_: Request) -> Response:
         return Response(content, headers=_HEADERS, media_type=media_type)
 
     return endpoint
@@ -36,17 +38,17 @@ def _addresses() -> Iterator[tuple[str, Path]]:
             yield _AT_ROOT.get(name, f"static/{name}"), file
 
 
-def files() -> APIRouter:
+def files() -> Router:
     """A route for each file, so that no part of a request ever becomes a path."""
     found = dict(_addresses())
     contents = {address: file.read_bytes() for address, file in found.items()}
     # A browser installs a worker again when its text changes, so that must change with any file.
     edition = {"files": [*found], "digest": hashlib.sha256(b"".join(contents.values())).hexdigest()}
     contents["offline.js"] = f"const EDITION = {to_json(edition)};\n".encode() + contents["offline.js"]
-    routes = APIRouter()
+    routes = Router()
     for address, file in found.items():
         endpoint = _constant(contents[address], _MEDIA_TYPES[file.suffix])
-        routes.add_api_route(f"/{address}", endpoint, methods=["GET", "HEAD"])
+        routes.get(f"/{address}")(endpoint)
     return routes
 
 

@@ -104,7 +104,7 @@ def test_the_command_says_why_it_cannot_start(tiny_folder):
 
 
 def test_without_the_extra_the_command_says_how_to_get_it():
-    code = "import sys; sys.modules['fastapi'] = None; from framework.cli import main; main()"
+    code = "import sys; sys.modules['starlette'] = None; from framework.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", code, "serve", "model.gguf"], capture_output=True, text=True)
     assert done.returncode == 1 and "pip install '.[server]'" in done.stderr
 

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import attrs
 import pydantic
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework import Chunk, Completion, OptionError, smart_cut
 from framework.server.apis.common.admission import without_queueing
@@ -22,6 +23,7 @@ from framework.server.wire.api import Api
 from framework.server.wire.errors import RequestError
 from framework.server.wire.fields import Fields, integer, named
 from framework.server.wire.rendering import Json, to_json
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import json_response, large_response
 
 _DEFAULTS = {"temperature": 0.75, "top_k": 100, "top_p": 0.92, "repetition_window": 320}
@@ -32,8 +34,8 @@ _MOST_REMEMBERED = 32
 _LEAST_PROMPT = 16  # tokens that a long memory leaves to the end of the prompt
 _ERROR_TYPES = {401: "unauthorized", 404: "not_found", 500: "server_error", 503: "service_unavailable"}
 
-router = APIRouter()
-open_router = APIRouter()
+router = Router()
+open_router = Router()
 
 
 def error_body(error: RequestError) -> Json:
@@ -192,14 +194,14 @@ async def _asked_for(request: Request) -> tuple[Work | None, Completion | None]:
     return (matches[-1], None) if matches else (None, finished.get(key))
 
 
-@router.api_route("/api/extra/generate/check", methods=["GET", "POST"])
+@router.route("/api/extra/generate/check", "GET", "POST")
 async def check(request: Request) -> Response:
     work, done = await _asked_for(request)
     text = work.streams[0].text if work and work.streams else done.text if done else ""
     return json_response({"results": [{"text": text}]})
 
 
-@router.api_route("/api/extra/last_logprobs", methods=["GET", "POST"])
+@router.route("/api/extra/last_logprobs", "GET", "POST")
 async def last_logprobs(request: Request) -> Response:
     _, done = await _asked_for(request)
     return await large_response({"logprobs": _logprobs(await service_of(request).find(), done)})
@@ -260,7 +262,7 @@ async def model_name(request: Request) -> Response:
 
 
 @open_router.get("/api/v1/info/version")
-async def api_version() -> Response:
+async def api_version(_: Request) -> Response:
     return json_response({"result": "1.2.5"})
 
 
@@ -285,12 +287,12 @@ async def max_length(request: Request) -> Response:
 
 
 @open_router.get("/api/v1/config/soft_prompt")
-async def soft_prompt() -> Response:
+async def soft_prompt(_: Request) -> Response:
     return json_response({"value": ""})
 
 
 @open_router.get("/api/v1/config/soft_prompts_list")
-async def soft_prompts() -> Response:
+async def soft_prompts(_: Request) -> Response:
     return json_response({"values": []})
 
 

@@ -6,7 +6,8 @@ import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework import ContextOverflowError
 from framework.server.apis.common.admission import ModelFields, admitted, prompts
@@ -14,6 +15,7 @@ from framework.server.served import Prompt, Served
 from framework.server.service import Work
 from framework.server.wire.errors import TOO_LONG, RequestError
 from framework.server.wire.fields import Many, expecting, integer, named, unimplemented, wrong
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import large_response
 
 MOST_INPUTS = 2048
@@ -33,7 +35,7 @@ _FOREIGN_IDS = (
     '"own_tokens": true if the ids are this model\'s'
 )
 
-router = APIRouter()
+router = Router()
 
 
 class EmbeddingFields(ModelFields):

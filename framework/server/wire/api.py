@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 import attrs
-from fastapi import APIRouter
 from starlette.datastructures import Headers
 from starlette.responses import Response
 
 from framework.server.wire.errors import RequestError
 from framework.server.wire.rendering import Json
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import json_response
 
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
@@ -16,8 +16,8 @@ _HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 @attrs.frozen(kw_only=True)
 class Api:
-    routers: Sequence[APIRouter]
-    open_routers: Sequence[APIRouter] = ()  # for what clients ask before they have sent a key
+    routers: Sequence[Router]
+    open_routers: Sequence[Router] = ()  # for what clients ask before they have sent a key
     error_body: Callable[[RequestError], Json]
     # A request is this API's if its path starts with one of these, or if it has the header.
     prefixes: tuple[str, ...]

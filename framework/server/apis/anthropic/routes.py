@@ -1,6 +1,7 @@
 """Creating a message, and counting a request's tokens."""
 
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework.server.apis.anthropic.fields import MessageFields, PromptFields
 from framework.server.apis.anthropic.reply import MessageReply
@@ -8,9 +9,10 @@ from framework.server.apis.common.admission import admitted, without_queueing
 from framework.server.generation.request import GenerationRequest
 from framework.server.served import Served
 from framework.server.wire.errors import too_long
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import json_response
 
-router = APIRouter()
+router = Router()
 
 
 def _counted(fields: MessageFields, served: Served) -> tuple[GenerationRequest, int]:

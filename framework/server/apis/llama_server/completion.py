@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework.server.apis.common.admission import MOST_TEXTS, admitted
 from framework.server.apis.llama_server.fields import TextFields, is_mixed, mixed_ids
@@ -10,10 +11,11 @@ from framework.server.apis.llama_server.reply import TextReply
 from framework.server.generation.request import Gap, GenerationRequest
 from framework.server.served import Served
 from framework.server.wire.fields import Fields, Many, expecting, wrong
+from framework.server.wire.routing import Router
 
 _MARKS = 8  # tokens around a gap's texts, with some to spare
 
-router = APIRouter()
+router = Router()
 
 
 def _listed(given: Any) -> Any:

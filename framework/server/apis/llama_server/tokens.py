@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework.server.apis.common.admission import ModelFields, without_queueing
 from framework.server.apis.llama_server.fields import is_mixed, mixed_ids
 from framework.server.served import Served
 from framework.server.service import service_of
 from framework.server.wire.fields import expecting
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import json_response, large_response
 
-router = APIRouter()
+router = Router()
 
 
 class TokenizeFields(ModelFields):

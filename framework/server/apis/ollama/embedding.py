@@ -4,8 +4,9 @@ import time
 from typing import Annotated, Any, ClassVar
 
 import pydantic
-from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework.server.apis.common.admission import admitted
 from framework.server.apis.ollama.fields import RunningFields
@@ -15,9 +16,10 @@ from framework.server.served import Served
 from framework.server.service import Work
 from framework.server.wire.errors import too_long
 from framework.server.wire.fields import Integer, Many, named
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import large_response
 
-router = APIRouter()
+router = Router()
 
 
 def _listed(given: Any) -> Any:

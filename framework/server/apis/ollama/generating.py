@@ -3,8 +3,9 @@
 import re
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework import Chunk, Completion
 from framework.chat import ChatChunk, ChatCompletion
@@ -17,11 +18,12 @@ from framework.server.service import Work, service_of
 from framework.server.wire.fields import Fields, Many, named, wrong
 from framework.server.wire.parsing import read_json
 from framework.server.wire.rendering import Json, to_json
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import json_response
 
 _PLAIN_TEMPLATE = re.compile(r"\{\{-?\s*\.Prompt\s*-?\}\}")
 
-router = APIRouter()
+router = Router()
 
 
 class Message(Fields):

@@ -4,12 +4,14 @@ import hashlib
 import math
 import re
 
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework.server.offers import Card
 from framework.server.service import service_of
 from framework.server.wire.fields import Fields, is_number, named
 from framework.server.wire.rendering import Json, timestamp
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import json_response, large_response
 
 _VERSION = "0.15.0"  # of Ollama, by which clients decide what they may use
@@ -17,8 +19,8 @@ _CENTURY = 100 * 365 * 86400
 _REASONING = re.compile(r"<\|?think|enable_thinking|reasoning_(content|effort)|\[THINK\]")
 _MIDDLE_KEYS = ("tokenizer.ggml.fim_pre_token_id", "tokenizer.ggml.prefix_token_id")
 
-router = APIRouter()
-open_router = APIRouter()
+router = Router()
+open_router = Router()
 
 
 class Named(Fields):
@@ -70,7 +72,7 @@ def _entry(card: Card) -> Json:
     }
 
 
-@router.api_route("/api/tags", methods=["GET", "HEAD"])
+@router.get("/api/tags")
 async def tags(request: Request) -> Response:
     models = [
         _entry(card) | {"modified_at": timestamp(card.modified), "capabilities": _capabilities(card)}
@@ -131,6 +133,6 @@ async def pull(request: Request) -> Response:
     return json_response({"status": "success"})
 
 
-@open_router.api_route("/api/version", methods=["GET", "HEAD"])
-async def version() -> Response:
+@open_router.get("/api/version")
+async def version(_: Request) -> Response:
     return json_response({"version": _VERSION})

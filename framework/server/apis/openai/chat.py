@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Annotated, Any
 
 import attrs
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework import Chunk, Completion
 from framework.chat import ChatChunk, ChatCompletion, ToolCallDelta
@@ -23,9 +24,10 @@ from framework.server.service import Work
 from framework.server.wire.errors import RequestError
 from framework.server.wire.fields import Object, named, unimplemented, wrong
 from framework.server.wire.rendering import Json
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import event
 
-router = APIRouter()
+router = Router()
 
 
 class ChatFields(ChoiceFields, ReasoningFields):

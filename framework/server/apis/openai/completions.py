@@ -5,7 +5,8 @@ from typing import Any
 
 import attrs
 import pydantic
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework import Chunk, Completion, TokenLogprob
 from framework.server.apis.common.admission import MOST_TEXTS, Prompts, admitted
@@ -20,9 +21,10 @@ from framework.server.service import Work
 from framework.server.wire.errors import RequestError
 from framework.server.wire.fields import Integer, named, wrong
 from framework.server.wire.rendering import Json, slices
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import event
 
-router = APIRouter()
+router = Router()
 
 
 class CompletionFields(ChoiceFields):

@@ -1,16 +1,18 @@
 """The list of models."""
 
 import attrs
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework.server.offers import Card
 from framework.server.service import service_of
 from framework.server.wire.rendering import Json, timestamp
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import json_response
 
 _DESCRIBED = ("name", "architecture", "plugin", "format", "n_parameters", "n_layer", "width", "n_vocab")
 
-router = APIRouter()
+router = Router()
 
 
 def _card(card: Card) -> Json:

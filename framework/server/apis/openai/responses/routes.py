@@ -1,6 +1,7 @@
 """Creating, reading and deleting responses, and counting a request's tokens."""
 
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from framework.server.apis.common.admission import admitted, without_queueing
 from framework.server.apis.openai.responses.fields import ResponseFields
@@ -8,9 +9,10 @@ from framework.server.apis.openai.responses.reply import ResponseReply
 from framework.server.apis.openai.responses.store import Store
 from framework.server.served import Served
 from framework.server.wire.rendering import Json, to_json
+from framework.server.wire.routing import Router
 from framework.server.wire.sending import json_response
 
-router = APIRouter()
+router = Router()
 
 
 def _store(request: Request) -> Store:
@@ -47,7 +49,7 @@ async def retrieve(request: Request) -> Response:
     return Response(_store(request).get(request.path_params["id"]).response, media_type="application/json")
 
 
-@router.delete("/v1/responses/{id}")
+@router.route("/v1/responses/{id}", "DELETE")
 async def delete(request: Request) -> Response:
     _store(request).remove(response_id := request.path_params["id"])
     return json_response({"id": response_id, "object": "response", "deleted": True})
