@@ -5,7 +5,7 @@ from typing import Any
 
 from framework.chat.batch import chat_batch
 from framework.chat.calls import ToolCall, ToolCallDelta
-from framework.chat.middle import middle_prompt
+from framework.chat.middle import Files, middle_prompt, with_middle_sampler
 from framework.chat.options import ChatOptions
 from framework.chat.prompt import ChatPrompt, build_prompt
 from framework.chat.reply import ChatChunk, ChatCompletion, ChatStream
@@ -57,12 +57,18 @@ def stream_chat(target: Generator, messages: Messages, **options: Any) -> ChatSt
 
 
 def infill(target: Generator, prefix: str, suffix: str, **options: Any) -> Completion:
-    """The text that belongs between the two. The options are those of `generate`."""
+    """The text that belongs between the two. The options are `files` and those of `generate`."""
     with stream_infill(target, prefix, suffix, **options) as stream:
         return stream.result()
 
 
-def stream_infill(target: Generator, prefix: str, suffix: str, **options: Any) -> ChatStream:
+def stream_infill(
+    target: Generator, prefix: str, suffix: str, *, files: Files = (), **options: Any
+) -> ChatStream:
     """`infill`, a chunk at a time."""
-    ids, end_ids = middle_prompt(target.runner, target.info.metadata, prefix, suffix)
+    ids, end_ids = middle_prompt(target.runner, target.info.metadata, prefix, suffix, files)
+    if options.get("samplers"):
+        options["samplers"] = with_middle_sampler(
+            target.runner, target.generation_options(**options), end_ids
+        )
     return ChatStream(target.stream(ids, **options), () if options.get("ignore_eos") else end_ids)

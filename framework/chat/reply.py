@@ -84,6 +84,10 @@ class ChatStream(Iterator[ChatChunk], AsyncIterator[ChatChunk]):
         return self._read(await anext(self._stream))
 
     @property
+    def prompt_tokens(self) -> int:
+        return self._stream.prompt_tokens
+
+    @property
     def text(self) -> str:
         """The text that has been read so far. Any thread may ask for it."""
         return "".join(self._texts)

@@ -34,7 +34,7 @@ class Generation(Job):
         super().__init__(tokens, len(tokens) - 1)
         self.shift_from = window.keep if window.can_erase else None
         self.history = prompt  # the whole text, of which `tokens` is the part in the context
-        self._n_given, self._n_prompt = len(prompt), len(tokens)
+        self._n_given, self.n_prompt = len(prompt), len(tokens)
         self._limit = math.inf if window.is_endless else window.limit
         # The last token is never evaluated.
         room = math.inf if window.slides else window.limit - len(tokens) + 1
@@ -180,12 +180,12 @@ class Generation(Job):
         self.completion = Completion(
             "".join(self.texts),
             self.history[self._n_given :],
-            self._n_prompt,
+            self.n_prompt,
             reason,
             self._timings(),
             self._seed,
             logprobs=self._logprobs,
-            dropped_tokens=self._n_given - self._n_prompt,
+            dropped_tokens=self._n_given - self.n_prompt,
             stop_string=stop_string,
             json_schema=answer_schema(self._options.json_schema),
         )
@@ -201,7 +201,7 @@ class Generation(Job):
         now, cached = time.perf_counter(), self.cached_tokens or 0
         first_logits = self._first_logits or now
         return Timings(
-            prompt_tokens=self._n_prompt - cached if self._first_logits else 0,
+            prompt_tokens=self.n_prompt - cached if self._first_logits else 0,
             cached_tokens=cached,
             prompt_seconds=first_logits - self._started,
             generated_tokens=max(0, self._n_results - 1),

@@ -49,6 +49,11 @@ class Stream(Iterator[Chunk], AsyncIterator[Chunk]):
             raise
 
     @property
+    def prompt_tokens(self) -> int:
+        """As in the result, but known from the start."""
+        return self._job.n_prompt
+
+    @property
     def text(self) -> str:
         """The text so far. Any thread may read it."""
         return "".join(self._job.texts)

@@ -1,13 +1,16 @@
 import asyncio
 import json
 
+import numpy as np
 import pytest
 from support.chat import assistant, user
 from support.scripted import scripted_checkpoint
 
 import framework
 from framework.chat import render
+from framework.chat.middle_sampler import MiddleSampler
 
+END = "<|endoftext|>"
 QUESTION = [user("What is the capital of France?")]
 GREEDY = {"temperature": 0, "max_tokens": 12}
 
@@ -81,6 +84,37 @@ def test_infill(tmp_path, form):
         assert session.tokens[: done.prompt_tokens] == expected
         with pytest.raises(framework.OptionError, match="suffix must be text"):
             model.infill("a", None)
+
+
+def test_infill_reads_other_files_as_a_repository(tmp_path):
+    marks = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|repo_name|>", "<|file_sep|>"]
+    folder = scripted_checkpoint(tmp_path, [[marks[2], "o", marks[4]]], marks)
+    with framework.load(folder) as model, model.session() as session:
+        done = session.infill("a", "b", files=[("f.py", "x")])
+        prompt = "{3}myproject\n{4}f.py\nx{4}filename\n{0}a{1}b{2}".format(*marks)
+        assert (done.text, session.tokens[: done.prompt_tokens]) == (
+            "o",
+            model.tokenize(prompt, special=True),
+        )
+        with pytest.raises(framework.OptionError, match="files must be"):
+            model.infill("a", "b", files=["f.py"])
+
+
+@pytest.mark.parametrize(
+    ("shares", "kept"),
+    [
+        ({"a": 0.85, END: 0.15}, {END}),
+        ({"a": 0.5, "b": 0.4, "c": 0.09, END: 0.01}, {"a", "b", END}),
+        ({"a": 0.7, "b": 0.3}, {"a"}),
+        (dict.fromkeys("abcdef", 1 / 6), {END}),
+        ({"a": 0.14, "an": 0.18, **dict.fromkeys("bcde", 0.17)}, {"an"}),
+    ],
+)
+def test_the_infill_sampler_keeps_what_is_likely(smollm2, shares, kept):
+    ids, logits = smollm2.tokenizer.token_id, np.full(smollm2.info.n_vocab, -np.inf, np.float32)
+    logits[[*map(ids, shares)]] = np.log([*shares.values()])
+    left = MiddleSampler(smollm2.tokenizer, {ids(END)}, ids(END))(logits, [])
+    assert {*np.flatnonzero(left > -np.inf)} == {*map(ids, kept)}
 
 
 def test_infill_needs_its_tokens(smollm2):
