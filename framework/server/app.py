@@ -47,8 +47,10 @@ async def _metrics(request: Request) -> Response:
 
 async def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    advice = "OpenAI's clients need the address with /v1, and Anthropic's and Ollama's without"
-    message = f"there is no such route; {advice}" if error.status_code == 404 else error.detail.lower()
+    message = "there is no such route" if error.status_code == 404 else error.detail.lower()
+    path, known = request.scope["path"], {route.path for route in request.app.routes}
+    if path not in known and known & {f"/v1{path}", path.removeprefix("/v1")}:
+        message += "; OpenAI's clients need the address with /v1, and Anthropic's and Ollama's without"
     response: Response = request.state.api.refusal(RequestError(error.status_code, message))
     response.headers.update(error.headers or {})
     return response

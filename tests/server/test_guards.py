@@ -131,6 +131,9 @@ def test_without_the_extra_the_command_says_how_to_get_it():
         (CHAT, {"response_format": {"type": "json_schema"}}, "response_format.json_schema.schema"),
         (CHAT, {"json_schema": {"description": "a" * 300_000}}, "limit is 262,144"),
         (CHAT, {"messages": [user([{"type": "image_url", "image_url": {"url": "a.png"}}])]}, "only text"),
+        (CHAT, {"modalities": ["text", "audio"]}, "modalities[1]"),
+        (CHAT, {"web_search_options": {}}, "cannot search the web"),
+        (CHAT, {"grammar": 'root ::= "a"', "grammar_lazy": True}, "grammar_lazy is not implemented"),
         (EMBED, {"input": ["a"] * 2049}, "2048"),
         (CHAT, {"messages": [user("")] * 1025}, "1025 messages"),
         (EMBED, {"dimensions": 3000}, "dimensions must be at most"),
@@ -167,6 +170,8 @@ def test_a_body_may_start_with_a_byte_order_mark(server):
 
 
 def test_unknown_routes_and_methods(server):
+    for path, is_misplaced in ("/responses", True), ("/v1/v1/messages", True), ("/api/delete", False):
+        assert ("address with /v1" in server.post(path).text) == is_misplaced
     assert "/v1" in server.post("/chat/completions").json()["error"]["message"]
     assert server.get(TEXT).status_code == 405
 

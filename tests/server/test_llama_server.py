@@ -21,6 +21,7 @@ def complete(request):
             return response.json()
         *pieces, last = events(response)
         assert not any(each["stop"] for each in pieces)
+        assert all(each["tokens_evaluated"] == last["tokens_evaluated"] for each in pieces)
         for name in "content", "tokens", "completion_probabilities":
             for each in pieces:
                 last[name] = last.get(name, []) + each.get(name, [])
@@ -47,7 +48,11 @@ def test_a_completion_is_the_librarys(complete, server, tiny):
 def test_only_the_listed_samplers_run(complete, server, tiny):
     request = OPTIONS | {"top_k": 1, "top_p": 0.5, "samplers": ["temperature", "top_p"]}
     expected = tiny.generate("a", max_tokens=20, **request | {"top_k": 0})
-    assert complete(server, prompt="a", n_predict=20, **request)["tokens"] == expected.tokens
+    for samplers in request.pop("samplers"), ["temp", "Top-P"], "tp":
+        assert (
+            complete(server, prompt="a", n_predict=20, samplers=samplers, **request)["tokens"]
+            == expected.tokens
+        )
 
 
 def test_several_prompts_give_a_list(server):
@@ -74,7 +79,9 @@ def test_what_llama_vim_sends(thinkers):
     warming = {"n_predict": 0, "samplers": [], "t_max_predict_ms": 1, "response_fields": [""]}
     assert thinkers.post("/infill", json=request | warming).json() == {}
     wanted = ["content", "timings/cache_n", "timings/truncated"]
-    asking = {"samplers": ["top_k", "top_p", "infill"], "n_indent": 0, "stop": [], "response_fields": wanted}
+    # At a temperature of 0, the sampler would take a whole vocabulary for a reason to end.
+    asking = {"samplers": ["top_k", "top_p", "infill", "temperature"], "temperature": 0}
+    asking |= {"n_indent": 0, "stop": [], "response_fields": wanted}
     done = thinkers.post("/infill", json=request | asking).json()
     assert done.pop("timings/cache_n") > 99 and done == {"content": FILLING}
 
@@ -114,6 +121,12 @@ def test_tokens(server, tiny):
         ("/completion", {"prompt": {"prompt_string": "a"}}, "prompt must be"),
         ("/completion", {"prompt": "a", "post_sampling_probs": True}, "not implemented"),
         ("/completion", {"prompt": "a", "samplers": ["plugin"]}, "samplers[0] must be one of"),
+        ("/completion", {"prompt": "a", "samplers": ["infill"]}, "for /infill"),
+        (
+            "/completion",
+            {"prompt": "a", "samplers": ["adaptive_p"], "adaptive_target": 0.5},
+            "not implemented",
+        ),
         ("/infill", {"input_prefix": "a", "input_suffix": "b"}, "cannot fill in"),
         ("/tokenize", {"content": [999], "with_pieces": True}, "999"),
         ("/detokenize", {"tokens": [-1]}, "-1"),

@@ -111,6 +111,9 @@ def test_nothing_is_cut_unless_that_is_asked_for(server):
     assert "context holds 200" in post("chat", messages=messages)["error"]
     kept = post("chat", messages=messages, truncate=True)
     assert kept["prompt_eval_count"] == post("chat", messages=HI)["prompt_eval_count"]
+    first = post("generate", system="s", prompt="a" * 80)
+    second = post("generate", prompt="b" * 80, context=first["context"], truncate=True)
+    assert b"a" * 80 not in bytes(second["context"])
     assert "context holds 200" in post("embed", input="a" * 300)["error"]
     assert post("embed", input="a" * 300, truncate=True)["prompt_eval_count"] == 200
 

@@ -1,6 +1,7 @@
 """The Responses API through OpenAI's client and its Agents SDK."""
 
 import asyncio
+import re
 
 import openai
 import pydantic
@@ -81,6 +82,7 @@ def test_items_give_the_librarys_reply(ask, server, tiny):
     done = ask("any", items, server, max_output_tokens=30, reasoning={"effort": "low"}, **request, **options)
     assert (done.output_text, done.usage.input_tokens) == (expected.text, expected.prompt_tokens)
     assert (done.status, done.incomplete_details.reason) == ("incomplete", "max_output_tokens")
+    assert done.output[-1].status == "incomplete"
     counted = server.openai().responses.input_tokens.count(input=items, **request)
     assert counted.input_tokens == expected.prompt_tokens
 
@@ -96,11 +98,15 @@ def test_every_way_of_going_on_gives_one_prompt(ask):
     ]
     chained = ask("talker", previous_response_id=first.id).usage.input_tokens
     assert sizes == [chained] * 3 + [chained - len(THOUGHT) - 2]
+    without = ask("talker", previous_response_id=first.id, reasoning={"context": "current_turn"})
+    assert without.usage.input_tokens == sizes[-1]
 
 
 def test_a_response_is_kept_unless_told_otherwise(ask, thinkers):
     responses, done = thinkers.openai().responses, ask("talker")
     assert said(responses.retrieve(done.id)) == said(done)
+    with pytest.raises(openai.BadRequestError, match="events are not kept"):
+        responses.retrieve(done.id, stream=True)
     responses.delete(done.id)
     for gone in done.id, ask("talker", store=False).id:
         with pytest.raises(openai.NotFoundError):
@@ -112,11 +118,50 @@ def test_a_response_is_kept_unless_told_otherwise(ask, thinkers):
 
 def test_the_oldest_responses_make_room():
     kept = store.Store()
-    for name in "abcd":
-        kept.add({"id": name}, "x" * (10 << 20))
+    for name, size in zip("abcdef", (7, 7, 7, 7, 7, 32), strict=True):
+        kept.add({"id": name}, "x" * (size << 20))
     assert kept.get("b")
-    with pytest.raises(RequestError):
-        kept.get("a")
+    for gone in "af":
+        with pytest.raises(RequestError):
+            kept.get(gone)
+
+
+def test_an_item_is_referred_to_only_once(thinkers):
+    create = thinkers.openai().responses.create
+    reference = {"id": create(model="talker", input="Hi").output[0].id}
+    with pytest.raises(openai.BadRequestError, match="more than once"):
+        create(model="talker", input=[reference] * 2)
+
+
+def test_verbosity_is_an_instruction(server):
+    def size(**fields):
+        return server.openai().responses.input_tokens.count(input="a", **fields).input_tokens
+
+    brief = size(instructions="Keep your answers brief.")
+    assert size(text={"verbosity": "low"}) == brief > size(text={"verbosity": "medium"}) == size()
+    chat = server.openai().chat.completions.create(
+        model="", messages=[user("a")], verbosity="low", max_tokens=1
+    )
+    assert chat.usage.prompt_tokens == brief
+
+
+@pytest.mark.parametrize(
+    ("syntax", "definition"),
+    [
+        ("regex", r'(\+"[ab]"\n){2}É|(\+"[ab]"\n){2}é'),
+        ("lark", 'start: line~2 "é"i\nline: "+\\"" /[ab]"/ "\\n"'),
+    ],
+)
+def test_a_custom_tool_is_held_to_its_grammar(ask, server, syntax, definition):
+    tools = [
+        {
+            "type": "custom",
+            "name": "f",
+            "format": {"type": "grammar", "syntax": syntax, "definition": definition},
+        }
+    ]
+    [item] = ask("any", "a", server, tools=tools, tool_choice="required").output
+    assert re.fullmatch(r'(\+"[ab]"\n){2}[éÉ]', item.input)
 
 
 def test_calls(ask):
@@ -133,7 +178,7 @@ def test_calls(ask):
 
 def test_what_codex_sends(ask):
     patch = {"type": "custom", "name": "patch"}
-    patch["format"] = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}
+    patch["format"] = {"type": "grammar", "syntax": "lark", "definition": "start: /(?s:.+)/"}
     tools = [{"type": "namespace", "name": "edit", "description": "", "tools": [patch]}]
     request = {"tools": [*tools, {"type": "web_search", "external_web_access": False}], "store": False}
     done = ask("patcher", **request, prompt_cache_key="a", text={"verbosity": "low"})
@@ -162,7 +207,9 @@ def test_only_truncation_drops_the_oldest_turns(ask, server):
     request = {"input": [system("s"), *turns, user("b")], "server": server, "max_output_tokens": 1}
     with pytest.raises(openai.BadRequestError, match="context holds"):
         ask("any", **request)
-    n_kept = ask("any", **request, truncation="auto").usage.input_tokens
+    n_kept = (cut := ask("any", **request, truncation="auto")).usage.input_tokens
+    later = ask("any", "c", server, max_output_tokens=1, previous_response_id=cut.id)
+    assert later.usage.input_tokens > n_kept
     request["input"] = [system("s"), *turns[-8:], user("b")]
     assert n_kept == ask("any", **request).usage.input_tokens < 768
 
@@ -173,6 +220,8 @@ def test_only_truncation_drops_the_oldest_turns(ask, server):
         ({"background": True}, "background"),
         ({"conversation": "conv_1"}, "conversation"),
         ({"tools": [{"type": "web_search"}]}, "tools[0]"),
+        ({"tools": [{"type": "web_search", "external_web_access": True}]}, "tools[0]"),
+        ({"reasoning": {"mode": "pro"}}, "reasoning.mode"),
         ({"tools": [{"type": "file_search"}]}, "tools[0]"),
         ({"input": [user([{"type": "input_image", "image_url": "a"}])]}, "input[0].content[0]"),
         ({"input": [user([{"type": "text", "text": 1}])]}, "input[0].content[0].text"),

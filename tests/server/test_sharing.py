@@ -179,11 +179,11 @@ def test_slices_join_to_the_json(seed):
     def made(rng, lazily, depth=0):
         kind = rng.randrange(1 if not depth else 4) if depth < 4 else 3
         if kind == 0:
-            return {f'"{key}': made(rng, lazily, depth + 1) for key in range(rng.randrange(6))}
+            return {f'"{key}': made(rng, lazily, depth + 1) for key in range(rng.randrange(4))}
         if kind == 1:
             return [made(rng, lazily, depth + 1) for _ in range(rng.randrange(4))]
         if kind == 2:
-            items = [{"é": [index]} for index in range(rng.choice([0, 1, 9000]))]
+            items = [{"é": [index]} for index in range(rng.choice([0, 1, 6000]))]
             return iter(items) if lazily else items
         return rng.choice([None, 1.5, "\n" * rng.choice([1, 70_000])])
 

@@ -7,6 +7,8 @@ import attrs
 
 from framework.server.served import Served
 
+THINKING_TYPES = {"enabled": True, "disabled": False, "adaptive": None}  # Anthropic's words for the switch
+
 _SWITCHES = ("enable_thinking", "thinking")  # among a template's variables
 _DEGREES = ("reasoning_effort", "thinking_budget")  # there too, and only the template knows their values
 

@@ -23,6 +23,7 @@ _LONGEST_PLAIN = 2048  # characters of a constraint
 class Gap:
     prefix: str
     suffix: str
+    files: Sequence[tuple[str, str]] = ()  # the names and texts of others, which go before it
 
 
 Input = Prompt | Conversation | Gap
@@ -65,7 +66,8 @@ class GenerationRequest:
             elif isinstance(given, Gap):
                 served.require_short(len(given.prefix) + len(given.suffix))
                 yield from (
-                    stream_infill(model, given.prefix, given.suffix, **options) for options in choices
+                    stream_infill(model, given.prefix, given.suffix, files=given.files, **options)
+                    for options in choices
                 )
             else:
                 ids = served.raw_prompt(given)

@@ -6,12 +6,10 @@ from framework import Json as Schema
 from framework.server.apis.anthropic.blocks import Blocks, Cacheable, Reading, Tool, read
 from framework.server.apis.common.sampling import Effort, Limit, Sampling
 from framework.server.generation.conversation import Conversation
-from framework.server.generation.reasoning import Reasoning
+from framework.server.generation.reasoning import THINKING_TYPES, Reasoning
 from framework.server.generation.request import GenerationRequest
 from framework.server.served import Served
 from framework.server.wire.fields import Fields, Many, Object, integer, named, unimplemented, wrong
-
-_SWITCHES = {"enabled": True, "disabled": False, "adaptive": None}
 
 
 class Message(Fields):
@@ -42,6 +40,7 @@ class Format(Fields):
 class OutputConfig(Fields):
     effort: Effort | None = None
     format: Format | None = None
+    task_budget: Annotated[None, unimplemented("use max_tokens")] = None
 
 
 class Edit(Fields):
@@ -82,7 +81,7 @@ class PromptFields(Sampling, Cacheable):
 
     def _reasoning(self) -> Reasoning:
         thinking, effort = self.thinking, self.output_config.effort if self.output_config else None
-        switch, budget = (_SWITCHES[thinking.type], thinking.budget_tokens) if thinking else (None, None)
+        switch, budget = (THINKING_TYPES[thinking.type], thinking.budget_tokens) if thinking else (None, None)
         return Reasoning(switch, effort, budget, if_able=True)
 
 
@@ -96,8 +95,8 @@ class MessageFields(PromptFields):
         blocks = (block for message in self.messages for block in message.content)
         return any(each.cache_control for each in (self, *self.system, *self.tools, *blocks))
 
-    def request(self, served: Served, conversation: Conversation) -> GenerationRequest:
+    def request(self, served: Served) -> GenerationRequest:
         options = self.generation_options(served)
         if form := (self.output_config and self.output_config.format) or self.output_format:
             options["json_schema"] = Schema(form.body, strict=True)
-        return GenerationRequest([conversation], options)
+        return GenerationRequest([self.conversation()], options)

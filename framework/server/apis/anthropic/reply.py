@@ -20,7 +20,7 @@ from framework.server.wire.sending import event
 class MessageReply(PartsReply):
     """A call is sent once it is whole, as clients would mend one that broke off, and run it."""
 
-    def __init__(self, work: Work, fields: MessageFields, n_prompt_tokens: int) -> None:
+    def __init__(self, work: Work, fields: MessageFields) -> None:
         choice = fields.tool_choice
         super().__init__(work, fields.stream, not (choice and choice.disable_parallel_tool_use))
         self._fields = fields
@@ -34,14 +34,14 @@ class MessageReply(PartsReply):
             "content": [],
             "stop_reason": None,
             "stop_sequence": None,
-            "usage": {"input_tokens": n_prompt_tokens, "output_tokens": 0},
         }
 
     def whole(self, results: Sequence[Completion]) -> Json:
         return self._head | {"content": self._content, **self._stop(*results), "usage": self._usage(*results)}
 
     async def opening(self) -> AsyncIterator[str]:
-        yield self._event("message_start", message=self._head)
+        usage = {"input_tokens": self.work.streams[0].prompt_tokens, "output_tokens": 0}
+        yield self._event("message_start", message=self._head | {"usage": usage})
 
     def sign_of_life(self) -> str:
         return self._event("ping")

@@ -10,7 +10,7 @@ import attrs
 from framework import Chunk, TokenLogprob
 from framework.chat import ChatChunk, ToolCallDelta
 from framework.server.apis.common.following import is_json
-from framework.server.apis.common.replies import ChatReply
+from framework.server.apis.common.replies import ChatReply, finish_reason
 from framework.server.service import Work
 
 
@@ -21,6 +21,7 @@ class Part:
     id: str = ""
     pieces: list[str] = attrs.field(factory=list)
     logprobs: list[TokenLogprob] = attrs.field(factory=list)  # of a text, if the request wants them
+    is_last_before_limit: bool = False
 
     @property
     def text(self) -> str:
@@ -29,7 +30,7 @@ class Part:
 
     @property
     def broke_off(self) -> bool:
-        return self.kind == "call" and not is_json(self.text)
+        return not is_json(self.text) if self.kind == "call" else self.is_last_before_limit
 
 
 class PartsReply(ChatReply):
@@ -71,6 +72,7 @@ class PartsReply(ChatReply):
         if chunk.reasoning or chunk.text or chunk.tool_call_deltas:
             self._unshown = []
         if chunk.finish_reason and self._open:
+            self._open.is_last_before_limit = finish_reason(chunk.finish_reason) == "length"
             yield self.closed(self._open)
 
     def _prose(

@@ -15,7 +15,17 @@ from framework.chat import ChatOptions
 from framework.server.apis.common.admission import ModelFields
 from framework.server.generation.request import Options
 from framework.server.served import Served
-from framework.server.wire.fields import Integer, Many, Number, Strings, expecting, integer, is_number, named
+from framework.server.wire.fields import (
+    Integer,
+    Many,
+    Number,
+    Strings,
+    expecting,
+    integer,
+    is_number,
+    named,
+    unimplemented,
+)
 from framework.server.wire.parsing import read_json
 
 _OPTIONS = GenerationOptions.describe()
@@ -127,6 +137,7 @@ class Sampling(_Numbers):
     banned_strings: Strings = named("banned_strings", "banned_tokens", default=[])
     json_schema: Any = None
     grammar: str = ""
+    grammar_lazy: Annotated[None, unimplemented("send tools to a route for chat")] = None
     regex: str = ""
 
     def generation_options(self, served: Served) -> Options:

@@ -1,5 +1,6 @@
 """`/completion` and `/infill`."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from starlette.requests import Request
@@ -13,7 +14,8 @@ from framework.server.served import Served
 from framework.server.wire.fields import Fields, Many, expecting, wrong
 from framework.server.wire.routing import Router
 
-_MARKS = 8  # tokens around a gap's texts, with some to spare
+# The most tokens around a gap's texts, and around another file's.
+_MARKS, _FILE_MARKS = 32, 12
 
 router = Router()
 
@@ -37,6 +39,8 @@ class CompletionFields(TextFields):
     def request(self, served: Served) -> GenerationRequest:
         if len(self.prompt) > (most := MOST_TEXTS // self.n):
             raise wrong("prompt", f"a list of 1 to {most} prompts when n_cmpl is {self.n}")
+        if "infill" in (self.samplers or ()):
+            raise wrong("samplers", "without infill, which is for /infill")
         for prompt in self.prompt:
             if isinstance(prompt, list):
                 served.require_short(sum(len(each) or 1 if isinstance(each, str) else 1 for each in prompt))
@@ -45,7 +49,7 @@ class CompletionFields(TextFields):
 
 
 class Extra(Fields):
-    filename: str = ""
+    filename: str = "tmp"
     text: str = ""
 
 
@@ -55,26 +59,29 @@ class InfillFields(TextFields):
     prompt: str = ""  # the line up to the cursor
     input_extra: Many[Extra] = []
 
-    def gap(self, served: Served) -> tuple[Gap, bool]:
-        """With the latest of the other files that leave room for the reply, and whether any was left out."""
+    def request(self, served: Served) -> tuple[GenerationRequest, bool]:
+        """Also whether any of the other files was left out."""
+        prefix, files = self.input_prefix + self.prompt, [*self._latest_files(served)][::-1]
+        asked = GenerationRequest(
+            [Gap(prefix, self.input_suffix, files)], self.generation_options(served), self.n
+        )
+        return asked, len(files) < len(self.input_extra)
+
+    def _latest_files(self, served: Served) -> Iterator[tuple[str, str]]:
+        """From the last one back, for as long as they leave room for the reply."""
 
         def count(text: str) -> int:
             return len(served.model.tokenize(text[: served.longest_text], False))
 
-        texts, context = [self.input_prefix + self.prompt], served.model.context_length
+        if not self.input_extra:
+            return
+        context = served.model.context_length
         reply = context // 4 if self.max_tokens is None or self.max_tokens < 0 else self.max_tokens
-        room = (
-            context - reply - _MARKS - count(texts[0]) - count(self.input_suffix) if self.input_extra else 0
-        )
+        room = context - reply - _MARKS - count(self.input_prefix + self.prompt) - count(self.input_suffix)
         for extra in reversed(self.input_extra):
-            text = f"--- {extra.filename} ---\n{extra.text}\n\n"
-            if (room := room - count(text)) < 0:
-                break
-            texts.append(text)
-        return Gap("".join(reversed(texts)), self.input_suffix), len(texts) <= len(self.input_extra)
-
-    def request(self, served: Served, gap: Gap) -> GenerationRequest:
-        return GenerationRequest([gap], self.generation_options(served), self.n)
+            if (room := room - count(extra.filename) - count(extra.text) - _FILE_MARKS) < 0:
+                return
+            yield extra.filename, extra.text
 
 
 @router.post("/completion")
@@ -87,7 +94,5 @@ async def completion(request: Request) -> Response:
 @router.post("/infill")
 async def infill(request: Request) -> Response:
     fields, work = await admitted(request, InfillFields)
-    gap, is_truncated = await work.prepare(fields.gap, work.served)
-    return await TextReply(work, fields, is_truncated).to(
-        await work.prepare(fields.request, work.served, gap)
-    )
+    asked, is_truncated = await work.prepare(fields.request, work.served)
+    return await TextReply(work, fields, is_truncated).to(asked)

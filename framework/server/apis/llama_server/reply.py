@@ -41,6 +41,7 @@ class TextReply(Reply):
             lambda: LineLimits(fields.n_indent, fields.t_max_predict_ms / 1000)
         )
         self._kept: dict[int, list[Chunk]] = collections.defaultdict(list)
+        self._n_sent: collections.Counter[int] = collections.Counter()
 
     def follow(self, index: int, chunk: Chunk) -> None:
         if not self.follows:
@@ -61,7 +62,12 @@ class TextReply(Reply):
         return answers if len(answers) > 1 else answers[0]
 
     def frames(self, index: int, chunk: Chunk) -> str:
-        return event(self._piece(index, chunk)) if chunk.text or chunk.tokens else ""
+        self._n_sent[index] += len(chunk.tokens)
+        counts = {
+            "tokens_predicted": self._n_sent[index],
+            "tokens_evaluated": self.work.streams[index].prompt_tokens,
+        }
+        return event(self._piece(index, chunk) | counts) if chunk.text or chunk.tokens else ""
 
     def closing(self, results: Sequence[Completion]) -> str:
         return "".join(

@@ -12,6 +12,7 @@ from framework.chat import ChatChunk, ChatCompletion
 from framework.server.apis.common.admission import admit
 from framework.server.apis.ollama.fields import GeneratingFields, NoImages
 from framework.server.apis.ollama.reply import LinesReply, head, thinking
+from framework.server.generation.conversation import Conversation
 from framework.server.generation.request import Gap, GenerationRequest, Input
 from framework.server.served import Served
 from framework.server.service import Work, service_of
@@ -80,15 +81,16 @@ class GenerateFields(GeneratingFields):
             raise wrong("template", 'empty; format the prompt yourself, and send "raw": true')
         if (self.raw or self.suffix) and (self.system or self.context):
             raise wrong("system" if self.system else "context", "empty with raw or a suffix")
-        has_template = _has_template(served) or self.system
+        messages = self.messages()
+        has_template = _has_template(served) or messages[0]["role"] == "system"
         given: Input
         if self.raw or self.suffix or self.template or not has_template:
             if self.think and (self.think.switch or self.think.effort):
                 raise wrong("think", "false where the prompt goes through no chat template")
-            text = "".join(each["content"] for each in self.messages())
+            text = "".join(each["content"] for each in messages)
             given = Gap(text, self.suffix) if self.suffix else text
         else:
-            given = self.conversation(served, self.messages(), [])
+            given = self.conversation(served, messages, [])
         return self.request_for(served, given)
 
 
@@ -104,9 +106,11 @@ class ChatReply(LinesReply):
 
 
 class GenerateReply(LinesReply):
-    def __init__(self, work: Work, fields: GenerateFields) -> None:
+    def __init__(self, work: Work, fields: GenerateFields, given: Input) -> None:
         super().__init__(work, fields)
         self._fields = fields
+        # Without the turns that were cut, or the context would grow for ever.
+        self._messages = given.messages if isinstance(given, Conversation) else fields.messages()
 
     def said(self, written: Chunk | Completion) -> Json:
         return {"response": written.text, **thinking(written)}
@@ -114,7 +118,7 @@ class GenerateReply(LinesReply):
     def last_words(self, done: Completion) -> Json:
         if self._fields.raw or self._fields.suffix:
             return {}
-        messages = [*self._fields.messages(), {"role": "assistant", "content": done.text}]
+        messages = [*self._messages, {"role": "assistant", "content": done.text}]
         return {"context": iter(to_json(messages).encode())}
 
 
@@ -143,4 +147,5 @@ async def generate(request: Request) -> Response:
     if not (fields.prompt or fields.suffix):
         return await _only_load(request, fields, {"response": ""})
     work = await admit(request, fields)
-    return await GenerateReply(work, fields).to(await work.prepare(fields.request, work.served))
+    asked = await work.prepare(fields.request, work.served)
+    return await GenerateReply(work, fields, *asked.inputs).to(asked)

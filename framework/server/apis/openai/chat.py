@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import attrs
 from starlette.requests import Request
@@ -17,12 +17,13 @@ from framework.server.apis.common.sampling import Limit
 from framework.server.apis.openai.choices import ChoiceFields, Choices
 from framework.server.apis.openai.errors import error_body
 from framework.server.apis.openai.reasoning import ReasoningFields
+from framework.server.apis.openai.verbosity import Verbosity, instructing
 from framework.server.generation.conversation import Conversation
 from framework.server.generation.request import GenerationRequest
 from framework.server.served import Served
 from framework.server.service import Work
 from framework.server.wire.errors import RequestError
-from framework.server.wire.fields import Object, named, unimplemented, wrong
+from framework.server.wire.fields import Many, Object, expecting, named, unimplemented, wrong
 from framework.server.wire.rendering import Json
 from framework.server.wire.routing import Router
 from framework.server.wire.sending import event
@@ -36,6 +37,14 @@ class ChatFields(ChoiceFields, ReasoningFields):
     tool_choice: Any = None
     parallel_tool_calls: bool = True
     functions: Annotated[None, unimplemented("send them as tools")] = None
+    modalities: Many[Literal["text"]] = []
+    audio: Annotated[None, unimplemented("models write only text")] = None
+    web_search_options: Annotated[
+        None, expecting("absent, as this server cannot search the web", lambda _: False)
+    ] = None
+    moderation: Annotated[None, unimplemented("leave it out")] = None
+    echo: Annotated[None, unimplemented("the reply has only what is added")] = None
+    verbosity: Verbosity = "medium"
     max_tokens: Limit | None = named("max_completion_tokens", "max_tokens", "n_predict")
     logprobs: bool = False
     top_logprobs: Alternatives = 0
@@ -45,7 +54,7 @@ class ChatFields(ChoiceFields, ReasoningFields):
 
     def conversation(self) -> Conversation:
         return Conversation(
-            self.messages,
+            self.messages and instructing(self.verbosity) + self.messages,
             self.tools,
             self.tool_choice,
             self.wanted_reasoning(),

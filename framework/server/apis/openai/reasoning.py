@@ -5,10 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from framework.server.apis.common.sampling import Effort, Limit
-from framework.server.generation.reasoning import Reasoning
+from framework.server.generation.reasoning import THINKING_TYPES, Reasoning
 from framework.server.wire.fields import Fields, named, unimplemented
-
-_SWITCHES = {"enabled": True, "disabled": False, "adaptive": None}
 
 
 class Group(Fields):
@@ -48,7 +46,7 @@ class ReasoningFields(Fields):
     def wanted_reasoning(self) -> Reasoning:
         groups = [each for each in (self.reasoning, self.thinking) if each]
         switches = [self.enable_thinking, *(each.enabled for each in groups)]
-        switches += (_SWITCHES[each.type] for each in groups)
+        switches += (THINKING_TYPES[each.type] for each in groups)
         efforts = [self.reasoning_effort, *(each.effort for each in groups)]
         budgets = [self.reasoning_budget, *(each.budget for each in groups)]
         return Reasoning(

@@ -10,6 +10,7 @@ from framework.server.apis.openai.choices import Format
 from framework.server.apis.openai.responses.items import Item, Reference, add_output
 from framework.server.apis.openai.responses.store import Store
 from framework.server.apis.openai.responses.tools import Tool, offered
+from framework.server.apis.openai.verbosity import Verbosity, instructing
 from framework.server.generation.conversation import Conversation
 from framework.server.generation.reasoning import Reasoning
 from framework.server.generation.request import GenerationRequest
@@ -21,10 +22,13 @@ from framework.server.wire.rendering import Json
 class ReasoningFields(Fields):
     effort: Effort | None = None
     summary: str | None = named("summary", "generate_summary")
+    context: Literal["auto", "current_turn", "all_turns"] = "auto"
+    mode: Literal["standard"] = "standard"
 
 
 class TextFields(Fields):
     format: Format | None = None
+    verbosity: Verbosity = "medium"
 
 
 class ResponseFields(Sampling):
@@ -49,38 +53,55 @@ class ResponseFields(Sampling):
     context_management: Annotated[None, unimplemented('use "truncation": "auto"')] = None
     moderation: Annotated[None, unimplemented("leave it out")] = None
 
-    def messages(self, store: Store) -> list[Json]:
-        """The conversation so far. The instructions are no part of it, as each request brings its own."""
-        transcript = Transcript()
-        if self.previous_response_id:
-            earlier = store.get(self.previous_response_id, "previous_response_id")
-            transcript.messages = json.loads(earlier.messages)
-            add_output(json.loads(earlier.response)["output"], transcript)
-        for item in self.input:
-            if isinstance(item, Reference):
-                add_output([store.item(item.id)], transcript)
-            else:
-                item.add_to(transcript)
-        if not transcript.messages and not self.instructions:
+    def conversation_of(self, served: Served, store: Store) -> Conversation:
+        messages, reasoning = self._messages(store), self.reasoning or ReasoningFields()
+        if not messages and not self.instructions:
             raise wrong("input", "a text or a list of items")
-        return transcript.messages
-
-    def conversation_of(self, served: Served, messages: list[Json]) -> Conversation:
-        system = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        if reasoning.context == "current_turn":
+            _drop_earlier_reasoning(messages)
         conversation = Conversation(
-            system + messages,
+            self._system + messages,
             [each.definition() for each in offered(self.tools)],
             self.tool_choice,
-            Reasoning(effort=self.reasoning.effort if self.reasoning else None, if_able=True),
+            Reasoning(effort=reasoning.effort, if_able=True),
             continue_final_message=False,
         )
         is_cut = self.truncation == "auto"
         return conversation.truncated(served, served.model.context_length) if is_cut else conversation
 
-    def request(self, served: Served, messages: list[Json]) -> GenerationRequest:
+    def request(self, served: Served, conversation: Conversation) -> GenerationRequest:
         options = self.generation_options(served)
         if self.text and (form := self.text.format):
             options |= form.constraint(form.type, "text.format")
         if self.top_logprobs or "message.output_text.logprobs" in self.include:
             options["logprobs"] = self.top_logprobs
-        return GenerationRequest([self.conversation_of(served, messages)], options)
+        return GenerationRequest([conversation], options)
+
+    def history(self, conversation: Conversation) -> list[Json]:
+        """What the next response goes on from. It brings its own instructions."""
+        return conversation.messages[len(self._system) :]
+
+    @property
+    def _system(self) -> list[Json]:
+        return instructing(self.text.verbosity if self.text else "medium", self.instructions)
+
+    def _messages(self, store: Store) -> list[Json]:
+        transcript = Transcript()
+        if self.previous_response_id:
+            earlier = store.get(self.previous_response_id, "previous_response_id")
+            transcript.messages = json.loads(earlier.messages)
+            add_output(json.loads(earlier.response)["output"], transcript)
+        referred = store.items([each.id for each in self.input if isinstance(each, Reference)])
+        for item in self.input:
+            if isinstance(item, Reference):
+                add_output([referred[item.id]], transcript)
+            else:
+                item.add_to(transcript)
+        return transcript.messages
+
+
+def _drop_earlier_reasoning(messages: list[Json]) -> None:
+    last_turn = max((at for at, each in enumerate(messages) if each["role"] == "user"), default=0)
+    for message in messages[:last_turn]:
+        if message["role"] == "assistant":
+            message["content"] = [each for each in message["content"] if each["type"] != "thinking"]

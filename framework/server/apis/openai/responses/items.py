@@ -83,7 +83,12 @@ class _Output(Fields):
     items: Many[Annotated[Message | Thought | Call, BY_TYPE]]
 
 
+def is_usable(item: Json) -> bool:
+    """A call that broke off is not. What it had come to is in the text."""
+    return item["status"] == "completed" or "call_id" not in item
+
+
 def add_output(items: list[Json], transcript: Transcript) -> None:
-    """Of an earlier response. A call that broke off is there as text too."""
-    for item in _Output.checked({"items": [each for each in items if each["status"] == "completed"]}).items:
+    """Of an earlier response."""
+    for item in _Output.checked({"items": [*filter(is_usable, items)]}).items:
         item.add_to(transcript)

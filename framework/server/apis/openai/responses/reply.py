@@ -3,7 +3,7 @@
 import itertools
 import json
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from framework import Completion, TokenLogprob
@@ -13,11 +13,12 @@ from framework.server.apis.common.replies import finish_reason
 from framework.server.apis.common.transcript import sealed
 from framework.server.apis.openai.errors import error_body
 from framework.server.apis.openai.responses.fields import ResponseFields
-from framework.server.apis.openai.responses.store import item_id, new_id
+from framework.server.apis.openai.responses.items import is_usable
+from framework.server.apis.openai.responses.store import Store, item_id, new_id
 from framework.server.apis.openai.responses.tools import INPUT, Custom, WebSearch, offered
 from framework.server.service import Work
 from framework.server.wire.errors import RequestError
-from framework.server.wire.rendering import Json
+from framework.server.wire.rendering import Json, to_json
 from framework.server.wire.sending import event
 
 # For each kind of prose: the events' name for its part and for its text, and the key of the part's index.
@@ -34,10 +35,10 @@ _ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
 
 
 class ResponseReply(PartsReply):
-    def __init__(self, work: Work, fields: ResponseFields, keep: Callable[[Json], None]) -> None:
-        """`keep` is given the response before the client is, so that the next request finds it."""
+    def __init__(self, work: Work, fields: ResponseFields, store: Store, history: list[Json]) -> None:
         super().__init__(work, fields.stream, fields.parallel_tool_calls)
-        self._keep = keep
+        self._store = store
+        self._history = to_json(history) if fields.store else None
         self._tools = {each.name: each for each in offered(fields.tools)}
         self._seals = "reasoning.encrypted_content" in fields.include
         # No model here writes a summary, and a client that asks for one shows nothing else.
@@ -53,8 +54,7 @@ class ResponseReply(PartsReply):
             "status": "incomplete" if is_cut else "completed",
             "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
             "completed_at": None if is_cut else int(time.time()),
-            # What a call that broke off had come to is in the text.
-            "output": [each for each in self._output if self.streams or each["status"] == "completed"],
+            "output": [each for each in self._output if self.streams or is_usable(each)],
             "usage": {
                 "input_tokens": done.prompt_tokens,
                 "input_tokens_details": {"cached_tokens": n_cached, "cache_write_tokens": 0},
@@ -63,7 +63,8 @@ class ResponseReply(PartsReply):
                 "total_tokens": done.prompt_tokens + len(done.tokens),
             },
         }
-        self._keep(response)
+        if self._history is not None:  # before the client has it, so that its next request finds it
+            self._store.add(response, self._history)
         return response
 
     async def opening(self) -> AsyncIterator[str]:
@@ -182,6 +183,6 @@ def _head(fields: ResponseFields, model: str) -> Json:
         **{name: getattr(fields, name) for name in _REPEATED},
         "max_output_tokens": fields.max_tokens,
         "reasoning": fields.reasoning and fields.reasoning.dumped(),
-        "text": {"format": form},
+        "text": {"format": form, "verbosity": fields.text.verbosity if fields.text else "medium"},
         "tools": [each.dumped() for each in fields.tools if not isinstance(each, WebSearch)],
     }

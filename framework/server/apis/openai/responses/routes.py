@@ -7,8 +7,9 @@ from framework.server.apis.common.admission import admitted, without_queueing
 from framework.server.apis.openai.responses.fields import ResponseFields
 from framework.server.apis.openai.responses.reply import ResponseReply
 from framework.server.apis.openai.responses.store import Store
+from framework.server.generation.request import GenerationRequest
 from framework.server.served import Served
-from framework.server.wire.rendering import Json, to_json
+from framework.server.wire.fields import wrong
 from framework.server.wire.routing import Router
 from framework.server.wire.sending import json_response
 
@@ -23,14 +24,14 @@ def _store(request: Request) -> Store:
 @router.post("/v1/responses")
 async def create(request: Request) -> Response:
     fields, work = await admitted(request, ResponseFields)
-    messages = await work.prepare(fields.messages, store := _store(request))
 
-    def keep(response: Json) -> None:
-        if fields.store:
-            store.add(response, to_json(messages))
+    def prepare() -> tuple[ResponseReply, GenerationRequest]:
+        conversation = fields.conversation_of(work.served, store := _store(request))
+        reply = ResponseReply(work, fields, store, fields.history(conversation))
+        return reply, fields.request(work.served, conversation)
 
-    asked = await work.prepare(fields.request, work.served, messages)
-    return await (await work.prepare(ResponseReply, work, fields, keep)).to(asked)
+    reply, asked = await work.prepare(prepare)
+    return await reply.to(asked)
 
 
 @router.post("/v1/responses/input_tokens")
@@ -38,7 +39,7 @@ async def count_tokens(request: Request) -> Response:
     fields = await ResponseFields.of(request)
 
     def count(served: Served) -> int:
-        return len(fields.conversation_of(served, fields.messages(_store(request))).prompt(served).ids)
+        return len(fields.conversation_of(served, _store(request)).prompt(served).ids)
 
     n_tokens = await without_queueing(request, fields.model, count)
     return json_response({"object": "response.input_tokens", "input_tokens": n_tokens})
@@ -46,6 +47,8 @@ async def count_tokens(request: Request) -> Response:
 
 @router.get("/v1/responses/{id}")
 async def retrieve(request: Request) -> Response:
+    if request.query_params.get("stream", "false") != "false":
+        raise wrong("stream", "false, as a response's events are not kept")
     return Response(_store(request).get(request.path_params["id"]).response, media_type="application/json")
 
 

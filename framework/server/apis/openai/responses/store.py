@@ -4,6 +4,7 @@ import collections
 import json
 import reprlib
 import secrets
+from collections.abc import Sequence
 
 import attrs
 
@@ -12,6 +13,7 @@ from framework.server.wire.rendering import Json, to_json
 
 _MOST_RESPONSES = 1024
 _MOST_BYTES = 32 << 20
+_LARGEST = _MOST_BYTES // 4  # so that one response cannot take the place of all others
 
 
 def new_id() -> str:
@@ -21,6 +23,10 @@ def new_id() -> str:
 
 def item_id(prefix: str, response_id: str, index: int) -> str:
     return f"{prefix}_{response_id.removeprefix('resp_')}_{index}"
+
+
+def _response_of(item: str) -> str:
+    return "resp_" + item.partition("_")[2].partition("_")[0]
 
 
 @attrs.frozen
@@ -40,7 +46,9 @@ class Store:
         self._n_bytes = 0
 
     def add(self, response: Json, messages: str) -> None:
-        self._stored[response["id"]] = stored = Stored(to_json(response), messages)
+        if len(stored := Stored(to_json(response), messages)) > _LARGEST:
+            return
+        self._stored[response["id"]] = stored
         self._n_bytes += len(stored)
         while len(self._stored) > _MOST_RESPONSES or self._n_bytes > _MOST_BYTES:
             self.remove(next(iter(self._stored)))
@@ -53,13 +61,18 @@ class Store:
             raise RequestError(400 if param else 404, finding, code, param)
         return stored
 
-    def item(self, wanted: str) -> Json:
-        response_id = "resp_" + wanted.partition("_")[2].partition("_")[0]
-        items: list[Json] = json.loads(self.get(response_id, "input").response)["output"]
-        for item in items:
-            if item["id"] == wanted:
-                return item
-        raise RequestError(400, f"no response had the item {reprlib.repr(wanted)}", param="input")
+    def items(self, wanted: Sequence[str]) -> dict[str, Json]:
+        """None may be named twice, or a short request could stand for a conversation of any size."""
+        found: dict[str, Json] = {}
+        for response_id in dict.fromkeys(map(_response_of, wanted)):
+            found |= {
+                each["id"]: each for each in json.loads(self.get(response_id, "input").response)["output"]
+            }
+        for each, count in collections.Counter(wanted).items():
+            if count > 1 or each not in found:
+                finding = "is referred to more than once" if each in found else "was in no response"
+                raise RequestError(400, f"the item {reprlib.repr(each)} {finding}", param="input")
+        return found
 
     def remove(self, response_id: str) -> None:
         self._n_bytes -= len(self.get(response_id))

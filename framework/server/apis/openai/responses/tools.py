@@ -1,10 +1,13 @@
 """A request's tools as the library's functions, and the way back from a function's name."""
 
+import reprlib
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import attrs
 
+from framework.server.apis.openai.responses.lark import as_regex
+from framework.server.wire.errors import RequestError
 from framework.server.wire.fields import BY_TYPE, Fields, Many, Object, wrong
 from framework.server.wire.rendering import Json
 
@@ -32,6 +35,14 @@ class InputFormat(Fields):
     syntax: Literal["lark", "regex"] = "lark"
     definition: str = ""
 
+    def schema_of_text(self) -> Json:
+        if self.type == "text":
+            return {}
+        if self.syntax == "regex":
+            return {"pattern": f"^(?:{self.definition})$"}
+        description = f"Text that follows this Lark grammar:\n{self.definition}"
+        return {"description": description, "pattern": f"^{as_regex(self.definition)}$"}
+
 
 class Custom(Fields):
     """Takes free text. Models are taught only functions, so it becomes one with a single string."""
@@ -42,13 +53,19 @@ class Custom(Fields):
     format: InputFormat | None = None
 
     def function(self) -> Json:
-        text = {"type": "string"}
-        if (form := self.format) and form.type == "grammar":
-            text["description"] = f"Text that follows this {form.syntax} grammar:\n{form.definition}"
-            if form.syntax == "regex":
-                text["pattern"] = f"^({form.definition})$"
-        parameters = {"type": "object", "properties": {INPUT: text}, "required": [INPUT]}
-        return {"description": self.description, "parameters": parameters | {"additionalProperties": False}}
+        try:
+            form = self.format.schema_of_text() if self.format else {}
+        except ValueError as error:
+            raise RequestError(
+                400, f"the grammar of {reprlib.repr(self.name)} {error}", param="tools"
+            ) from None
+        parameters = {
+            "type": "object",
+            "properties": {INPUT: {"type": "string", **form}},
+            "required": [INPUT],
+        }
+        found = {"description": self.description, "parameters": parameters | {"additionalProperties": False}}
+        return found | {"strict": True} if form else found
 
 
 class Namespace(Fields):
@@ -59,8 +76,10 @@ class Namespace(Fields):
 
 
 class WebSearch(Fields):
+    """Codex sends one unasked, for the pages that the server has cached. This server has none."""
+
     type: Literal["web_search"]
-    external_web_access: bool | None = None
+    external_web_access: bool = True
 
 
 Tool = Annotated[Function | Custom | Namespace | WebSearch, BY_TYPE]
@@ -86,5 +105,6 @@ def offered(tools: list[Tool]) -> Iterator[Offered]:
             yield from (Offered(each, tool.name) for each in tool.tools)
         elif not isinstance(tool, WebSearch):
             yield Offered(tool)
-        elif tool.external_web_access is None:  # Codex offers a search unasked, and always with this field
-            raise wrong(f"tools[{index}]", "one that the client runs, as this server cannot search the web")
+        elif tool.external_web_access:
+            cause = 'as this server cannot search the web; in Codex, set web_search = "disabled"'
+            raise wrong(f"tools[{index}]", f"one that the client runs, {cause}")
