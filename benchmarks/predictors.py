@@ -121,7 +121,8 @@ def overrule(draft: Draft, text: list[int], acceptance: float) -> None:
 
         def choose(self, logits: Floats) -> None:
             token = text[self.position]
-            logits[0, token if chance.random() < acceptance and token < logits.size else 0] = _CERTAIN
+            is_right = chance.random() < acceptance and token < logits.size
+            logits[0, token if is_right else _FIRST_TOKEN - 1] = _CERTAIN
 
     draft.follow = Overruled
 
@@ -142,6 +143,7 @@ def write(model: framework.Model, text: list[int], n_prompt: int, draft: str | N
     model.runner.driver.budget.prefixes.clear()  # so that the predictor reads the prompt too
     count = len(text) - n_prompt
     done = model.generate(text[:n_prompt], max_tokens=count, ignore_eos=True, samplers=[force], draft=draft)
+    assert done.tokens == text[n_prompt:]
     return done.timings
 
 
