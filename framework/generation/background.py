@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import asyncio
 
 # Waking a loop takes a core from the computation, so a fast model's chunks are handed over several at a time.
-_LEAST_INTERVAL = 0.03  # seconds
+_LEAST_INTERVAL = 0.06  # seconds; a server and its client spend about half a millisecond on each waking
 
 
 def _resolve(futures: "list[asyncio.Future[None]]") -> None:
