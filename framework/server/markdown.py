@@ -7,17 +7,19 @@ UTF-16 units, as browsers do.
 
 import bisect
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from framework.server.wire.rendering import Json
 
 _DEEPEST = 48
-_MOST_TOKENS = 1 << 17  # the cells that a table's rows leave out cost no text
+_MOST_WORK = 1 << 17  # steps and tokens. Nesting multiplies the first, and a table's short rows the second
 _MATHS_MARKS = ("\\(", "\\)", "\\[", "\\]")  # models mean these as LaTeX, and not as escapes
 _END = {"end": True}
 
@@ -26,8 +28,8 @@ class _TooIntricateError(Exception):
     pass
 
 
-def _require_simple(state: StateBlock, *_: object) -> bool:
-    if state.level > _DEEPEST or len(state.tokens) > _MOST_TOKENS:
+def _require_simple(state: StateBlock | StateInline, *_: object) -> bool:
+    if state.level > _DEEPEST or next(state.env["steps"]) + len(state.tokens) > _MOST_WORK:
         raise _TooIntricateError
     return False
 
@@ -36,7 +38,8 @@ def _require_simple(state: StateBlock, *_: object) -> bool:
 def _parser() -> MarkdownIt:
     # Without references, no block depends on another, so a growing text need not be parsed from its start.
     parser = MarkdownIt("js-default").disable(["reference", "text_join"])
-    parser.block.ruler.before("table", "bounds", _require_simple)
+    parser.block.ruler.before("table", "bounds", _require_simple, {"alt": ["blockquote"]})
+    parser.inline.ruler.before("text", "bounds", _require_simple)
     return parser
 
 
@@ -127,7 +130,7 @@ def _items(token: Token, source: _Source) -> Iterator[Json]:
 def parse(text: str) -> list[Json] | None:
     """None for a text that is too intricate, and better shown as it is."""
     try:
-        tokens = _parser().parse(text)
+        tokens = _parser().parse(text, {"steps": itertools.count()})
     except (_TooIntricateError, RecursionError):
         return None
     source = _Source(text)

@@ -9,11 +9,13 @@ async function deleteCaches(kept) {
   await Promise.all(names.map((name) => caches.delete(name)));
 }
 
+const cached = (request) => caches.match(request, { cacheName: CACHE, ignoreVary: true });
+
 async function answer(request) {
   const response = await fetch(request).catch(() => null);
-  if (!response) return (await caches.match(request, { cacheName: CACHE, ignoreVary: true })) ?? Response.error();
-  const isAnotherProgram =
-    request.mode === "navigate" && response.status < 500 && !response.headers.has("x-framework-page");
+  const isDown = !response || response.status >= 500; // a proxy answers in its place
+  if (isDown) return (await cached(request)) ?? response ?? Response.error();
+  const isAnotherProgram = request.mode === "navigate" && !response.headers.has("x-framework-page");
   if (isAnotherProgram) await Promise.all([registration.unregister(), deleteCaches()]);
   return response;
 }

@@ -33,7 +33,11 @@ async function call(path, { type = "application/json", ...options } = {}) {
 
 const json = async (path, options) => (await call(path, options)).json().catch(lost);
 
-export const listModels = async () => (await json("v1/models")).data ?? lost();
+// Another program may have taken the port, and its list would lack what the page draws.
+export async function listModels() {
+  const cards = (await json("v1/models"))?.data;
+  return Array.isArray(cards) && cards.every((card) => card?.info?.task) ? cards : lost();
+}
 
 export async function parseMarkdown(text) {
   return (await json("page/markdown", { method: "POST", type: "text/markdown", body: text })).blocks;
@@ -50,7 +54,7 @@ export async function* stream(path, request, signal) {
   let rest = "";
   for (;;) {
     const { value, done } = await reader.read().catch(lost);
-    if (done) lost();
+    if (done || signal.aborted) lost();
     const lines = (rest + value).split("\n");
     rest = lines.pop();
     for (const line of lines.filter((each) => each.startsWith("data: "))) {

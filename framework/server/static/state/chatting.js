@@ -67,11 +67,13 @@ export const setEdit = (text) => touch(state.currentId, { edit: { ...current().e
 export function saveEdit(index, resends) {
   const { id, messages, edit } = current();
   if (!isIdle() || !edit.text.trim() || (resends && !mayStart())) return;
-  const { role, content, reasoning, model, extra } = messages[index];
+  const { role, content, reasoning, model, extra, isEdited } = messages[index];
   const later = resends ? [] : messages.slice(index + 1).map((each) => ({ ...each, versions: undefined }));
-  const version = [newMessage(role, edit.text, { reasoning, model, extra, isEdited: true }), ...later];
-  const isSame = edit.text === content;
+  const isNew = edit.text !== content;
+  const version = [newMessage(role, edit.text, { reasoning, model, extra, isEdited: isEdited || isNew }), ...later];
+  // The later messages answer a reply as it was, so it must not grow under them.
+  const forks = isNew || (resends && role === "assistant" && index < messages.length - 1);
   state.outcomes.delete(id);
-  touch(id, { edit: null, messages: isSame ? messages : withNewVersion(messages, index, version) });
+  touch(id, { edit: null, messages: forks ? withNewVersion(messages, index, version) : messages });
   if (resends) reply(role === "assistant" ? index : index + 1, role === "assistant");
 }

@@ -46,7 +46,7 @@ class Continuation {
     const start = this.#text.length;
     this.#text += text.replaceAll("\r", ""); // a text field cannot hold one
     if (score) state.marks.get(run.id).push({ start, end: this.#text.length, score });
-    change(run.id, { text: this.#text, updated: Date.now() }, { isStreamed: true });
+    touch(run.id, { text: this.#text }, { isStreamed: true });
   }
 
   end({ id, model: writer }, ending) {

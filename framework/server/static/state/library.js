@@ -6,8 +6,8 @@ import { change, current, notify, state, update } from "./store.js";
 export const DAYS_IN_BIN = 30;
 const latestOpened = {}; // by kind
 
-// A change by the user, which brings a conversation to the top of the list, and out of the bin.
-export const touch = (id, fields) => change(id, { ...fields, updated: Date.now(), deleted: null });
+// New work, which brings a conversation to the top of the list, and out of the bin.
+export const touch = (id, fields, options) => change(id, { ...fields, updated: Date.now(), deleted: null }, options);
 
 // A system message alone counts once it is no longer the one that new chats begin with.
 export function isBlank({ title, messages, draft, text, system, hasOwnSystem }) {

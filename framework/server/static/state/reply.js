@@ -2,6 +2,7 @@
 
 import { newMessage, plainMessage, systemMessages, withNewVersion } from "./conversation.js";
 import { format } from "./formatting.js";
+import { touch } from "./library.js";
 import { modelOf } from "./models.js";
 import { ALTERNATIVES } from "./running.js";
 import { laterHalf, laterTurns } from "./shortening.js";
@@ -41,8 +42,8 @@ export class Reply {
     const seen = earlier.findLast((each) => each.role === "assistant")?.seen;
     if (seen?.window === windowOf(modelOf(this.#conversation))) this.#start = firstSeen(earlier);
     if (this.#begun?.ending === "context") this.shorten();
-    const { role, content, reasoning, versions } = this.#begun ?? newMessage("assistant", "");
-    this.#message = newMessage(role, content, { reasoning: reasoning ?? "", versions, ending: "unfinished" });
+    const { content = "", reasoning = "", versions, isEdited } = this.#begun ?? {};
+    this.#message = newMessage("assistant", content, { reasoning, versions, isEdited, ending: "unfinished" });
     this.#marks = [...(state.marks.get(this.#begun?.id) ?? [])];
   }
 
@@ -89,11 +90,7 @@ export class Reply {
     state.marks.set(message.id, this.#marks);
     Object.assign(run, { hasWritten: true, messageId: message.id });
     const layout = layouts[this.#begun?.id];
-    change(run.id, {
-      messages: placed,
-      updated: Date.now(),
-      ...(layout && { layouts: { ...layouts, [message.id]: layout } }),
-    });
+    touch(run.id, { messages: placed, ...(layout && { layouts: { ...layouts, [message.id]: layout } }) });
   }
 
   #replace(run, message, options) {

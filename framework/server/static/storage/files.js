@@ -2,7 +2,8 @@
 
 import { toJson } from "../state/api.js";
 import { newConversation, newMessage, plainMessage, systemMessages, titleOf } from "../state/conversation.js";
-import { add, listed } from "../state/library.js";
+import { add, isBlank, listed } from "../state/library.js";
+import { ENDINGS } from "../state/running.js";
 import { notify } from "../state/store.js";
 
 const LARGEST = 256 << 20; // bytes
@@ -11,11 +12,16 @@ const NAMES = { system: "System", user: "You", assistant: "Assistant" };
 const eachVersion = (versions, convert) =>
   versions && { before: versions.before.map(convert), after: versions.after.map(convert) };
 
-function written(messages, hasVersions) {
+const written = (message) => ({ ...plainMessage(message), model: message.model });
+
+// With all that the page knows of them. An edit that is still open goes with its message.
+function backedUp(messages, edit) {
   return messages.map((message) => ({
-    ...plainMessage(message),
-    model: message.model,
-    versions: hasVersions ? eachVersion(message.versions, (each) => written(each, true)) : undefined,
+    ...written(message),
+    edited: message.isEdited || undefined,
+    ending: message.ending ?? undefined,
+    draft: message.id === edit?.id ? edit.text : undefined,
+    versions: eachVersion(message.versions, (each) => backedUp(each, edit)),
   }));
 }
 
@@ -25,7 +31,7 @@ function file(name, extension, content) {
 }
 
 export function asJson(conversation) {
-  const messages = [...systemMessages(conversation), ...written(conversation.messages, false)];
+  const messages = [...systemMessages(conversation), ...conversation.messages.map(written)];
   return file(titleOf(conversation), "json", `${toJson({ title: conversation.title || undefined, messages }, 2)}\n`);
 }
 
@@ -40,8 +46,8 @@ export function asText(conversation) {
 export function asBackup() {
   const conversations = listed()
     .filter((each) => !each.deleted)
-    .map(({ kind, title, model, system, draft, text, updated, messages }) => {
-      return { kind, title, model, system, draft, text, updated, messages: written(messages, true) };
+    .map(({ kind, title, model, system, draft, text, updated, messages, edit }) => {
+      return { kind, title, model, system, draft, text, updated, messages: backedUp(messages, edit) };
     });
   return file(`conversations ${new Date().toISOString().slice(0, 10)}`, "json", toJson({ conversations }));
 }
@@ -60,28 +66,33 @@ function readContent(content) {
   return parts.join("\n");
 }
 
-function readVersion(messages) {
-  require(messages?.length, "one of its versions is empty");
-  return readMessages(messages);
-}
-
-function readMessages(messages) {
+// Adds any open edit to `edits`.
+function readMessages(messages, edits) {
   require(Array.isArray(messages), "it has no list of messages");
+  const readVersion = (version) => {
+    require(version?.length, "one of its versions is empty");
+    return readMessages(version, edits);
+  };
   return messages.map((message) => {
     require(textOr(message?.role), "one of its messages has no role");
-    const { role, content, reasoning_content, reasoning, model, versions, ...extra } = message;
+    const { role, content, reasoning_content, reasoning, model, edited, ending, draft, versions, ...extra } = message;
     require(!versions || [versions.before, versions.after].every(Array.isArray), "its versions are not lists");
-    return newMessage(role, readContent(content), {
+    const read = newMessage(role, readContent(content), {
       reasoning: textOr(reasoning_content ?? reasoning),
       model: textOr(model, null) ?? undefined,
+      isEdited: edited === true,
+      ending: Object.keys(ENDINGS).find((name) => name === ending),
       versions: eachVersion(versions || undefined, readVersion),
       extra,
     });
+    if (textOr(draft)) edits.push({ id: read.id, text: draft });
+    return read;
   });
 }
 
 function readConversation(given) {
-  const messages = readMessages(Array.isArray(given) ? given : given?.messages);
+  const edits = [];
+  const messages = readMessages(Array.isArray(given) ? given : given?.messages, edits);
   const system = messages[0]?.role === "system" && !given.system ? messages.shift().content : textOr(given.system);
   return newConversation({
     ...Object.fromEntries(["title", "model", "draft"].map((name) => [name, textOr(given[name])])),
@@ -89,13 +100,16 @@ function readConversation(given) {
     text: textOr(given.text).replace(/\r\n?/g, "\n"),
     updated: Number.isFinite(given.updated) ? given.updated : Date.now(),
     system,
+    hasOwnSystem: true,
     messages,
+    edit: edits[0] ?? null,
   });
 }
 
 async function read(source) {
   require(source.size <= LARGEST, "it is larger than 256 MiB");
   const text = await source.text();
+  require(!text.includes("\0"), "it is not text in UTF-8");
   if (/\.(txt|md)$/i.test(source.name)) return [readConversation({ kind: "text", text, messages: [] })];
   const given = JSON.parse(text);
   return (Array.isArray(given?.conversations) ? given.conversations : [given]).map(readConversation);
@@ -107,7 +121,8 @@ export async function importFiles(sources) {
   let count = 0;
   for (const source of sources) {
     try {
-      const found = await read(source);
+      const found = (await read(source)).filter((each) => !isBlank(each));
+      require(found.length, "it is empty");
       found.toReversed().forEach(add);
       count += found.length;
     } catch (error) {
@@ -116,6 +131,6 @@ export async function importFiles(sources) {
       );
     }
   }
-  const success = count || !refusals.length ? [`Imported ${count} conversation${count === 1 ? "" : "s"}.`] : [];
+  const success = count ? [`Imported ${count} conversation${count === 1 ? "" : "s"}.`] : [];
   notify([...success, ...refusals].join(" "));
 }

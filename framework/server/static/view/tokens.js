@@ -43,7 +43,7 @@ function row([token, logprob], isChosen) {
   return made;
 }
 
-export const hideOdds = () => ($("odds").hidden = true);
+const hideOdds = () => ($("odds").hidden = true);
 
 // In Complete, the tokens lie under the field.
 function showOdds({ clientX, clientY, buttons, type }) {
