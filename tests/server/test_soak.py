@@ -102,6 +102,9 @@ class Client:
         [found] = self.post("/v1/embeddings", input=self.prompt).json()["data"]
         np.testing.assert_allclose(found["embedding"], self.model.embed(self.prompt), atol=1e-4)
 
+    def markdown(self):
+        assert self.prompt.strip() in self.server.post("/page/markdown", content=self.prompt).text
+
     def leaving_a_stream(self):
         path = self.rng.choice([TEXT, "/v1/responses", "/v1/messages", "/api/chat", "/completion"])
         body = self.body | {"stream": True, "max_tokens": 500, "options": {"ignore_eos": True}}
@@ -128,7 +131,7 @@ class Client:
 
 
 KINDS = Client.completion, Client.chat_stream, Client.kobold_stream, Client.response, Client.message
-KINDS += Client.ollama_chat, Client.ollama_generate, Client.llama_completion
+KINDS += Client.ollama_chat, Client.ollama_generate, Client.llama_completion, Client.markdown
 KINDS += Client.constrained, Client.embedding, Client.malformed, Client.oversized
 KINDS += Client.leaving_a_stream, Client.leaving_early
 

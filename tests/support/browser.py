@@ -2,12 +2,14 @@
 
 import json
 import re
+import time
 
 from playwright.sync_api import expect
 
 from support.server import eventually
 
-expect.set_options(timeout=30_000)
+PATIENCE = 120  # seconds, which only keep a failure from hanging
+expect.set_options(timeout=1000 * PATIENCE)
 
 # Notes each request for a text, and adds `window.extra` to it. With `window.dictated`, that text comes in
 # place of the server's, and the stream stays open until `window.emit` gives it the rest.
@@ -38,6 +40,7 @@ IS_PARSED = """import("./static/state/store.js").then(({ current }) => {
   const { messages, layouts } = current();
   return messages.every(({ id, role }) => role !== "assistant" || layouts[id]?.isWhole);
 })"""
+STORED = "import('./static/storage/database.js').then((each) => each.readAll()).then(JSON.stringify)"
 
 
 class Tab:
@@ -71,7 +74,10 @@ class Tab:
 
     def wait_until_parsed(self):
         """Until then, a reply's elements may still be replaced."""
-        eventually(lambda: self.page.evaluate(IS_PARSED))
+        until(lambda: self.page.evaluate(IS_PARSED))
+
+    def wait_until_saved(self, text):
+        until(lambda: text in self.page.evaluate(STORED))
 
     def exchange(self, text, reply):
         self.force(reply)
@@ -102,6 +108,11 @@ class Tab:
         with self.page.expect_download() as started:
             self.button(name).last.click()
         return started.value.path()
+
+
+def until(condition):
+    """Asks seldom, as each question takes time from the browser that it waits for."""
+    eventually(lambda: condition() or time.sleep(0.05), PATIENCE)
 
 
 def literally(reply):

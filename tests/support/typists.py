@@ -3,14 +3,13 @@
 import contextlib
 import json
 
-from support.browser import WIRETAP, literally
-from support.server import eventually
+from support.browser import WIRETAP, literally, until
 
 
 class Typist:
     def wait_for(self, expression, expected=True):
         with contextlib.suppress(AssertionError):
-            eventually(lambda: self.evaluate(expression) == expected)
+            until(lambda: self.evaluate(expression) == expected)
         assert self.evaluate(expression) == expected
 
     def sees(self, selector, expected, field="textContent"):
@@ -22,9 +21,12 @@ class Typist:
         self.evaluate(f"window.extra = {json.dumps(literally(reply))}")
 
     def sent(self):
-        """The latest request, once its reply has ended."""
-        self.wait_for("document.querySelector('#send').textContent !== 'Stop'")
-        return self.evaluate("sent.at(-1)")
+        """The next request, once its reply has ended."""
+        self.wait_for("sent.length > 0 && document.querySelector('#send').textContent !== 'Stop'")
+        return self.evaluate("sent.shift()")
+
+    def wait_until_connected(self):
+        self.wait_for("document.querySelector('#model-brief').className", "up")
 
 
 class ChromiumTypist(Typist):
@@ -35,7 +37,7 @@ class ChromiumTypist(Typist):
 
     def reload(self):
         self._page.reload()
-        self.wait_for("!document.body.hidden")
+        self.wait_until_connected()
 
 
 class FirefoxTypist(Typist):
@@ -45,7 +47,7 @@ class FirefoxTypist(Typist):
         self._settle()
 
     def _settle(self):
-        self.wait_for("!document.body.hidden")
+        self.wait_until_connected()
         self.evaluate(f"(() => {{ {WIRETAP} }})()")
 
     def evaluate(self, expression):

@@ -4,20 +4,22 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.browser import WIRETAP, Tab
+from support.browser import PATIENCE, WIRETAP, Tab
 
 BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")  # the lightest first
+LEAN = ["--disable-gpu", "--disable-software-rasterizer"]  # or it emulates a GPU
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def chromium():
+    """Not for the session: while Playwright runs, no other event loop can in this thread."""
     with sync_playwright() as playwright:
         own = playwright.chromium.executable_path
         found = (shutil.which(name) for name in BROWSERS)
         path = own if Path(own).exists() else next(filter(None, found), None)
         if path is None:
             pytest.skip("no Chromium: install your system's, or run `playwright install chromium`")
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=path, args=LEAN)
 
 
 @pytest.fixture
@@ -31,7 +33,7 @@ def visit(chromium, keeps_files):
     """Opens tabs of one browser profile. None may have an error, or ask another site for anything."""
     workers = "allow" if keeps_files else "block"
     context, faults = chromium.new_context(service_workers=workers, reduced_motion="reduce"), []
-    context.set_default_timeout(30_000)
+    context.set_default_timeout(1000 * PATIENCE)
     context.add_init_script(WIRETAP)
 
     def opened(url, script=None):

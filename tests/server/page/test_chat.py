@@ -153,15 +153,13 @@ def test_a_double_click_sends_once_and_the_keyboard_keeps_its_place(tab):
     expect(tab.get_by_role("tab", name="Complete", selected=True)).to_be_focused()
 
 
-def test_on_a_phone(visit, roomy):
-    tab = visit(roomy.url)
+def test_on_a_phone(tab):
     tab.set_viewport_size({"width": 360, "height": 640})
-    tab.set(extra={"ignore_eos": True})
+    tab.set(dictated="wide" * 60)
     tab.send("wide" * 60)
     expect(tab.locator(".writing")).to_be_attached()
     tab.button("Stop").click()
     expect(tab.locator(".ending")).to_contain_text("You stopped")
-    roomy.wait_until_idle()
     assert tab.locator("#scroller").evaluate("each => each.scrollWidth") <= 360
     expect(tab.get_by_label("Temperature")).to_be_hidden()
     tab.button("Settings").click()
@@ -171,16 +169,22 @@ def test_on_a_phone(visit, roomy):
     expect(tab.button("Settings")).to_be_focused()
 
 
-def test_a_server_may_have_no_model_that_writes(visit, server):
+def test_a_server_may_have_no_model_that_writes_or_be_another_program(tab, server):
     [card] = server.get("/v1/models").json()["data"]
     embedder = card | {"id": "embedder", "info": card["info"] | {"task": "embed"}}
-    tab = visit(server.url)
     tab.route(
         "**/completions", lambda route: route.fulfill(status=400, json={"error": {"code": "model_not_found"}})
     )
+
+    def offer(cards, brief):
+        tab.route("**/models", lambda route: route.fulfill(json={"data": cards}))
+        tab.evaluate("dispatchEvent(new Event('focus'))")
+        expect(tab.locator("#model-brief")).to_contain_text(brief)
+
     for cards in [], [embedder]:
-        tab.route("**/models", lambda route, _, cards=cards: route.fulfill(json={"data": cards}))
-        tab.reload()
-        expect(tab.locator("#model-brief")).to_contain_text("no model")
+        offer([{"id": "foreign", "object": "model"}], "cannot be reached")
+        offer(cards, "no model")
         tab.send("Hi")
         expect(tab.error).to_contain_text("framework pull")
+    offer([embedder, card], "llama")
+    expect(tab.locator("h1")).to_have_text(card["id"])

@@ -18,31 +18,41 @@ LEFT_EDGES = """((root, words) => words.map((word) => {
   range.setEnd(walker.currentNode, place + 1);
   return range.getBoundingClientRect().left;
 }))"""
+PREFERENCES = {
+    # Without a screen Firefox would assume a touch screen, where Enter does not send.
+    "ui.primaryPointerCapabilities": 6,
+    "ui.allPointerCapabilities": 6,
+    # Fewer processes and frames.
+    "fission.autostart": False,
+    "dom.ipc.processPrelaunch.enabled": False,
+    "dom.serviceWorkers.enabled": False,
+    "browser.newtab.preload": False,
+    "ui.prefersReducedMotion": 1,
+    "layout.frame_rate": 20,
+}
 
 
 @pytest.fixture(scope="module")
-def firefox(tmp_path_factory):
+def firefox(tmp_path_factory, server):
     if not (path := shutil.which("firefox-esr") or shutil.which("firefox")):
         pytest.skip("no Firefox: install your system's")
     from marionette_driver.marionette import Marionette
 
     folder = str(tmp_path_factory.mktemp("firefox"))
     options = {"headless": True, "port": 0, "workspace": folder, "gecko_log": folder}
-    # Without a screen it would assume a touch screen, where Enter does not send.
-    mouse = dict.fromkeys(("ui.primaryPointerCapabilities", "ui.allPointerCapabilities"), 6)
-    marionette = Marionette(bin=str(Path(path).resolve()), app="fxdesktop", prefs=mouse, **options)
+    marionette = Marionette(bin=str(Path(path).resolve()), app="fxdesktop", prefs=PREFERENCES, **options)
     try:
         marionette.start_session()
-        yield marionette
+        yield FirefoxTypist(marionette, server.url)
     finally:
         marionette.cleanup()
 
 
 @pytest.fixture(params=["chromium", "firefox"])
-def user(request, server):
+def user(request):
     if request.param == "chromium":
         return ChromiumTypist(request.getfixturevalue("tab").page)
-    typist = FirefoxTypist(request.getfixturevalue("firefox"), server.url)
+    typist = request.getfixturevalue("firefox")
     typist.click("#chat-tab")
     typist.click("#new")
     return typist

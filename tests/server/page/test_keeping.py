@@ -4,7 +4,7 @@ import json
 
 import pytest
 from playwright.sync_api import expect
-from support.browser import chat
+from support.browser import STORED, chat
 from support.cli import run_cli
 
 FULL = """
@@ -23,18 +23,6 @@ for (const name of ["indexedDB", "localStorage", "sessionStorage"]) {
 DEAF = "BroadcastChannel = class { postMessage() {} };"  # as if both tabs wrote in the same moment
 
 
-def saved(tab, text):
-    """Waits until the database has it."""
-    wait = """async (text) => {
-      const { readAll } = await import("./static/storage/database.js");
-      for (let tries = 0; tries < 3000; tries++) {
-        if (JSON.stringify(await readAll()).includes(text)) return true;
-        await new Promise((resolve) => setTimeout(resolve, 10));
-      }
-    }"""
-    assert tab.evaluate(wait, text)
-
-
 def test_reloading_during_a_reply_and_closing_the_tab_keep_everything(visit, server):
     tab = visit(server.url)
     tab.get_by_label("System message").fill("Be brief")
@@ -47,7 +35,7 @@ def test_reloading_during_a_reply_and_closing_the_tab_keep_everything(visit, ser
     tab.reload()
     expect(tab.texts).to_have_text(["Hi", "Half of it"])
     expect(tab.locator(".ending")).to_contain_text("unfinished")
-    saved(tab, "Half of it")
+    tab.wait_until_saved("Half of it")
     tab.close()
 
     tab = visit(server.url)
@@ -95,12 +83,16 @@ def test_no_button_destroys_anything_without_an_undo(tab):
     expect(tab.input).to_have_value("A draft")
 
     tab.button("Delete “Sky”").press("Enter")
+    tab.locator("#binned a").click()
+    tab.force("Light again")
+    tab.press("Retry")
+    expect(tab.rows).to_have_text(["Sky"])  # or the new reply would be erased with it
+
+    tab.button("Delete “Sky”").press("Enter")
     tab.once("dialog", lambda dialog: dialog.accept())
     tab.button("Erase now").click()
     expect(tab.locator("#bin")).to_be_hidden()
-    assert "Light" not in tab.evaluate(
-        "import('./static/storage/database.js').then(each => each.readAll()).then(JSON.stringify)"
-    )
+    assert "Light" not in tab.evaluate(STORED)
 
 
 def test_two_tabs_share_their_work(visit, server):
@@ -132,15 +124,15 @@ def test_two_tabs_share_their_work(visit, server):
 def test_of_two_tabs_that_write_at_once_the_later_makes_a_copy(visit, server):
     first = visit(server.url)
     first.begin("One", "First")
-    saved(first, "First")
+    first.wait_until_saved("First")
     second = visit(first.url, DEAF)
     first.exchange("Left", "Here")
-    saved(first, "Here")
+    first.wait_until_saved("Here")
     second.input.fill("Right")
     expect(second.get_by_role("status")).to_contain_text("Another tab")
     second.exchange("Right", "There")
     expect(second.texts).to_have_text(["One", "First", "Right", "There"])
-    saved(second, "There")
+    second.wait_until_saved("There")
     first.reload()
     expect(first.texts).to_have_text(["One", "First", "Left", "Here"])
     expect(first.rows).to_have_text(["One (copy)", "One"])
@@ -162,7 +154,7 @@ def test_storage_that_fails_is_said_and_the_chat_can_be_rescued(visit, server, s
         tab.set(isFull=False)
         tab.input.fill("Room again")
         expect(tab.locator("#storage-text")).to_be_empty()
-        saved(tab, "First")
+        tab.wait_until_saved("First")
 
 
 def test_what_the_released_page_stored_survives(tab):
@@ -188,6 +180,11 @@ def test_what_the_released_page_stored_survives(tab):
         "logprobs": None,
     }
     assert {name: tab.sent.get(name) for name in options} == options
+
+    tab.evaluate(store, ["localStorage", "settings", sliders | {"max_tokens": "512"}])  # its default
+    tab.reload()
+    expect(tab.get_by_label("Temperature")).to_have_value("0.3")
+    expect(tab.get_by_label("Most tokens")).to_have_value("")
 
 
 def test_files_go_to_the_command_line_and_back(tab, tiny_folder, tmp_path):
@@ -220,7 +217,30 @@ def test_files_go_to_the_command_line_and_back(tab, tiny_folder, tmp_path):
     expect(tab.texts.last).to_have_text("Früh")
 
     image = [{"role": "user", "content": [{"type": "image_url"}]}]
-    for bad, reason in ("{", "as JSON"), ("null", "no list"), ([7], "no role"), (image, "other than text"):
+    damaged = ("{", "as JSON"), ("null", "no list"), ([7], "no role"), (image, "other than text")
+    for bad, reason in *damaged, ([], "empty"), ("[\0]\0", "UTF-8"):
         tab.upload(bad)
         expect(tab.get_by_role("status")).to_contain_text(reason)
     expect(tab.rows).to_have_count(3)
+
+
+def test_an_edited_reply_is_never_passed_off_as_the_models_or_as_what_was_answered(tab):
+    tab.begin("One", "First", "Two", "Second")
+    tab.force(" more")
+    tab.button("Edit message").nth(1).click()
+    tab.press("Save and continue")
+    expect(tab.texts).to_have_text(["One", "First more"])
+    tab.button("Previous version").click()
+    expect(tab.texts).to_have_text(["One", "First", "Two", "Second"])
+
+    tab.button("Edit message").last.click()
+    tab.get_by_label("New text").fill("Mine")
+    tab.get_by_label("Most tokens").fill("2")
+    tab.press("Save and continue")
+    tab.button("Edit message").first.click()
+    tab.get_by_label("New text").fill("Not saved yet")
+    tab.upload(tab.download("Export all").read_text())
+    expect(tab.rows).to_have_count(2)
+    expect(tab.locator(".speaker").last).to_contain_text("edited")
+    expect(tab.locator(".ending")).to_contain_text("token limit")
+    expect(tab.get_by_label("New text")).to_have_value("Not saved yet")

@@ -7,7 +7,7 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import expect
-from support.server import eventually
+from support.browser import until
 
 from framework.server.markdown import parse
 
@@ -72,10 +72,17 @@ def test_text_is_placed_after_the_marks_that_spell_it_too():
 
 @pytest.mark.parametrize(
     "text",
-    ["> " * 100 + "deep", ("|a" * 200 + "\n" + "|-" * 200 + "\n" + "a\n" * 200 + "\n") * 50],
-    ids=["deep", "wide"],
+    [
+        "> " * 100 + "deep",
+        ("|a" * 30 + "\n" + "|-" * 30 + "\n" + "a\n" * 30 + "\n") * 3,
+        "![" * 100,
+        "> " * 40 + "a\n" * 200,
+    ],
+    ids=["deep", "wide", "brackets", "lazy"],
 )
-def test_an_intricate_text_is_left_as_it_is(text):
+def test_an_intricate_text_is_left_as_it_is(text, monkeypatch):
+    monkeypatch.setattr("framework.server.markdown._MOST_WORK", 4000)
+    assert parse("Some *plain* words.\n\n" * 100)
     assert parse(text) is None
 
 
@@ -98,7 +105,7 @@ def test_a_reply_is_formatted_fetches_nothing_and_can_be_copied(tab):
     assert "".join(reply.locator("strong .token").all_text_contents()) == "bold"
     for name, text in ("Copy code", "<b>\n  code</b>"), ("Copy message", SAMPLE):
         tab.button(name).last.click()
-        eventually(lambda text=text: tab.evaluate("navigator.clipboard.readText()") == text)
+        until(lambda text=text: tab.evaluate("navigator.clipboard.readText()") == text)
 
     deep, intricate = "*" * 20_000 + "deep" + "*" * 20_000, "> " * 100 + "deep"
     tab.begin("a", deep, "b", intricate)
@@ -113,6 +120,7 @@ def test_a_long_reply_is_parsed_in_linear_work(visit, server, opening, piece):
     """Each piece gets its chance to be parsed, as on a machine that is much faster than the model."""
     hurry = "const wait = setTimeout; setTimeout = (call, time) => wait(call, time < 200 ? 0 : time);"
     tab, count = visit(server.url, hurry), 80
+    tab.set_viewport_size({"width": 360, "height": 300})  # little to paint
     tab.set(dictated=opening)
     tab.send("Hi")
     expect(tab.locator(".writing .markdown > :not(.unparsed)")).to_be_attached()
