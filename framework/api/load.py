@@ -25,7 +25,7 @@ from framework.runtime.options import LoadOptions
 from framework.runtime.start import start_engine
 from framework.validation import parse_options
 
-_SHARED_WITH_DRAFT = ("batch_size", "threads", "kernels", "mmap", "device", "registry")
+_SHARED_WITH_DRAFT = ("batch_size", "threads", "kernels", "mmap", "registry")
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +90,8 @@ def settled_model(path: Location, options: ReadOptions) -> Identified:
 
 def _load_draft(runner: Runner, found: Identified, options: LoadOptions) -> None:
     shared = {name: getattr(options, name) for name in _SHARED_WITH_DRAFT}
+    # It stays on this machine, where its many short steps wait for no network.
+    shared["device"] = [name for name in options.device if not name.upper().startswith("RPC")] or "auto"
     with contextlib.suppress(PredictorAloneError):
         return runner.adopt_draft(load(options.draft, draft=None, **shared).runner)
     return predictors.start_given(runner, found, options)

@@ -14,8 +14,8 @@ from framework.loading.predictors import own_predictor, places_beside, predictor
 from framework.loading.sources import locate
 from framework.native.memory import available_bytes
 from framework.plugin.architecture import Predictor
-from framework.runtime.drafts import require_sharing, start_predictor
 from framework.runtime.options import LoadOptions
+from framework.runtime.predictor import require_sharing, start_predictor
 
 _MOST_OF_SPARE = 0.25  # of memory, for one that nobody asked for
 _OUTPUT_COST = 0.03  # in the model's passes, until it is measured

@@ -12,7 +12,7 @@ from framework.runtime.engine import Engine
 def shared_length(a: list[int], b: list[int]) -> int:
     """The length of the common prefix, in time proportional to it."""
     length, end = 0, min(len(a), len(b))
-    if end == 0 or a[0] != b[0]:
+    if a[:1] != b[:1]:
         return 0
     for stride in 256, 16, 1:
         while length + stride <= end and a[length : length + stride] == b[length : length + stride]:

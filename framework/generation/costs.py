@@ -28,6 +28,10 @@ class PassCosts:
         ran, texts, _ = self._reference
         return texts != n_texts or self._n_passes > ran + _REFERENCE_LIFE
 
+    def forget_reference(self) -> None:
+        """After a prompt, whose text may be of quite another length than the last."""
+        self._reference = (0, 0, 0.0)
+
     def of_rows(self, n_rows: int) -> float:
         return self._costs[n_rows]
 
@@ -40,8 +44,12 @@ class PassCosts:
 
     def record(self, n_texts: int, n_rows: int, seconds: float) -> None:
         self._n_passes += 1
+        if self._n_passes % _REFERENCE_LIFE == 0:
+            self._forget_old_samples()
         if n_rows == n_texts:
             self._reference = self._n_passes, n_texts, seconds
+            return
+        if self._reference[1] != n_texts:
             return
         samples = self._samples.setdefault(n_rows, collections.deque(maxlen=8))
         # Two samples for each reference, or one that was disturbed would spoil them all.
@@ -56,10 +64,14 @@ class PassCosts:
         _, texts, reference = self._reference
         return self._costs[texts] * seconds / reference
 
+    def _forget_old_samples(self) -> None:
+        """Also while no guesses are made, which may be just because of them."""
+        if old := [size for size, when in self._sampled_at.items() if when < self._n_passes - _SAMPLE_LIFE]:
+            for size in old:
+                del self._samples[size], self._sampled_at[size]
+            self._estimate()
+
     def _estimate(self) -> None:
-        for size, when in self._sampled_at.items():
-            if when < self._n_passes - _SAMPLE_LIFE:
-                self._samples[size].clear()
         costs, slope = [1.0], _UNTRIED_ROW_COST
         for size in range(2, MOST_ROWS + 1):
             # The assumption has a vote, so one slow pass does not rule a size out.

@@ -16,8 +16,9 @@ from framework.generation.overflow import Window
 from framework.generation.results import Chunk, Completion, FinishReason, Timings, TokenLogprob
 from framework.generation.sampler import Sampler
 from framework.generation.scoring import token_logprob
+from framework.generation.speculation.logits import DraftLogits
+from framework.generation.speculation.lookup import Lookup
 from framework.generation.speculation.speculator import Speculator
-from framework.generation.speculation.vocabulary import DraftLogits
 from framework.generation.stops import StopFilter
 
 if TYPE_CHECKING:
@@ -70,9 +71,8 @@ class Generation(Job):
         logits = functools.partial(
             DraftLogits, n_vocab=runner.engine.n_vocab, pass_bytes=runner.pass_bytes, history=self.history
         )
-        return Speculator(
-            self.history, logits, self._sample, self._constraint, find_draft, lambda: self.cancelled
-        )
+        lookup = Lookup(self.history, runner.drafts.lookup_odds)
+        return Speculator(lookup, logits, self._sample, self._constraint, find_draft, lambda: self.cancelled)
 
     @property
     def most_new_tokens(self) -> float:
@@ -141,6 +141,10 @@ class Generation(Job):
     def abandon(self) -> None:
         self._finish("cancelled")
 
+    def fail(self, error: BaseException) -> None:
+        super().fail(error)
+        self._let_go()
+
     def interrupt(self) -> None:
         """The text ends before the token that was being added, as if it had been cancelled."""
         if self.completion:
@@ -189,13 +193,17 @@ class Generation(Job):
             stop_string=stop_string,
             json_schema=answer_schema(self._options.json_schema),
         )
+        self._let_go()
+        if (unread := self.unread) is not None:
+            unread.append(Chunk(text, last.tokens, reason, logprobs=last.logprobs))
+        self.finished = True
+
+    def _let_go(self) -> None:
+        """A draft's cache must not wait for the garbage collector, or for whoever keeps the error."""
         self._sample.close()
         if self._speculator:
             self._speculator.close()
             self._speculator = None
-        if (unread := self.unread) is not None:
-            unread.append(Chunk(text, last.tokens, reason, logprobs=last.logprobs))
-        self.finished = True
 
     def _timings(self) -> Timings:
         now, cached = time.perf_counter(), self.cached_tokens or 0

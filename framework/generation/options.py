@@ -18,9 +18,7 @@ _CONSTRAINTS = ("json_schema", "regex", "grammar")
 
 
 @runtime_checkable
-class Draft(Protocol):
-    """A loaded model."""
-
+class LoadedModel(Protocol):
     runner: Any
 
     def generate_batch(self, prompts: Any) -> Any: ...
@@ -73,7 +71,7 @@ def _is_biased_sequence(value: Any) -> bool:
 
 
 def _is_draft(value: Any) -> bool:
-    return value in ("auto", "lookup") if isinstance(value, str) else isinstance(value, Draft | None)
+    return value in ("auto", "lookup") if isinstance(value, str) else isinstance(value, LoadedModel | None)
 
 
 _biases = check.expect(
@@ -384,7 +382,7 @@ class GenerationOptions:
         resembles="pattern guided_regex",
     )
 
-    draft: Literal["auto", "lookup"] | Draft | None = _speculation(  # noqa: RUF009 (it makes a field)
+    draft: Literal["auto", "lookup"] | LoadedModel | None = _speculation(  # noqa: RUF009 (it makes a field)
         default="auto",
         validator=check.expect(_is_draft, '"auto", "lookup", a loaded Model or None'),
         help="What guesses ahead. None turns it off; the text is the same.",

@@ -201,6 +201,8 @@ class Passes:
         logits = engine.step(feeds, should_stop, spare, n_hidden, hidden)
         if is_decoding and n_rows <= MOST_ROWS:
             self._costs.record(n_texts, n_rows, time.perf_counter() - start)
+        else:
+            self._costs.forget_reference()
         return logits, hidden
 
 

@@ -81,7 +81,7 @@ class Runner:
 
             self._adapters = adapters_fingerprint(found, options)
         self._path = found.container.source.path
-        self._own_draft: Runner | None = None
+        self._smaller_model: Runner | None = None
         self._reloading = threading.Lock()
         self._use(engine)
 
@@ -113,8 +113,8 @@ class Runner:
         self._found = None
         self.driver.close()
         self.drafts.close()
-        if self._own_draft:
-            self._own_draft.close()
+        if self._smaller_model:
+            self._smaller_model.close()
         self._make_tokenizer = lambda: None
 
     @functools.cached_property
@@ -191,15 +191,15 @@ class Runner:
 
     def adopt_draft(self, draft: "Runner") -> None:
         """It serves every call that leaves the choice to the model, and is closed with it."""
-        self._own_draft = draft
+        self._smaller_model = draft
         self._as_draft(draft)
 
     def draft_finder(self, asked: object) -> Callable[[float], Draft | None] | None:
-        if asked == "auto" and not self._own_draft:
+        if asked == "auto" and not self._smaller_model:
             return self.drafts.automatic()
         if asked == "lookup":
             return None
-        draft = self._as_draft(self._own_draft if asked == "auto" else asked.runner)  # type: ignore[attr-defined, arg-type]
+        draft = self._as_draft(self._smaller_model if asked == "auto" else asked.runner)  # type: ignore[attr-defined, arg-type]
         return lambda _: draft
 
     def _as_draft(self, other: "Runner") -> Draft:

@@ -32,11 +32,11 @@ class Engine:
         model: native.Engine,
         recipe: Recipe,
         device_room: Mapping[str, int],
-        cache_owner: "Engine | None" = None,
+        target: "Engine | None" = None,
     ) -> None:
         """`model` may be a stand-in for one in a child process, which has a `close` and a `ping` as well.
 
-        A draft with a `cache_owner` steps that engine's sequences.
+        A draft takes turns with its `target`, since it may step that engine's sequences.
         """
         self.recipe = recipe
         self.devices = {name: device for name, *_, device in model.demands()}  # of each tensor
@@ -56,20 +56,21 @@ class Engine:
         self._ping: Callable[[], object] = getattr(model, "ping", bool)
         self._why_closed: str | None = None
         self._lock = threading.RLock()
-        self._cache_owner = cache_owner
+        self._target = target
         self._busy = False
         # Finalisers can run at any moment, even inside a step, so releasing only leaves a note.
         self._released: collections.deque[int] = collections.deque()
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        with (self._cache_owner or self)._lock:
+        owner = self._target or self
+        with owner._lock:
             self.require_open()
-            if self._busy:
+            if owner._busy:
                 raise EngineError("a model cannot be called from a signal handler that interrupted it")
             model = self._model
             assert model
             try:
-                self._busy = True
+                owner._busy = True
                 while self._released:
                     model.release(self._released[0])  # twice does no harm, and never would leak
                     self._released.popleft()
@@ -78,7 +79,7 @@ class Engine:
                     model.commit()
                 return result
             finally:
-                self._busy = False
+                owner._busy = False
                 del model  # a traceback must not keep a closed model's weights alive
 
     @property

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.adapters import random_adapter
-from support.generation import GREEDY
+from support.generation import GREEDY, guessing_for_free
 from support.models import TINY_LLAMA, random_checkpoint, random_ids
 from support.rwkv import rwkv_folder  # noqa: F401
 from support.workers import children, running_worker
@@ -223,3 +223,24 @@ def test_a_model_comes_back_with_its_adapter_and_sessions(worker, tmp_path):
         with running_worker(int(worker.address.rpartition(":")[2])):
             model.check()
             assert np.array_equal(session.logits(), expected)
+
+
+def test_a_model_comes_back_with_its_draft(worker, tiny_folder):
+    options = {"seed": 1, "ignore_eos": True, "max_tokens": 12}
+    with (
+        framework.load(tiny_folder, rpc=worker.address, device="RPC0", draft=tiny_folder) as model,
+        guessing_for_free(),
+    ):
+        expected = model.generate([1], **options)
+        stream = model.stream([1], **options)
+        next(stream)
+        worker.kill()
+        worker.wait()
+        for call in stream.result, model.check:
+            with pytest.raises(framework.EngineError, match=worker.address):
+                call()
+        with running_worker(int(worker.address.rpartition(":")[2])):
+            model.check()
+            done = model.generate([1], **options)
+    assert done.tokens == expected.tokens
+    assert done.timings.accepted_tokens > 0

@@ -4,18 +4,17 @@ import time
 import numpy as np
 import pytest
 from support.corpus import MODERN, needs_modern
-from support.generation import GREEDY, evaluated, guessing_for_free, record_passes, writing
+from support.generation import GREEDY, MEASURING, evaluated, guessing_for_free, record_passes, writing
 from support.models import TINY_LLAMA, random_checkpoint, random_ids
 
 import framework
 from framework.generation.costs import MOST_ROWS, PassCosts
 from framework.generation.speculation import rounding
+from framework.generation.speculation.logits import DraftLogits
 from framework.generation.speculation.lookup import Lookup
-from framework.generation.speculation.vocabulary import DraftLogits
 from framework.native.bindings import native
 
 PROMPT = random_ids(6) * 5
-MEASURING = dict(vars(PassCosts))  # before the suite steadies it
 
 
 @pytest.mark.parametrize(

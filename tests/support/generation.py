@@ -4,9 +4,11 @@ import contextlib
 
 import pytest
 
+from framework.generation.costs import PassCosts
 from framework.generation.speculation.prices import Prices
 
 GREEDY = {"temperature": 0, "ignore_eos": True, "max_tokens": 12}
+MEASURING = dict(vars(PassCosts))  # before the suite steadies it
 
 
 def record_passes(model):

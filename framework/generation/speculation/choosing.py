@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from framework.generation.results import Activity
 from framework.generation.speculation.drafts import Draft
+from framework.generation.speculation.lookup import CHANCE_BY_LENGTH
+from framework.generation.speculation.odds import OddsByEvidence
 from framework.generation.speculation.rounding import Rounding
 from framework.loading.identify import Identified
 from framework.runtime.engine import Engine
@@ -16,7 +18,8 @@ class Drafts:
     def __init__(
         self, engine: Engine, setting: object, found: Identified | None, activity: Callable[[], Activity]
     ) -> None:
-        self.own: Draft | None = None  # its predictor, or the model that it was loaded with
+        self.own: Draft | None = None  # its predictor
+        self.lookup_odds = OddsByEvidence(CHANCE_BY_LENGTH)  # or short calls would never learn them
         self.given: weakref.WeakKeyDictionary[object, Draft] = weakref.WeakKeyDictionary()  # by their owners
         # Where results depend on the batch, guessing would let the clock decide near-ties.
         self._guesses_unasked = engine.is_exact if setting == "auto" else setting is not None

@@ -8,6 +8,7 @@ import attrs
 
 from framework.formats.codecs import Floats
 from framework.generation.context import Context, shared_length
+from framework.generation.costs import MOST_ROWS
 from framework.generation.speculation.odds import Odds, OddsByEvidence
 from framework.runtime.engine import Engine
 
@@ -41,6 +42,7 @@ class Drafter(abc.ABC):
     """Follows one text. A round is `begin` and any number of `advance`, which fill `logits`, then `end`."""
 
     n_states = 0  # of a prompt's last tokens, whose hidden states it wants, with all later ones
+    most_guesses = MOST_ROWS  # in a round
 
     def __init__(self, draft: Draft, should_stop: Callable[[], bool]) -> None:
         self._engine = draft.engine
@@ -104,7 +106,9 @@ class ModelDrafter(Drafter):
     ) -> None:
         super().__init__(draft, should_stop)
         self._keeper = keeper
-        self._reach = min(REACH, context_length)
+        reach = min(REACH, context_length)
+        self._room = reach - reach // 8  # for the text
+        self.most_guesses = 1 + reach - self._room
         self._batch_size = batch_size
         self._context: Context | None = None
         self._ahead: Context | None = None  # the one that reads the guesses
@@ -119,9 +123,7 @@ class ModelDrafter(Drafter):
         if own is None:
             last, self._keeper.last_draft = self._keeper.last_draft, None
             own = last if last and last.engine is engine else Context(engine)
-        if (
-            max(read) >= engine.n_vocab
-        ):  # one of the two models may have more rows than the tokenizer has tokens
+        if max(read) >= engine.n_vocab:  # the model's vocabulary may be padded further
             read = [token if token < engine.n_vocab else 0 for token in read]
         own.rewind(min(shared_length(own.tokens, read), len(read) - 1))
         while len(own.tokens) < len(read):
@@ -140,8 +142,8 @@ class ModelDrafter(Drafter):
         self._keeper.last_draft, self._context = self._context or self._keeper.last_draft, None
 
     def _within_reach(self, tokens: list[int]) -> list[int]:
-        """Cut by halves of its reach, so that it seldom has to start again. Room is left for guesses."""
-        room = self._reach - self._reach // 8
+        """Cut by halves of its reach, so that it seldom has to start again."""
+        room = self._room
         if len(tokens) <= room:
             return tokens
         step, kept = max(room // 2, 1), min(KEPT_START, room // 4)

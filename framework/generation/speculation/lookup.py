@@ -5,7 +5,7 @@ from framework.native.bindings import native
 
 _LONGEST = 32
 _LEAST_CHANCE = 0.15  # below which a guess is not worth weighing
-_CHANCE_BY_LENGTH: dict[float, float] = {
+CHANCE_BY_LENGTH: dict[float, float] = {
     1: 0.1,
     2: 0.2,
     3: 0.35,
@@ -20,10 +20,10 @@ _CHANCE_BY_LENGTH: dict[float, float] = {
 class Lookup:
     """`history` is the whole text, a conversation's earlier turns included, and grows with it."""
 
-    def __init__(self, history: list[int]) -> None:
+    def __init__(self, history: list[int], usual: OddsByEvidence) -> None:
         self._history = history
         self._matches = native.EarlierMatches(history, _LONGEST)
-        self._odds = OddsByEvidence(_CHANCE_BY_LENGTH)
+        self._odds = usual.for_one_text()
         self._position = self._length = 0
         self._next_odds: Odds | None = None
 

@@ -54,10 +54,8 @@ class PredictorDrafter(_Predicting):
 
     def begin(self, context: Context, tokens: list[int], logits: Floats) -> None:
         new = tokens[self._position + 1 :]
-        own, self._context = (
-            self._context or Context(self._engine),
-            None,
-        )  # a failure may leave it half updated
+        own = self._context or Context(self._engine)
+        self._context = None  # a failure may leave it half updated
         own.rewind(self._n_certain)
         if len(own.tokens) > REACH:
             own.erase(KEPT_START, REACH // 2)

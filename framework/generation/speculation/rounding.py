@@ -5,21 +5,22 @@ import contextlib
 import logging
 import threading
 import time
+import weakref
 from collections.abc import Callable, Mapping
 
 from framework.errors import Error
 from framework.formats.tensor import Tensor
 from framework.generation.speculation.drafts import CopyDrafter, Draft
 from framework.native.memory import available_bytes
-from framework.runtime.drafts import RoundedCopy, roundable
 from framework.runtime.engine import Engine
+from framework.runtime.rounded_copy import RoundedCopy, roundable
 
 _LEAST_BYTES = 128 << 20  # below this, a pass is not bound by memory
 _LEAST_SHARE = 0.6  # of the model's bytes that the copy must stand for
 _MOST_OF_SPARE = 0.25
 _FIRST_PASSES = 12  # before which a model may be used for nothing but a word or two
 _WORTH_HURRYING = 80  # tokens: those so far, and those that a text may still get
-_BUSY_SLICE, _IDLE_SLICE = 0.25, 0.02  # seconds
+_BUSY_SLICE, _IDLE_SLICE, _IDLE_POLL = 0.25, 0.02, 0.1  # seconds
 
 logger = logging.getLogger(__name__)
 
@@ -54,12 +55,12 @@ class Rounding:
         return cls(engine, rounded, 1 - (replaced - _size(rounded)) / whole, is_busy)
 
     def draft(self, n_left: float) -> Draft | None:
-        """To ask before each pass that could have guesses."""
+        """To ask before each pass that could have guesses. With no `n_left`, it returns at once."""
         self._n_passes += 1
         if self._n_passes == _FIRST_PASSES:
             with contextlib.suppress(RuntimeError):  # it can do without the thread
-                _thread.start_new_thread(self._use_idle_time, ())
-        if self._n_passes >= _FIRST_PASSES and self._n_passes + n_left >= _WORTH_HURRYING:
+                _thread.start_new_thread(_use_idle_time, (weakref.ref(self),))
+        if n_left and self._n_passes >= _FIRST_PASSES and self._n_passes + n_left >= _WORTH_HURRYING:
             self._advance(_BUSY_SLICE)
         return self._draft
 
@@ -68,10 +69,10 @@ class Rounding:
         if self._draft:
             self._draft.engine.close()
 
-    def _use_idle_time(self) -> None:
-        while not self._is_over:
-            if self._is_busy() or not self._advance(_IDLE_SLICE):
-                time.sleep(0.1)
+    def work_if_idle(self) -> float | None:
+        """The seconds until the next try, if there is to be one."""
+        has_worked = not self._is_busy() and self._advance(_IDLE_SLICE)
+        return None if self._is_over else 0 if has_worked else _IDLE_POLL
 
     def _advance(self, seconds: float) -> bool:
         """False if there was nothing for this thread to do."""
@@ -98,6 +99,13 @@ class Rounding:
             copy = self._copy = RoundedCopy(self._engine, self._rounded)
         if engine := copy.advance(seconds):
             self._draft, self._is_over = Draft(engine, self._cost, CopyDrafter), True
+
+
+def _use_idle_time(find: Callable[[], Rounding | None]) -> None:
+    """The reference is weak, so that a model which its user has dropped is freed."""
+    while (rounding := find()) and (pause := rounding.work_if_idle()) is not None:
+        del rounding
+        time.sleep(pause)
 
 
 def _size(tensors: Mapping[str, Tensor]) -> int:

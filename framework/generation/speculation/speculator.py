@@ -11,13 +11,14 @@ from framework.generation.context import Context
 from framework.generation.hints import Guide
 from framework.generation.jobs import NO_GUESSES, Guesses, Offer
 from framework.generation.speculation.drafts import Draft, Drafter
+from framework.generation.speculation.logits import DraftLogits
 from framework.generation.speculation.lookup import Lookup
 from framework.generation.speculation.odds import Odds
 from framework.generation.speculation.prices import Choice, Prices
-from framework.generation.speculation.vocabulary import DraftLogits
 from framework.runtime.engine import Engine
 
 _PROBING = 0.01  # the share of the time that a draft which does not pay may take
+_PROBE_ROUNDS = 4  # at least, since it may first have to read the text
 
 logger = logging.getLogger(__name__)
 
@@ -28,11 +29,11 @@ class Imitator(Protocol):
 
 
 class Speculator:
-    """`find_draft` is given how many tokens the text may still get."""
+    """`find_draft` is given how many tokens the text may still get, or 0 if it must take no time."""
 
     def __init__(
         self,
-        history: list[int],
+        lookup: Lookup,
         make_logits: Callable[[Engine], DraftLogits],
         sampler: Imitator,
         constraint: Guide | None,
@@ -44,7 +45,7 @@ class Speculator:
         self._constraint = constraint
         self._find_draft = find_draft
         self._should_stop = should_stop
-        self._lookup = Lookup(history)
+        self._lookup = lookup
         # A forced text's last token may join with what follows it.
         self._forced_inner, self._forced_last = Odds(0.9), Odds(0.7)
         self._following: tuple[Draft, Drafter, DraftLogits] | None = None
@@ -53,6 +54,7 @@ class Speculator:
         self._draft_gain = 0.5  # of a usual round with the draft
         self._drafting = 0.0  # the passes that this round has spent on it
         self._forgone = 1.0  # the passes that it could have saved by now, had it read its backlog
+        self._is_probing = False
         self._look_for_draft(0)
 
     @property
@@ -84,13 +86,13 @@ class Speculator:
 
     def guess(self, context: Context, tokens: list[int], offer: Offer, most: int, n_left: float) -> Guesses:
         if self._find_draft:
-            self._look_for_draft(n_left)
+            self._look_for_draft(n_left if offer.n_texts == 1 else 0)
         prices, self._drafting, self._scored = Prices(offer, self._tokens / self._passes), 0, []
         choice = prices.choose(*self._lookup.guesses(most))
         if self._constraint and (forced := self._constraint.forced()):
             choice = _better(choice, self._forced(forced, prices, most))
         if self._following and (choice.gain < self._draft_gain or not choice.n_rows):
-            choice = _better(choice, self._try_draft(context, tokens, prices, most))
+            choice = _better(choice, self._try_draft(context, tokens, prices, most, n_left))
         self._learn_rate(1 + choice.expected, 1 + self._drafting + prices.costs.of_guesses(1, choice.n_rows))
         return choice.guesses
 
@@ -117,14 +119,16 @@ class Speculator:
         found, own = self._lookup.guesses(most)
         return (found, chances + own[len(tokens) :]) if found[: len(tokens)] == tokens else (tokens, chances)
 
-    def _try_draft(self, context: Context, tokens: list[int], prices: Prices, most: int) -> Choice:
+    def _try_draft(
+        self, context: Context, tokens: list[int], prices: Prices, most: int, n_left: float
+    ) -> Choice:
         assert self._following
         draft, drafter, _ = self._following
         try:
             draft.engine.require_open()
-            if not self._may_draft(draft, drafter.backlog(tokens) * draft.cost, prices):
+            if not self._may_draft(draft, drafter.backlog(tokens) * draft.cost, prices, n_left):
                 return Choice(NO_GUESSES)
-            self._draft_chain(context, tokens, prices, most)
+            self._draft_chain(context, tokens, prices, min(most, drafter.most_guesses))
         except (CancelledError, OutOfMemoryError):  # guesses are not worth anyone's memory
             return Choice(NO_GUESSES)
         except Error as error:
@@ -135,25 +139,29 @@ class Speculator:
             return Choice(NO_GUESSES)
         finally:
             drafter.end()
-        guesses, chances = (
-            [token for (token, _), *_ in self._scored],
-            [odds.chance for (_, odds), *_ in self._scored],
-        )
+        guesses = [token for (token, _), *_ in self._scored]
+        chances = [odds.chance for (_, odds), *_ in self._scored]
         runners_up = [(token, odds.chance) for *_, (token, odds) in self._scored if context.engine.is_exact]
         choice = prices.choose(*self._with_lookup(guesses, chances, most), runners_up)
+        if self._is_probing:
+            draft.allowance -= prices.costs.of_guesses(1, choice.n_rows)
         self._draft_gain += 0.1 * (choice.gain - prices.of_passes(self._drafting) - self._draft_gain)
         return choice
 
-    def _may_draft(self, draft: Draft, backlog: float, prices: Prices) -> bool:
+    def _may_draft(self, draft: Draft, backlog: float, prices: Prices, n_left: float) -> bool:
+        """`backlog` is in passes. It is read once waiting has cost as much, if the rest may repay it."""
         gain = draft.odds.chance - prices.of_passes(draft.cost) - prices.of_guesses(1)
         if gain > 0:
             self._forgone += gain
-            return backlog <= self._forgone
+            self._is_probing = False
+            return backlog <= min(self._forgone, gain * n_left)
         draft.allowance += _PROBING / prices.of_passes(1)
-        if draft.allowance < draft.cost + backlog:
-            return False
-        draft.allowance = 0
-        return True
+        # One round would teach too little for what the backlog costs.
+        needed = backlog + draft.cost if self._is_probing else 2 * backlog + _PROBE_ROUNDS * draft.cost
+        self._is_probing = draft.allowance >= needed
+        if self._is_probing:
+            draft.allowance -= backlog + draft.cost
+        return self._is_probing
 
     def _draft_chain(self, context: Context, tokens: list[int], prices: Prices, most: int) -> None:
         """Fills `_scored`. It stops where the draft has grown too unsure for another guess to pay."""
