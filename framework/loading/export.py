@@ -24,7 +24,7 @@ from framework.loading.pooling import TEMPLATE, task_of
 from framework.loading.predictors import own_predictor
 from framework.plugin.predictors import appended
 from framework.progress import Progress, meter
-from framework.text.gguf_writing import write_keys, written_name
+from framework.text.gguf_writing import retrieval_keys, write_keys, written_name
 
 logger = logging.getLogger(__name__)
 
@@ -131,9 +131,11 @@ def _values(found: Identified, tensors: Mapping[str, Tensor], recipe: str | None
     if tensors != checkpoint.tensors or Metadata(values).get("general.file_type") in (None, _FP8_FILE):
         values["general.file_type"] = _file_type(recipe or _commonest_type(tensors))
     values[f"{checkpoint.settings.prefix}vocab_size"] = n_vocab
-    return values | (
-        {"tokenizer.ggml.model": "none"} if vocabulary is None else write_keys(vocabulary, n_vocab)
-    )
+    if vocabulary is None:
+        return values | {"tokenizer.ggml.model": "none"}
+    if task_of(checkpoint) != "generate":
+        values |= retrieval_keys(vocabulary)
+    return values | write_keys(vocabulary, n_vocab)
 
 
 def _pooling_keys(found: Identified) -> dict[str, Any]:
@@ -143,7 +145,7 @@ def _pooling_keys(found: Identified) -> dict[str, Any]:
     if checkpoint.is_encoder:
         segments = checkpoint.tensors.get("token_types.weight")
         keys["tokenizer.ggml.token_type_count"] = segments.n_rows if segments else 1
-    if judge and task_of(checkpoint) == "rerank":
+    if judge and (classifier := found.read_pooling()[1]) and classifier.template:
         keys[TEMPLATE] = checkpoint.values.get(TEMPLATE) or judge.gguf_template
     return keys
 

@@ -115,6 +115,8 @@ class BytePairTokenizer(Tokenizer):
         self._pre = vocabulary.pre_tokenizer or patterns.pre_tokenizer(vocabulary.pre)
 
     def encode_ordinary(self, text: str) -> list[int]:
+        if (normalizer := self.vocabulary.normalizer) and normalizer.nfc:
+            text = unicodedata.normalize("NFC", text)
         ids = encode_in_pieces(text, self._pre.word_end, self._encode_piece)
         if spelt := self._stand_in_bytes:
             return [part for index in ids for part in spelt.get(index, (index,))]

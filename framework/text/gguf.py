@@ -22,6 +22,8 @@ _STOP_KEYS = (*TURN_KEYS, "fim_pad_token_id", "fim_rep_token_id", "fim_sep_token
 
 _USUAL_IDS = {"llama": (1, 2, 0), "t5": (None, 1, 2)}  # BOS, EOS and unknown, for a file that does not say
 SEPARATOR_KEY = "seperator_token_id"  # as GGUF spells it
+# Their tokenizer.json has NFC, which llama.cpp drops. An index must not depend on how its accents were spelt.
+_COMPOSING = ("qwen2", "modern-bert")
 
 logger = logging.getLogger(__name__)
 
@@ -81,11 +83,21 @@ def read_keys(metadata: Metadata, default_pre: str) -> Vocabulary:
     if model == "gpt2" and spelling.to_byte_level(b" ") not in tokens and b" " in tokens:
         respelt = from_raw_bytes(tokens, pre or default_pre)
         vocabulary = attrs.evolve(vocabulary, tokens=respelt.tokens, types=respelt.types)
+    if model == "gpt2" and keys.flag("normalizer.nfc", pre in _COMPOSING and _is_for_retrieval(metadata)):
+        vocabulary = attrs.evolve(vocabulary, normalizer=Normalizer(nfc=True))
     if model == "bert":
         vocabulary = _as_word_pieces(vocabulary, keys, token_id("cls_token_id"))
     if model == "t5":
         vocabulary = attrs.evolve(vocabulary, normalizer=_unigram_normalizer(keys))
     return _with_roles(_with_framing(vocabulary, metadata, token_id(SEPARATOR_KEY)))
+
+
+def _is_encoder(metadata: Metadata) -> bool:
+    return not metadata.flag(f"{metadata.get('general.architecture')}.attention.causal", True)
+
+
+def _is_for_retrieval(metadata: Metadata) -> bool:
+    return _is_encoder(metadata) or bool(metadata.get(f"{metadata.get('general.architecture')}.pooling_type"))
 
 
 def _as_word_pieces(vocabulary: Vocabulary, keys: Metadata, cls_id: int | None) -> Vocabulary:
@@ -124,7 +136,7 @@ def _unigram_normalizer(keys: Metadata) -> Normalizer:
 def _with_framing(vocabulary: Vocabulary, metadata: Metadata, separator: int | None) -> Vocabulary:
     """The keys say which tokens close and separate texts. Where they are absent, the kind of model does."""
     keys, model = metadata.under("tokenizer.ggml"), vocabulary.model
-    is_encoder = not metadata.flag(f"{metadata.get('general.architecture')}.attention.causal", True)
+    is_encoder = _is_encoder(metadata)
     separator = _first(separator, vocabulary.eos_id)
     if separator is not None and (
         model == "bert"

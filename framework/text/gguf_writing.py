@@ -12,6 +12,7 @@ from framework.text.character_maps import compile_map
 from framework.text.gguf import SEPARATOR_KEY, TURN_KEYS
 from framework.text.patterns import PRE_TOKENIZERS
 from framework.text.pipeline import Preparation
+from framework.text.recognising import steps
 from framework.text.vocabulary import TokenType, Vocabulary
 
 _NEVER = -10_000.0  # the score of a Unigram token that no text is to give
@@ -51,7 +52,7 @@ def write_keys(vocabulary: Vocabulary, size: int) -> dict[str, object]:
         else None,
         "add_bos_token": vocabulary.add_bos,
         **_framing_keys(vocabulary),
-        **_word_piece_or_unigram_keys(vocabulary, padding),
+        **_normalizer_keys(vocabulary, padding),
     }
     if vocabulary.model == "llama":
         keys["scores"] = np.array([*_scores(vocabulary), *[-1e9] * padding], np.float32)
@@ -77,9 +78,19 @@ def _framing_keys(vocabulary: Vocabulary) -> dict[str, object]:
     }
 
 
-def _word_piece_or_unigram_keys(vocabulary: Vocabulary, padding: int) -> dict[str, object]:
+def retrieval_keys(vocabulary: Vocabulary) -> dict[str, object]:
+    """For a model that embeds or reranks. Any other keeps the ids that llama.cpp gives for the same file."""
+    if vocabulary.model != "gpt2" or not vocabulary.definition:
+        return {}
+    normalizers = steps(json.loads(vocabulary.definition).get("normalizer"))
+    return {"tokenizer.ggml.normalizer.nfc": any(step["type"] == "NFC" for step in normalizers)}
+
+
+def _normalizer_keys(vocabulary: Vocabulary, padding: int) -> dict[str, object]:
     if (normalizer := vocabulary.normalizer) is None:
         return {}
+    if vocabulary.model == "gpt2":
+        return {"normalizer.nfc": normalizer.nfc}
     if vocabulary.model == "bert":
         return {
             "normalizer.lowercase": normalizer.lowercase,

@@ -20,7 +20,7 @@ class Normalizer:
     strip_accents: bool = False
     splits_chinese: bool = True  # each character is a word
     # For Unigram.
-    nfc: bool = False
+    nfc: bool = False  # for byte-level BPE too
     character_map: bytes = attrs.field(default=b"", repr=False)  # SentencePiece's `precompiled_charsmap`
     merges_spaces: bool = False  # and drops those at the ends
 

@@ -53,7 +53,7 @@ class Vocabulary:
     merges: Strings = attrs.field(default=Strings.of(()), converter=_packed, repr=False)  # b"left right"
     pre: str | None = None
     pre_tokenizer: PreTokenizer | None = attrs.field(default=None, repr=False)  # instead of what `pre` names
-    normalizer: Normalizer | None = None  # for WordPiece and Unigram
+    normalizer: Normalizer | None = None  # for WordPiece and Unigram, and BPE's NFC
     bos_id: int | None = None
     eos_id: int | None = None
     unknown_id: int | None = None
