@@ -5,8 +5,10 @@ import numpy as np
 import openai
 import pytest
 from langchain_openai import OpenAIEmbeddings
-from support.encoders import MINILM, MS_MARCO
+from support.encoders import CONFIGS, MINILM, MS_MARCO
+from support.models import random_checkpoint
 from support.server import serving
+from tokenizers import Tokenizer, processors
 
 import framework
 
@@ -53,6 +55,24 @@ def test_embeddings_take_dimensions_and_truncate_on_request(server, embedder):
     with pytest.raises(openai.BadRequestError, match='"truncate": true'):
         create(model="embedder", input="a " * 300)
     assert create(model="embedder", input="a " * 300, extra_body={"truncate": True}).usage.total_tokens == 256
+
+
+def test_other_services_fields_are_honoured_or_refused(server, embedder):
+    body = {"input": "a", "task": "retrieval.query", "output_dimension": 8, "normalized": False}
+    [found] = server.post("/v1/embeddings", json=body).json()["data"]
+    assert np.array_equal(found["embedding"], embedder.embed("a", dimensions=8, normalize=False))
+    for more in {"task": "separation"}, {"embedding_type": "binary"}, {"late_chunking": True}:
+        assert server.post("/v1/embeddings", json=body | more).status_code == 400
+
+
+def test_a_frame_that_is_openais_punctuation_vouches_for_no_ids(tmp_path):
+    random_checkpoint(tmp_path, CONFIGS["bert"], auto_class="AutoModel")
+    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    marks = [("<bos>", 2), ("<eos>", 1)]  # Gemma's, which are OpenAI's ids of # and "
+    tokenizer.post_processor = processors.TemplateProcessing("<bos> $A <eos>", special_tokens=marks)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    with serving(tmp_path) as server:
+        assert "check_embedding_ctx" in server.post("/v1/embeddings", json={"input": [[2, 64, 1]]}).text
 
 
 def test_ollamas_client_gets_the_closing_token_of_a_cut_text(server, embedder):

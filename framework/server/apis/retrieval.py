@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
+from pydantic import AfterValidator
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -35,19 +36,31 @@ _FOREIGN_IDS = (
     '"own_tokens": true if the ids are this model\'s'
 )
 
+_JINAS_ROLES = {"retrieval.query": "query", "retrieval.passage": "document"}
+_N_PRINTABLE = (
+    94  # OpenAI's first ids are ASCII's printable characters, so any text may start or end with one
+)
+
 router = Router()
+
+
+def _role(name: str) -> str:
+    return _JINAS_ROLES.get(name, name)
 
 
 class EmbeddingFields(ModelFields):
     task: ClassVar[str] = "embed"
     input: Annotated[list[Prompt], prompts(MOST_INPUTS)]
     encoding_format: Literal["float", "base64"] = "float"
-    dimensions: _Count | None = None
+    # The other names are Jina's and Voyage's.
+    dimensions: _Count | None = named("dimensions", "output_dimension")
     own_tokens: bool = False
     pooling: str | None = None
-    normalize: bool = True  # OpenAI's clients count on it
-    prompt_name: str | None = named("prompt_name", "input_type")
-    truncate: bool = False
+    normalize: bool = named("normalize", "normalized", default=True)  # OpenAI's clients count on it
+    prompt_name: Annotated[str, AfterValidator(_role)] | None = named("prompt_name", "input_type", "task")
+    truncate: bool = named("truncate", "truncation", default=False)
+    number_type: Literal["float"] = named("embedding_type", "output_dtype", default="float")
+    late_chunking: Annotated[None, unimplemented("each text is embedded on its own")] = None
 
     @classmethod
     def checked(cls, given: Any) -> "EmbeddingFields":
@@ -98,7 +111,8 @@ def _is_framed(served: Served, ids: Prompt) -> bool:
     if served.tokenizer is None:
         return True  # ids are all that it takes
     frame, n_closing = served.tokenizer.framed([]).ids, len(served.tokenizer.vocabulary.framing.closing)
-    return n_closing > 0 and [*ids[: len(frame) - n_closing], *ids[-n_closing:]] == frame
+    is_telling = n_closing > 0 and max(frame) >= _N_PRINTABLE
+    return is_telling and [*ids[: len(frame) - n_closing], *ids[-n_closing:]] == frame
 
 
 @router.post("/v1/embeddings")
