@@ -53,7 +53,7 @@ def load(path: Location, **options: Any) -> Model:
     with blaming(info.path):
         if info.is_encoder and info.embedding.refusal:
             raise UnsupportedError(info.embedding.refusal)
-        context_length = _context_length(found.blueprint, loading.context_length or info.embedding.max_tokens)
+        context_length = _context_length(found.blueprint, loading.context_length, info.embedding.max_tokens)
         engine = _start_checked(found, loading)
     make_tokenizer = functools.partial(tokenizer_of, found.checkpoint, info, loading)
     model = Model(info, Runner(found, engine, make_tokenizer, context_length, loading))
@@ -137,10 +137,12 @@ def _logits(engine: Engine, ids: Sequence[int]) -> Floats:
     return logits
 
 
-def _context_length(blueprint: Blueprint, asked: int | None) -> int:
+def _context_length(blueprint: Blueprint, asked: int | None, authors: int | None) -> int:
     trained = blueprint.context_length
+    if authors and not blueprint.fixed_context:
+        trained = max(trained, authors)
     if asked is None:
-        return trained
+        return min(authors or trained, trained)
     if asked > trained:
         if blueprint.fixed_context:
             raise OptionError(

@@ -230,9 +230,9 @@ def _attempt(
     for key in overrides.keys() - values.asked - stated.values.keys() - {"general.name", *read_later}:
         if not key.startswith("tokenizer."):  # those are checked with the vocabulary
             raise _no_such_setting(key, values.asked | read_later)
-    return judges.with_verdicts(
-        checkpoint, architecture.judge
-    ) if architecture.judge else checkpoint, blueprint
+    if architecture.judge:
+        checkpoint = judges.with_verdicts(checkpoint, architecture.judge)
+    return checkpoint, blueprint
 
 
 def _with_head_apart(checkpoint: Checkpoint, blueprint: Blueprint) -> Checkpoint:

@@ -12,6 +12,7 @@ from framework.formats.file import Bytes, File
 from framework.formats.huggingface import HuggingFaceFolder
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
+from framework.loading.pooling import IS_JUDGE, VERDICTS
 from framework.plugin.architecture import Checkpoint
 from framework.plugin.classifiers import LABELS, Judge, Pooling
 
@@ -19,10 +20,13 @@ _README_BYTES = 1 << 12
 
 
 def as_judge_if_named(container: Container, checkpoint: Checkpoint, judge: Judge) -> Checkpoint:
-    if "pooling_type" in checkpoint.settings:
+    stated = checkpoint.settings.get("pooling_type")
+    if stated not in (None, Pooling.RANK):
         return checkpoint
     if not any(re.search(judge.names, name, re.IGNORECASE) for name in _names(container, checkpoint)):
         return checkpoint
+    if stated:  # a copy whose two rows were made a classifier
+        return checkpoint.stating({IS_JUDGE: True})
     return checkpoint.assuming("pooling_type", int(Pooling.RANK), "its name is that of a reranker")
 
 
@@ -44,15 +48,22 @@ def with_verdicts(checkpoint: Checkpoint, judge: Judge) -> Checkpoint:
     if checkpoint.settings.get("pooling_type") != Pooling.RANK or checkpoint.head:
         return checkpoint
     output = checkpoint.tensors.get("output.weight") or checkpoint.tensors["token_embd.weight"]
-    words = judge.yes, judge.no
+    stated = checkpoint.settings.integers(VERDICTS, least=0)[:2] if VERDICTS in checkpoint.settings else []
+    words = [judge.yes, judge.no][: len(stated) or 2]
 
     def read(start: int, stop: int) -> Bytes:
-        vocabulary = checkpoint.read_vocabulary(checkpoint.values)
-        found = vocabulary.tokens.find([word.encode() for word in words]) if vocabulary else {}
-        if len(found) < len(words) or max(found.values()) >= output.n_rows:
-            raise FormatError(f"this reranker's vocabulary lacks the token {words[0]!r} or {words[1]!r}")
-        ids = [found[word.encode()] for word in words[start:stop]]
-        return np.vstack([output.floats(each, each + 1) for each in ids]).view(np.uint8)
+        ids = stated or _token_ids(checkpoint, words)
+        if len(ids) < len(words) or max(ids) >= output.n_rows:
+            raise FormatError(f"this reranker's vocabulary lacks a token for {judge.yes!r} or {judge.no!r}")
+        return np.vstack([output.floats(each, each + 1) for each in ids[start:stop]]).view(np.uint8)
 
-    verdicts = Tensor(TensorType.F32, (output.width, 2), read)
-    return attrs.evolve(checkpoint.stating({LABELS: list(words)}), head={"cls.output.weight": verdicts})
+    verdicts = Tensor(TensorType.F32, (output.width, len(words)), read)
+    return attrs.evolve(
+        checkpoint.stating({LABELS: words, IS_JUDGE: True}), head={"cls.output.weight": verdicts}
+    )
+
+
+def _token_ids(checkpoint: Checkpoint, words: list[str]) -> list[int]:
+    vocabulary = checkpoint.read_vocabulary(checkpoint.values)
+    found = vocabulary.tokens.find([word.encode() for word in words]) if vocabulary else {}
+    return [found[word.encode()] for word in words if word.encode() in found]

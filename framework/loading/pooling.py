@@ -17,10 +17,12 @@ Task = Literal["generate", "embed", "rerank"]
 POOLINGS = ("mean", "cls", "last", "max", "weighted_mean", "mean_sqrt_length")
 LAYER_KINDS = ("identity", "tanh", "relu", "gelu", "silu", "sigmoid", "layer_norm")
 TEMPLATE = "tokenizer.chat_template.rerank"
+VERDICTS = "classifier.token_ids"  # whose logits are a decoder's scores: for "relevant", and perhaps against
+IS_JUDGE = "classifier.is_judge"  # it reads the template of its architecture's `Judge`, and not a bare pair
 # Those that a user may override.
 KEYS = (
     "pooling_type",
-    *(f"classifier.{name}" for name in ("pooling_type", "activation", "output_labels")),
+    *(f"classifier.{name}" for name in ("pooling_type", "activation", "output_labels", "is_judge")),
     *(f"embedding.{name}" for name in ("pooling", "normalize", "max_length", "dimensions", "lower_case")),
     *(f"embedding.{name}" for name in ("prompt_names", "prompts", "default_prompt_name", "include_prompt")),
 )
@@ -86,13 +88,9 @@ def task_of(checkpoint: Checkpoint) -> Task:
         return "rerank"
     if stated.get("pooling_type") or "embedding.pooling" in stated:
         return "embed"
-    return (
-        "rerank"
-        if "cls.output.weight" in checkpoint.head
-        else "embed"
-        if checkpoint.is_encoder
-        else "generate"
-    )
+    if "cls.output.weight" in checkpoint.head:
+        return "rerank"
+    return "embed" if checkpoint.is_encoder else "generate"
 
 
 def _modes(stated: Metadata, key: str) -> tuple[str, ...]:
@@ -166,13 +164,19 @@ def _classifier(checkpoint: Checkpoint, width: int, judge: Judge | None) -> Clas
         )
         layers = [layer for layer in possible if f"{layer.name}.weight" in head]
     elif task_of(checkpoint) != "rerank":
+        if VERDICTS in stated:
+            raise UnsupportedError("this decoder reranks by a prompt of its own, which is not implemented")
         return None
     elif not (layers := _dense_layers(checkpoint)):
         raise FormatError("this reranker lacks its classifier, cls.output.weight")
     pooling = _modes(stated, "classifier.pooling_type") or ("cls" if checkpoint.is_encoder else "last",)
     labels = stated.texts(LABELS) if LABELS in stated else []
     template, instruction = Metadata(checkpoint.values).text(TEMPLATE, "") or None, None
-    if judge and template in (None, judge.gguf_template):
+    if judge and (
+        template == judge.gguf_template
+        if template
+        else stated.flag(IS_JUDGE, labels == [judge.yes, judge.no])
+    ):
         template, instruction = judge.template, judge.instruction
     if template and not ("{query}" in template and "{document}" in template):
         raise FormatError(f"{TEMPLATE} must have a place for {{query}} and one for {{document}}")

@@ -12,13 +12,17 @@ from framework.formats.huggingface import CONFIG, PICKLES_ONLY, WEIGHTS, Hugging
 from framework.formats.metadata import Metadata
 from framework.formats.safetensors import parse_json, read_entries, read_json
 from framework.formats.tensor import Tensor
+from framework.loading.pooling import VERDICTS
 from framework.plugin.architecture import Checkpoint
-from framework.plugin.classifiers import Pooling
+from framework.plugin.classifiers import LABELS, Pooling
 from framework.plugin.transformer import refuse_unless
 
 MODULES = "modules.json"
-_MODEL, _TRANSFORMER = "config_sentence_transformers.json", "sentence_bert_config.json"
-NAMES = (MODULES, _MODEL, _TRANSFORMER)
+_MODEL = "config_sentence_transformers.json"
+_TRANSFORMER = [
+    f"sentence_{each}_config.json" for each in ("bert", "roberta", "distilbert", "camembert", "xlm-roberta")
+]
+NAMES = (MODULES, _MODEL, *_TRANSFORMER)
 
 _LONGEST_LIST = 1 << 16  # bytes
 _MOST_MODULES = 32
@@ -32,6 +36,19 @@ _POOLINGS = (
     ("lasttoken", "lasttoken", "last"),
 )
 _POOLED = "sentence_embedding"
+# What a file may pass on to transformers, and which of those arguments leave the results as they are.
+_PASSED_ON = (
+    "model_args",
+    "model_kwargs",
+    "config_args",
+    "config_kwargs",
+    "tokenizer_args",
+    "processor_kwargs",
+)
+_HARMLESS = {
+    *("trust_remote_code", "dtype", "torch_dtype", "attn_implementation", "device_map", "use_cache"),
+    *("safe_serialization", "use_safetensors", "add_pooling_layer", "use_fast", "padding_side"),
+}
 
 
 def _modules(listing: File) -> list[tuple[str, str]]:
@@ -82,18 +99,27 @@ class _Reader:
 
     def read(self) -> None:
         has_modules = (self.folder / MODULES).exists()
-        if has_modules or self.checkpoint.is_encoder:
-            self._read_length()
+        if not (has_modules or self.checkpoint.is_encoder):
+            return
+        name = next((each for each in _TRANSFORMER if (self.folder / each).exists()), _TRANSFORMER[0])
+        transformer = self._json(name, optional=True)
+        self._read_length(transformer)
         if not has_modules:
-            return None
+            return
         modules = _modules(File(self.folder / MODULES))
         if modules[:1] != [("Transformer", "")]:
             raise UnsupportedError(f"{MODULES} must start with the Transformer that is beside it")
         self._read_prompts()
         if [kind for kind, _ in modules[1:]] == ["LogitScore"]:
-            return self._require_judge()
-        self._read_transformer()
-        for place, (kind, folder) in enumerate(each for each in modules[1:] if each[0] != "Dropout"):
+            self._read_verdicts(modules[1][1])
+        else:
+            self._read_transformer(transformer)
+            self._read_steps([each for each in modules[1:] if each[0] != "Dropout"])
+
+    def _read_steps(self, modules: list[tuple[str, str]]) -> None:
+        if not modules and LABELS not in self.checkpoint.settings:
+            raise UnsupportedError(f"{MODULES} has no Pooling module, and the model has no classifier")
+        for place, (kind, folder) in enumerate(modules):
             if kind == "Pooling" and place == 0:
                 self._read_pooling(folder)
             elif (
@@ -104,19 +130,26 @@ class _Reader:
                 raise UnsupportedError(
                     f"{MODULES} has a module {kind}, which is not implemented in that place"
                 )
-        return None
 
     def _json(self, *path: str, optional: bool = False) -> Metadata:
         file = self.folder.joinpath(*path)
         return Metadata({} if optional and not file.exists() else read_json(File(file)))
 
-    def _read_length(self) -> None:
-        trained = self.checkpoint.settings.integer("context_length")
+    def _read_length(self, config: Metadata) -> None:
+        stated = self.checkpoint.settings
+        trained = stated.integer("context_length")
         usual = self._json("tokenizer_config.json", optional=True).number(
             "model_max_length", trained, least=1
         )
-        length = self._json(_TRANSFORMER, optional=True).integer("max_seq_length", int(min(usual, trained)))
-        self.keys["embedding.max_length"] = min(length, trained)
+        length = config.integer("max_seq_length", int(min(usual, trained)))
+        for place in _PASSED_ON:
+            length = config.nested(place).integer("model_max_length", length)
+        # A fixed rope goes on past the length that it was trained for, and Nomic's authors count on that.
+        is_bounded = (
+            "position_embd.weight" in self.checkpoint.tensors or "rope.scaling.dynamic_factor" in stated
+        )
+        goes_on = self.checkpoint.is_encoder and not is_bounded
+        self.keys["embedding.max_length"] = length if goes_on else min(length, trained)
 
     def _read_prompts(self) -> None:
         config = self._json(_MODEL, optional=True)
@@ -129,12 +162,16 @@ class _Reader:
             "embedding.dimensions": config.integer("truncate_dim", 0) or None,
         }
 
-    def _require_judge(self) -> None:
-        if self.checkpoint.settings.get("pooling_type") != Pooling.RANK:
-            raise UnsupportedError("this decoder reranks by a prompt of its own, which is not implemented")
+    def _read_verdicts(self, folder: str) -> None:
+        config = self._json(folder, CONFIG)
+        keys = ["true_token_id", *(["false_token_id"] if "false_token_id" in config else [])]
+        self.keys[VERDICTS] = [config.integer(key, least=0) for key in keys]
 
-    def _read_transformer(self) -> None:
-        config = self._json(_TRANSFORMER, optional=True)
+    def _read_transformer(self, config: Metadata) -> None:
+        for place in _PASSED_ON:
+            passed = config.nested(place)
+            names = (config.get(place) or {}).keys() - _HARMLESS - {"model_max_length"}
+            refuse_unless(passed, dict.fromkeys(sorted(names)))
         refuse_unless(config, {"processing_kwargs": {}, "query_length": None, "document_length": None})
         if "message" in config.nested("modality_config"):
             raise UnsupportedError("embedding texts through a chat template is not implemented")

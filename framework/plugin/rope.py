@@ -117,6 +117,11 @@ def _dynamic_growth(checkpoint: Checkpoint, n_rot: int) -> float:
     if not factor or n_rot <= 2:
         return 1
     excess = max(checkpoint.context_in_use / checkpoint.settings.integer("context_length") - 1, 0)
+    if excess and checkpoint.is_encoder:
+        raise UnsupportedError(
+            "this encoder's rope changes with each text's length past the trained context, which is not "
+            f"implemented; use a context_length of {checkpoint.settings.integer('context_length')} or less"
+        )
     return math.pow(min(1 + factor * excess, 1e30), n_rot / (n_rot - 2))
 
 

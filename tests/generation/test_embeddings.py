@@ -15,6 +15,8 @@ from support.encoders import CONFIGS, MINILM, MPNET, TEXTS, write_framing_tokeni
 from support.models import random_checkpoint, small_config
 
 import framework
+from framework.formats.metadata import Metadata
+from framework.text.gguf import read_keys
 
 PROMPTS = {"query": "Query: ", "passage": "Passage: ", "cluster": "Topic: "}
 
@@ -124,6 +126,7 @@ def test_options_replace_the_files(model, folder):
     [
         (["a", "a" * 199], {}, r"^texts\[1\]: the text has 201 tokens.*holds 200.*truncate.*up to 1024"),
         (["a" * 10**7], {}, r"has over \d{4} tokens"),
+        (["a"], {"prompt": "a" * 10**7}, r"has over \d{4} tokens"),
         (["a"], {"dimensions": 129}, "at most 128"),
         (["a"], {"prompt_name": "title"}, "one of query, document, .*cluster"),
         (["a"], {"prompt_name": "query", "prompt": "b"}, "not both"),
@@ -196,6 +199,53 @@ def test_older_files_are_read(folder, model, tmp_path):
     with framework.load(copy) as older:
         assert older.context_length == 50
         assert np.array_equal(older.embed("ABC"), model.embed("abc", pooling="max"))
+
+
+def test_arguments_for_transformers_are_honoured_or_refused(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "model")
+    (copy / "sentence_bert_config.json").unlink()
+    config = copy / "sentence_roberta_config.json"
+    config.write_text('{"tokenizer_args": {"model_max_length": 40}, "model_args": {"dtype": "float16"}}')
+    assert framework.sniff(copy).embedding.max_tokens == 40
+    config.write_text('{"tokenizer_args": {"add_eos_token": false}}')
+    with pytest.raises(framework.UnsupportedError, match="add_eos_token"):
+        framework.load(copy)
+    config.unlink()
+    (copy / "modules.json").write_text(json.dumps(json.loads((copy / "modules.json").read_text())[:1]))
+    with pytest.raises(framework.UnsupportedError, match="no Pooling module"):
+        framework.load(copy)
+
+
+def test_a_gguf_that_embeds_keeps_nfc(bases, tmp_path):
+    saved(bases["decoder"], folder := tmp_path / "model", modules.Pooling(128, "lasttoken"))
+    definition = json.loads((folder / "tokenizer.json").read_text())
+    (folder / "tokenizer.json").write_text(json.dumps(definition | {"normalizer": {"type": "NFC"}}))
+    with framework.load(framework.convert(folder, tmp_path / "model.gguf"), threads=1) as model:
+        assert np.array_equal(*model.embed(["cafe\u0301", "caf\xe9"]))
+        as_llama_cpp = {**model.info.metadata, "tokenizer.ggml.pre": "qwen2"}
+    del as_llama_cpp["tokenizer.ggml.normalizer.nfc"]
+    assert read_keys(Metadata(as_llama_cpp), "gpt-2").normalizer.nfc
+    del as_llama_cpp["qwen3.pooling_type"]
+    assert read_keys(Metadata(as_llama_cpp), "gpt-2").normalizer is None
+
+
+def test_the_authors_length_may_pass_a_ropes_trained_one(tmp_path, caplog):
+    config = CONFIGS["nomic_bert"] | {"max_position_embeddings": 64}
+    random_checkpoint(base := tmp_path / "base", config, auto_class="AutoModel")
+    write_framing_tokenizer(base)
+    texts = ["a", "word " * 30, "word " * 50]
+    expected = saved(base, folder := tmp_path / "model", modules.Pooling(128, "mean")).encode(texts)
+    (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 200}')
+    for path in folder, framework.convert(folder, tmp_path / "model.gguf"):
+        with framework.load(path, threads=1) as model:
+            np.testing.assert_allclose(model.embed(texts, truncate=True), expected, atol=1e-4)
+    assert "was trained for" not in caplog.text
+
+    stated = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(stated | {"rotary_scaling_factor": 2}))
+    assert framework.sniff(folder).embedding.max_tokens == 64
+    with pytest.raises(framework.UnsupportedError, match="context_length of 64 or less"):
+        framework.load(folder, context_length=200)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ def test_a_real_cross_encoder_matches_alone_and_in_a_batch():
         assert model.rerank(QUERY, documents[1:2]) == scores[1] and model.rerank(QUERY, []).shape == (0,)
         with pytest.raises(framework.ContextOverflowError, match=r"^documents\[5\]: .*holds 512.*truncate"):
             model.rerank(QUERY, documents)
+        with pytest.raises(framework.ContextOverflowError, match=r"have over \d{4} tokens"):
+            model.rerank(QUERY, ["a"], instruction="a " * 10**6)
         with pytest.raises(framework.UnsupportedError, match="is a reranker"):
             model.embed("a")
         for query, given in (None, ["a"]), ("a", "b"), ("a", [1]):
@@ -152,6 +154,41 @@ def test_a_decoder_that_judges(tmp_path):
     assert framework.sniff(renamed).task == "generate"
     assert framework.sniff(renamed, overrides={"pooling_type": 4}).task == "rerank"
 
+    steps = {"Transformer": "", "LogitScore": "1_LogitScore"}
+    listed = [{"type": f"sentence_transformers.{kind}", "path": path} for kind, path in steps.items()]
+    (renamed / "modules.json").write_text(json.dumps(listed))
+    (renamed / "1_LogitScore").mkdir()
+    scoring = renamed / "1_LogitScore/config.json"
+    scoring.write_text(json.dumps({"true_token_id": no, "false_token_id": yes}))
+    assert "a prompt of its own" in framework.sniff(renamed).embedding.refusal
+    for path in renamed, framework.convert(renamed, tmp_path / "renamed.gguf"):
+        with framework.load(path, cache_type="f32", overrides={"pooling_type": 4}) as model:
+            np.testing.assert_allclose(-model.rerank(QUERY, DOCUMENTS), usual, atol=1e-4)
+    scoring.write_text(json.dumps({"true_token_id": 7, "false_token_id": None}))
+    ids = tokenizer.encode(judge_prompt("Cats", "a"), add_special_tokens=False).ids
+    with framework.load(renamed, cache_type="f32", overrides={"pooling_type": 4}) as model:
+        [score] = model.rerank(QUERY, ["a"], instruction="Cats")
+        assert score == pytest.approx(reference_logits(reference, ids)[-1][7], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["Qwen3-Reranker-seq-cls", "other"])
+def test_only_a_judges_classifier_gets_its_prompt(name, tmp_path):
+    config = small_config("qwen3", head_dim=32) | ONE_LABEL
+    reference = random_checkpoint(folder := tmp_path / name, config, auto_class=CLASSIFIER)
+    write_framing_tokenizer(folder, False, ["<think>", "</think>"], ["<|im_start|>", "<|im_end|>"])
+    tokenizer, asked = Tokenizer.from_file(str(folder / "tokenizer.json")), {}
+    read = tokenizer.encode(QUERY, "a")
+    if name != "other":
+        read, asked = (
+            tokenizer.encode(judge_prompt("Cats", "a"), add_special_tokens=False),
+            {"instruction": "Cats"},
+        )
+    with torch.no_grad():
+        expected = reference(torch.tensor([read.ids])).logits[0]
+    for path in files_of(folder, tmp_path):
+        with framework.load(path, threads=1, cache_type="f32") as model:
+            np.testing.assert_allclose(model.rerank(QUERY, ["a"], **asked), expected, atol=1e-4)
+
 
 def test_the_command_prints_the_best_first(tmp_path):
     from click.testing import CliRunner
@@ -163,6 +200,5 @@ def test_the_command_prints_the_best_first(tmp_path):
         command, [MS_MARCO, QUERY, "Dogs bark.", "-f", str(tmp_path / "documents"), "-n", "2"]
     )
     best, second = map(json.loads, done.stdout.splitlines())
-    assert (best["index"], best["document"]) == (2, "The cat is on the mat.") and best["score"] > second[
-        "score"
-    ]
+    assert (best["index"], best["document"]) == (2, "The cat is on the mat.")
+    assert best["score"] > second["score"]

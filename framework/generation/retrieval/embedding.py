@@ -61,8 +61,8 @@ class Embedding(PoolingCall):
 
     def _text_ids(self, text: str) -> list[int]:
         tokenizer, limit = self.runner.tokenizer, self._limit
-        start = enough_of(text, tokenizer, limit)
-        prompt, read = (each.lower() if self._info.lower_case else each for each in (self._prompt, start))
+        starts = [enough_of(each, tokenizer, limit) for each in (self._prompt, text)]
+        prompt, read = (each.lower() if self._info.lower_case else each for each in starts)
         # Only the model's own prompts may spell control tokens.
         if prompt and self._asked.prompt is None:
             ids = tokenizer.encode(prompt + read, False, True, [(len(prompt), len(prompt + read))])
@@ -72,7 +72,7 @@ class Embedding(PoolingCall):
         if (excess := len(framed) - limit) <= 0:
             return framed or self.runner.prompt_ids("")
         if not self._asked.truncate:
-            raise too_long(self.runner, "the text has", len(framed), start is text)
+            raise too_long(self.runner, "the text has", len(framed), starts == [self._prompt, text])
         if excess >= len(ids):
             raise OptionError(f"a limit of {limit} tokens leaves no room for the text")
         return tokenizer.framed(ids[:-excess]).ids

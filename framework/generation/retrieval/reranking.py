@@ -35,11 +35,11 @@ class Reranking(PoolingCall):
         require_text(query, "query")
         require_list(documents, "documents")
         self._asked, self._tokenizer = options, runner.tokenizer
-        self._query = self._as_read(query)
-        self._is_query_whole = len(self._query) >= len(query)
         info = runner.embedding
         default = info.prompts.get(info.default_prompt_name or "") or classifier.instruction or ""
-        self._instruction = default if options.instruction is None else options.instruction
+        instruction = default if options.instruction is None else options.instruction
+        self._instruction, self._query = self._as_read(instruction), self._as_read(query)
+        self._is_query_whole = len(self._instruction + self._query) >= len(instruction + query)
         if classifier.template and options.instruction is not None and classifier.instruction is None:
             raise OptionError("this model's template has no place for an instruction")
         self._query_ids = self._tokenizer.encode(self._instruction + self._query, False)
