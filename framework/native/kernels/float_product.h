@@ -62,24 +62,29 @@ void multiply_floats(const Multiplication& job) {
   using Element = Format::Element;
   constexpr bool kVectorPerPanel = kLanes == kPanelRows;
   const auto* x = reinterpret_cast<const float*>(job.x);
-  const std::byte* panel = job.panel;
   const size_t gap = job.gap;
   const int n_tokens = job.n_tokens;
-  Claims claims(job, job.n_blocks);
-  for (int b = 0; b < job.n_blocks; ++b, panel += Format::kPanelBytes, x += n_tokens * Format::kDepth) {
-    claims.advance();
-    for (int first = 0; first < kGroupRows; first += 2 * kLanes) {
-      multiply_tile<Element, 2>({.left = x,
-                                 .left_stride = Format::kDepth,
-                                 .right = panel + first / kPanelRows * gap,
-                                 .right_stride = kPanelRows * Element::kBytes,
-                                 .vector_gap = kVectorPerPanel ? gap : kLanes * Element::kBytes,
-                                 .depth = Format::kDepth,
-                                 .out = job.sums + first,
-                                 .out_stride = kGroupRows,
-                                 .add = b > 0,
-                                 .ahead = kPrefetchBytes},
-                                n_tokens);
+  // Storing the sums after every slice would take a tenth of a prompt's time.
+  const int at_once = n_tokens > kTileRows ? 4 : 1;
+  Claims claims(job, (job.n_blocks + at_once - 1) / at_once * ((n_tokens + kTileRows - 1) / kTileRows));
+  for (int b = 0; b < job.n_blocks; b += at_once) {
+    for (int t = 0; t < n_tokens; t += kTileRows) {
+      claims.advance();
+      for (int first = 0; first < kGroupRows; first += 2 * kLanes) {
+        multiply_tile<Element, 2>({.left = x + (int64_t(b) * n_tokens + t) * Format::kDepth,
+                                   .left_stride = Format::kDepth,
+                                   .right = job.panel + b * Format::kPanelBytes + first / kPanelRows * gap,
+                                   .right_stride = kPanelRows * Element::kBytes,
+                                   .vector_gap = kVectorPerPanel ? gap : kLanes * Element::kBytes,
+                                   .depth = Format::kDepth,
+                                   .out = job.sums + t * kGroupRows + first,
+                                   .out_stride = kGroupRows,
+                                   .add = b > 0,
+                                   .ahead = at_once > 1 ? at_once * Format::kPanelBytes : kPrefetchBytes,
+                                   .n_slices = int(least(at_once, job.n_blocks - b)),
+                                   .slice_stride = n_tokens * Format::kDepth},
+                                  least(kTileRows, n_tokens - t));
+      }
     }
   }
 }

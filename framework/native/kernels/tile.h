@@ -30,6 +30,9 @@ struct Tile {
   int64_t out_stride;
   bool add;
   ptrdiff_t ahead;  // prefetches this far from each read of `right`
+  // The sums go on through this many slices of `depth`. In `left`, each is `slice_stride` after the last.
+  int n_slices = 1;
+  int64_t slice_stride = 0;
 };
 
 constexpr int kTileRows = kRegisters * 3 / 8;
@@ -45,15 +48,17 @@ INLINE void multiply_rows(const Tile& tile, int first) {
     }
   }
   const std::byte* right = tile.right;
-  _Pragma("GCC unroll 1") for (int k = 0; k < tile.depth; ++k, right += tile.right_stride) {
-    Floats row[kVectors];
-    UNROLL for (int v = 0; v < kVectors; ++v) {
-      if (v == 0 || tile.vector_gap >= 64) __builtin_prefetch(right + v * tile.vector_gap + tile.ahead);
-      row[v] = Element::read(right + v * tile.vector_gap);
-    }
-    UNROLL for (int r = 0; r < kRows; ++r) {
-      const Floats factor = Floats(splat_word(left + r * tile.left_stride + k));
-      UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Element::step(row[v], factor, sums[r][v]);
+  _Pragma("GCC unroll 1") for (int s = 0; s < tile.n_slices; ++s, left += tile.slice_stride) {
+    _Pragma("GCC unroll 1") for (int k = 0; k < tile.depth; ++k, right += tile.right_stride) {
+      Floats row[kVectors];
+      UNROLL for (int v = 0; v < kVectors; ++v) {
+        if (v == 0 || tile.vector_gap >= 64) __builtin_prefetch(right + v * tile.vector_gap + tile.ahead);
+        row[v] = Element::read(right + v * tile.vector_gap);
+      }
+      UNROLL for (int r = 0; r < kRows; ++r) {
+        const Floats factor = Floats(splat_word(left + r * tile.left_stride + k));
+        UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Element::step(row[v], factor, sums[r][v]);
+      }
     }
   }
   UNROLL for (int r = 0; r < kRows; ++r) {
