@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from sentence_transformers import CrossEncoder
+from sentence_transformers.sentence_transformer import modules
 from support.encoders import CONFIGS, MS_MARCO, TEXTS, write_framing_tokenizer
 from support.models import random_checkpoint, reference_logits, small_config
 from tokenizers import Tokenizer
@@ -85,6 +86,23 @@ def test_each_familys_classifier(family, changes, tmp_path):
                 framework.load(theirs)
             return
         with framework.load(theirs, tokenizer=folder, threads=1) as model:
+            np.testing.assert_allclose(model.rerank(QUERY, DOCUMENTS), expected, atol=1e-4)
+
+
+def test_a_cross_encoder_made_of_modules(tmp_path):
+    random_checkpoint(tmp_path / "base", CONFIGS["modernbert"], auto_class="AutoModel")
+    write_framing_tokenizer(tmp_path / "base")
+    head = [
+        modules.Pooling(128, "cls"),
+        modules.Dense(128, 128, bias=False, activation_function=torch.nn.GELU()),
+        modules.LayerNorm(128),
+        modules.Dense(128, 1, activation_function=torch.nn.Identity(), module_output_name="scores"),
+    ]
+    reference = CrossEncoder(modules=[modules.Transformer(str(tmp_path / "base")), *head])
+    reference.save(str(tmp_path / "model"), create_model_card=False)
+    expected = reference.predict([(QUERY, each) for each in DOCUMENTS], activation_fn=torch.nn.Identity())
+    for path in files_of(tmp_path / "model", tmp_path):
+        with framework.load(path, threads=1) as model:
             np.testing.assert_allclose(model.rerank(QUERY, DOCUMENTS), expected, atol=1e-4)
 
 
