@@ -159,14 +159,15 @@ def watch_memory(name: str, texts: list[str], count: int, threads: int) -> None:
 @click.command(context_settings={"show_default": True})
 @click.option("--model", default=next(iter(ONNX_FILES)), help="A sentence-transformers checkpoint.")
 @click.option("--texts", "n_texts", default=256)
+@click.option("--longest", default=512, help="The most tokens of a text.")
 @click.option("--threads", default=available_cores())
 @click.option("--passes", default=3)
 @click.option("--only", default="", help="Parts of the engines' names, with commas between them.")
 @click.option("--memory", is_flag=True, help="Watch our peak memory instead; try --texts 100000.")
-def main(model: str, n_texts: int, threads: int, passes: int, only: str, memory: bool) -> None:
+def main(model: str, n_texts: int, longest: int, threads: int, passes: int, only: str, memory: bool) -> None:
     """Print each engine's best figures. Cosines are with the first engine's vectors."""
     info, tokenizer = framework.sniff(model), framework.load_tokenizer(model)
-    texts = passages(tokenizer, min(info.embedding.max_tokens or info.context_length, 512))
+    texts = passages(tokenizer, min(info.embedding.max_tokens or info.context_length, longest))
     if memory:
         return watch_memory(model, texts, n_texts, threads)
     texts = texts[:: max(len(texts) // n_texts, 1)][:n_texts]
