@@ -35,6 +35,7 @@ class Context:
         # Those after its last tokens, which were guesses, until its job has read them or gone another way.
         self.unread: Floats | None = None
         self.branches: dict[int, tuple[Context, Floats]] = {}  # by a guess's position, with its hidden state
+        self.has_guessed = False  # since the last rewind, so a recurrence may be keeping states for that
         self.shift_floor = 0  # after a shift: the shortest length, other than 0, that it can go back to
         weakref.finalize(self, engine.release, self.sequence)
 
@@ -53,7 +54,7 @@ class Context:
     def branch(self, borrowed: list[int]) -> "Context":
         """For another guess, after these first tokens of the next pass."""
         twin = Context(self.engine, self.engine.branch(self.sequence, len(borrowed)), self.tokens + borrowed)
-        twin.shift_floor = self.shift_floor
+        twin.shift_floor, twin.has_guessed = self.shift_floor, True
         return twin
 
     def reusable(self, tokens: list[int], first_output: int) -> int:
@@ -73,7 +74,7 @@ class Context:
 
         Also drops from the engine whatever an interrupt kept from being recorded here.
         """
-        self.unread, self.branches = None, {}
+        self.unread, self.branches, self.has_guessed = None, {}, False
         if min(length, len(self.tokens)) < self._earliest():
             length = 0
         if length < len(self.tokens):

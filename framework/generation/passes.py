@@ -195,6 +195,7 @@ class Passes:
             n_texts, n_rows = n_texts + (not part.trunk), n_rows + len(part.tokens)
             is_decoding = is_decoding and len(part.tokens) == 1 + part.n_guesses
             if part.n_guesses and engine.is_recurrent:
+                part.context.has_guessed = True
                 engine.expect_guesses(part.context.sequence, part.n_guesses)
         hidden = np.empty((sum(n_hidden), engine.width), np.float32) if any(n_hidden) else NO_ROWS
         start = time.perf_counter()

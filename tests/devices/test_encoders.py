@@ -8,7 +8,7 @@ from support.models import random_checkpoint, random_ids
 import framework
 
 
-@pytest.mark.parametrize("family", ["mpnet", "modernbert"])
+@pytest.mark.parametrize("family", CONFIGS)
 def test_an_encoder_on_workers_equals_one_here(shared_workers, tmp_path, family):
     random_checkpoint(tmp_path, CONFIGS[family], auto_class="AutoModel")
     texts = [random_ids(length, seed) for seed, length in enumerate((5, 5, 70, 1))]
@@ -16,4 +16,5 @@ def test_an_encoder_on_workers_equals_one_here(shared_workers, tmp_path, family)
         expected = local.embed(texts)
     for layers in None, 2:
         with framework.load(tmp_path, rpc=shared_workers, gpu_layers=layers, threads=1) as split:
-            assert relative_error(split.embed(texts), expected) < 1e-4
+            # ggml's GELU, which Gemma has, looks its values up in an F16 table.
+            assert relative_error(split.embed(texts), expected) < (2e-3 if family == "gemma" else 1e-4)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.adapters import ALL_MODELS, random_adapter
 from support.corpus import cases, relative_error
-from support.generation import GREEDY
+from support.generation import GREEDY, guessing_for_free
 from support.models import TINY_LLAMA, random_checkpoint, random_ids, reference_logits
 from support.rwkv import rwkv_folder  # noqa: F401
 
@@ -29,8 +29,9 @@ def architecture_of(name):
     return max((each for each in framework.architectures() if f"{name}-".startswith(f"{each}-")), key=len)
 
 
-def test_every_architecture_is_among_the_models():
-    assert set(map(architecture_of, ALL_MODELS)) == framework.architectures().keys()
+def test_every_decoder_is_among_the_models():
+    decoders = {name for name, each in framework.architectures().items() if not each.is_encoder}
+    assert set(map(architecture_of, ALL_MODELS)) == decoders
 
 
 @pytest.mark.parametrize("name", ALL_MODELS)
@@ -46,6 +47,11 @@ def test_an_architecture_with_an_adapter_and_a_saved_session(name, shared_worker
         # ggml's GELU looks its values up in an F16 table.
         assert relative_error(split.logits(ids), reference_logits(adapted, ids)[-1]) < 2e-3
         assert relative_error(split.embed([ids]), local.embed([ids])) < 2e-3
+        if split.runner.engine.is_recurrent:  # which goes through its guesses one by one
+            with guessing_for_free():
+                guessed = split.generate(ids[:4], draft=local, **GREEDY)
+            assert guessed.timings.accepted_tokens
+            assert guessed.tokens == local.generate(ids[:4], **GREEDY).tokens
         for writer, reader in ((split, local), (local, split)):
             with writer.session() as session:
                 session.generate(ids, **GREEDY)
@@ -157,6 +163,7 @@ def test_a_draft_on_the_same_workers(fixture, request, shared_workers):
         framework.load(folder, rpc=shared_workers, **EXACT) as model,
         framework.load(folder, rpc=shared_workers, quantize="q8_0") as draft,
         framework.load(folder, **EXACT) as local,
+        guessing_for_free(),
     ):
         done = model.generate(ids, draft=draft, **GREEDY)
         assert done.tokens == local.generate(ids, **GREEDY).tokens

@@ -5,7 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
-from support.generation import GREEDY, evaluated, record_passes
+from support.generation import GREEDY, evaluated, guessing_for_free, record_passes
 from support.models import random_ids
 
 import framework
@@ -277,10 +277,9 @@ def test_a_call_gets_the_memory_of_a_session_that_closes_meanwhile(tiny, tiny_fo
 
 
 def test_what_a_model_kept_as_a_draft_makes_room(tiny, tiny_folder):
-    with framework.load(tiny_folder, cache_bytes=room_for(tiny, 1, 200)) as draft:
-        assert tiny.generate(
-            random_ids(150), draft=draft, **{**GREEDY, "max_tokens": 40}
-        ).timings.drafted_tokens
+    with framework.load(tiny_folder, cache_bytes=room_for(tiny, 1, 200)) as draft, guessing_for_free():
+        done = tiny.generate(random_ids(20), draft=draft, **{**GREEDY, "max_tokens": 170})
+        assert done.timings.drafted_tokens
         assert draft.logits(random_ids(150, 1)).size
 
 

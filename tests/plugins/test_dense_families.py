@@ -104,8 +104,11 @@ def test_the_text_model_of_a_multimodal_checkpoint(tmp_path, architecture):
 
     inner = json.loads((tmp_path / "config.json").read_text())["text_config"]
     edit_config(tmp_path, text_config={**inner, "use_bidirectional_attention": True})
-    with pytest.raises(framework.UnsupportedError, match="use_bidirectional_attention"):
-        framework.load(tmp_path)
+    if architecture == "gemma3":
+        assert framework.sniff(tmp_path).architecture == "gemma-embedding"
+    else:
+        with pytest.raises(framework.UnsupportedError, match="use_bidirectional_attention"):
+            framework.load(tmp_path)
 
 
 def test_layers_that_predict_further_tokens_are_set_aside(tmp_path):

@@ -66,6 +66,7 @@ Tensor scan_with_ggml(const std::vector<Tensor>& operands, size_t n_inputs, cons
       for (Tensor& x : std::span(own).first(n_inputs)) {
         x = x.apply(ggml_view_3d, x.width(), length, group.n_spans, x->nb[1], group.n_tokens * x->nb[1],
                     (group.first_row + done) * x->nb[1]);
+        if (length < group.n_tokens) x = x.apply(ggml_cont);  // Some operations take no gaps between spans.
       }
       const auto [result, after] = recurrence.stock(own, state);
       if (ggml_nelements(result) != recurrence.width * length * group.n_spans ||
