@@ -196,7 +196,7 @@ def _path(name: str, verb: str) -> Path:
 def _only_message(prompt: str | None, file: Path | None) -> str | None:
     if prompt is None and file is None:
         return None
-    has_document = file or (sys.stdin is not None and not sys.stdin.isatty())
+    has_document = file or options.has_pipe()
     parts = options.read_text(file).rstrip("\n") if has_document else "", prompt
     if not (text := "\n\n".join(filter(None, parts))):
         raise click.UsageError("the message is empty")

@@ -13,7 +13,7 @@ from framework.formats.huggingface import HuggingFaceFolder
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
 from framework.loading.pooling import IS_JUDGE, VERDICTS
-from framework.plugin.architecture import Checkpoint
+from framework.plugin.architecture import EMBEDDINGS, OUTPUT, Checkpoint
 from framework.plugin.classifiers import LABELS, Judge, Pooling
 
 _README_BYTES = 1 << 12
@@ -47,7 +47,7 @@ def with_verdicts(checkpoint: Checkpoint, judge: Judge) -> Checkpoint:
     """Its classifier is two rows of its output layer. Which they are is found only when they are read."""
     if checkpoint.settings.get("pooling_type") != Pooling.RANK or checkpoint.head:
         return checkpoint
-    output = checkpoint.tensors.get("output.weight") or checkpoint.tensors["token_embd.weight"]
+    output = checkpoint.tensors.get(OUTPUT) or checkpoint.tensors[EMBEDDINGS]
     stated = checkpoint.settings.integers(VERDICTS, least=0)[:2] if VERDICTS in checkpoint.settings else []
     words = [judge.yes, judge.no][: len(stated) or 2]
 

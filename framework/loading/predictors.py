@@ -10,7 +10,7 @@ from framework.formats.container import Source
 from framework.loading import gguf_names
 from framework.loading.identify import Identified, open_container, plugin_failure
 from framework.loading.registry import Registry
-from framework.plugin.architecture import Checkpoint, Predictor, Reading
+from framework.plugin.architecture import EMBEDDINGS, Checkpoint, Predictor, Reading
 
 _SNAPSHOTS = "snapshots"  # in the hub's cache: models--OWNER--NAME/snapshots/COMMIT
 
@@ -35,7 +35,7 @@ def _read(found: Identified, reading: Reading) -> tuple[Checkpoint, Predictor] |
     try:
         if not (describe and (layers := reading.read_predictor())):
             return None
-        table, n_vocab = layers.tensors.get("token_embd.weight"), found.blueprint.n_vocab
+        table, n_vocab = layers.tensors.get(EMBEDDINGS), found.blueprint.n_vocab
         if table and table.n_rows != n_vocab:
             raise VersionMismatchError(f"it is for {table.n_rows} tokens, and this model has {n_vocab}")
         predictor = describe(found.checkpoint, layers)

@@ -171,7 +171,7 @@ class Tokenizer(abc.ABC):
 
         wanted = self._controls.find(text) if special else []
         if guards_marks:
-            wanted = (self._controls_and_marks if special else Matcher(self.marks)).find(text)
+            wanted = (self._controls_and_marks if special else self._marks_alone).find(text)
         if not wanted:
             return between_controls(text)
         return _around(text, self._with_spaces(text, outside(wanted, plain_spans)), between_controls)
@@ -190,6 +190,10 @@ class Tokenizer(abc.ABC):
     @cached_property
     def _controls(self) -> Matcher:
         return Matcher(self.vocabulary.of_type(*_HIDDEN))
+
+    @cached_property
+    def _marks_alone(self) -> Matcher:
+        return Matcher(self.marks)
 
     @cached_property
     def _controls_and_marks(self) -> Matcher:
