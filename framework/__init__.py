@@ -128,9 +128,12 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version("ggml-framework")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from framework.startup import importing
+
     errors.require_room_for_numpy()
-    with errors.reporting_memory():
-        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    with errors.reporting_memory(), importing():
+        found = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    return found
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,5 @@
 """Declares the options that callers pass, and checks them with attrs validators that raise `OptionError`."""
 
-import difflib
 import math
 import numbers
 import reprlib
@@ -121,6 +120,8 @@ def lower_case(value: Any) -> Any:
 
 
 def suggestion(name: str, known: Collection[str]) -> str:
+    import difflib
+
     close = difflib.get_close_matches(name, known, n=1)
     return f"; did you mean {close[0]}?" if close else ""
 

@@ -15,8 +15,6 @@ from framework.generation.generation import Generation
 from framework.generation.groups import call_group
 from framework.generation.overflow import require_fit
 from framework.generation.results import Activity, Completion, TokenLogprob
-from framework.generation.retrieval.embedding import Embedding, EmbeddingOptions
-from framework.generation.retrieval.reranking import Reranking, RerankOptions
 from framework.generation.runner import Prompt, Runner
 from framework.loading.info import ModelInfo
 from framework.progress import Progress
@@ -24,6 +22,8 @@ from framework.validation import parse_options
 
 if TYPE_CHECKING:
     from framework.chat import ChatCompletion, Messages
+    from framework.generation.retrieval.embedding import Embedding
+    from framework.generation.retrieval.reranking import Reranking
 
 
 class Model(Chatting):
@@ -104,29 +104,36 @@ class Model(Chatting):
 
     def embed(self, texts: str | Iterable[Prompt], **options: Any) -> Floats:
         """Float32 [n_texts, dimensions], or one vector for a string. The options are `EmbeddingOptions`."""
-        vectors = Embedding(self.runner, texts, parse_options(EmbeddingOptions, options)).run()
+        vectors = self._embedding(texts, options).run()
         return vectors.reshape(-1) if isinstance(texts, str) else vectors
 
     async def aembed(self, texts: str | Iterable[Prompt], **options: Any) -> Floats:
         """`embed` for a coroutine. Cancelling its task stops the work."""
         import asyncio
 
-        call = await asyncio.to_thread(
-            Embedding, self.runner, texts, parse_options(EmbeddingOptions, options)
-        )
+        call = await asyncio.to_thread(self._embedding, texts, options)
         vectors = await call.arun()
         return vectors.reshape(-1) if isinstance(texts, str) else vectors
 
     def rerank(self, query: str, documents: Iterable[str], **options: Any) -> Floats:
         """Float32 raw scores in the documents' order; higher is better. The options are `RerankOptions`."""
-        return Reranking(self.runner, query, documents, parse_options(RerankOptions, options)).run()
+        return self._reranking(query, documents, options).run()
 
     async def arerank(self, query: str, documents: Iterable[str], **options: Any) -> Floats:
         """`rerank` for a coroutine. Cancelling its task stops the work."""
         import asyncio
 
-        parsed = parse_options(RerankOptions, options)
-        return await (await asyncio.to_thread(Reranking, self.runner, query, documents, parsed)).arun()
+        return await (await asyncio.to_thread(self._reranking, query, documents, options)).arun()
+
+    def _embedding(self, texts: str | Iterable[Prompt], options: dict[str, Any]) -> "Embedding":
+        from framework.generation.retrieval.embedding import Embedding, EmbeddingOptions
+
+        return Embedding(self.runner, texts, parse_options(EmbeddingOptions, options))
+
+    def _reranking(self, query: str, documents: Iterable[str], options: dict[str, Any]) -> "Reranking":
+        from framework.generation.retrieval.reranking import Reranking, RerankOptions
+
+        return Reranking(self.runner, query, documents, parse_options(RerankOptions, options))
 
     def score(self, prompt: Prompt, **options: Any) -> Sequence[TokenLogprob]:
         """The log-probability of each token but the first. The options are `alternatives` and `special`."""

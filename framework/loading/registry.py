@@ -20,6 +20,7 @@ from framework.native.library import extension_problem
 from framework.plugin import hooks
 from framework.plugin.architecture import Architecture, Reading
 from framework.plugin.reply_forms import ReplyForm
+from framework.startup import importing
 from framework.text.splitting import PreTokenizer
 from framework.text.vocabulary import Vocabulary
 from framework.validation import suggestion
@@ -87,6 +88,7 @@ class Registry:
         self._entries: dict[str, importlib.metadata.EntryPoint] = {}
 
     @classmethod
+    @importing()
     def installed(cls, only: Iterable[str] | None = None) -> "Registry":
         """With every installed plugin, or with `only` these, in which case no other is imported."""
         entries = _entry_points()

@@ -23,6 +23,15 @@ def test_importing_brings_in_nothing_but_the_errors():
     assert outside == {"framework", "framework.errors"}
 
 
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_garbage_collector_as_it_was(before):
+    show = "print(gc.isenabled(), gc.get_freeze_count() > 0)"
+    first, second = python(
+        f"import gc, framework; {before}; {show}; framework.architectures(); {show}"
+    ).splitlines()
+    assert first == second
+
+
 def test_only_the_chosen_plugins_extension_is_ever_loaded(tiny_folder):
     code = """
 import framework, re

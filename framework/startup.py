@@ -1,0 +1,21 @@
+"""Keeps the start of a process short."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Pauses the garbage collector, which would go through the new modules many times and find nothing."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if not gc.get_freeze_count():
+            # Moves them to the oldest generation, unvisited.
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
