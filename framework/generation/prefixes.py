@@ -11,6 +11,7 @@ _MOST_KEPT = 128
 # Without resume points: how far before a prompt's end a copy is kept, for when its last part is edited.
 _SNAPSHOT_DISTANCES = (64, 512)
 _SNAPSHOT_SPACING = 16  # fewer tokens than this are quicker to evaluate again
+_STATE_BYTES_A_TOKEN = 1 << 20  # fresh memory for a copy takes about as long as a prompt's token
 
 
 class PrefixCache:
@@ -92,7 +93,9 @@ class PrefixCache:
         # Where this prompt leaves an earlier one, such as after a system prompt, the next may leave it too.
         fork = max((shared_length(each.tokens, job.tokens) for each in self._kept), default=0)
         earlier = [fork, *(job.resume_points or (end - distance for distance in _SNAPSHOT_DISTANCES))]
-        return [end, *(mark for mark in earlier if cached + _SNAPSHOT_SPACING <= mark < end)]
+        marks = [mark for mark in earlier if cached + _SNAPSHOT_SPACING <= mark < end]
+        worth = min(self._engine.footprint.state_bytes // _STATE_BYTES_A_TOKEN, _SNAPSHOT_SPACING)
+        return [*marks, end] if end - cached >= worth else marks
 
     def _shrink(self, limit: int, spare: int) -> None:
         del self._kept[:-_MOST_KEPT]

@@ -7,6 +7,7 @@ from support.generation import GREEDY, evaluated, record_passes
 from support.models import TINY_LLAMA, random_checkpoint, random_ids
 
 import framework
+from framework.generation import prefixes
 
 
 def test_a_session_keeps_its_text_whatever_else_runs(folder, fresh):
@@ -173,3 +174,11 @@ def test_bad_paths(tiny, saved, tmp_path):
             with pytest.raises(framework.Error):
                 call(path)
     assert sorted(each.name for each in tmp_path.iterdir()) == ["folder", "saved"]
+
+
+@pytest.mark.parametrize(("length", "cached"), [(3, 0), (4, 4), (40, 40)])
+def test_a_state_is_copied_only_for_enough_tokens(folders, monkeypatch, length, cached):
+    model = framework.load(folders["recurrent"])
+    monkeypatch.setattr(prefixes, "_STATE_BYTES_A_TOKEN", model.runner.engine.footprint.state_bytes // 4)
+    first, again = (model.generate([7] * length, max_tokens=4, seed=1, ignore_eos=True) for _ in range(2))
+    assert (again.tokens, again.timings.cached_tokens) == (first.tokens, cached)
