@@ -1,8 +1,11 @@
 """Speculation against our own plain speed, on real weights: `python -m benchmarks.speculation MODEL`."""
 
 import argparse
+import itertools
 import json
 import statistics
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -55,27 +58,41 @@ TASKS: dict[str, list[tuple[str, dict[str, Any]]]] = {
         )
     ],
 }
-_PLAIN_TOKENS = 16  # enough to time, since plain tokens all cost the same
+_TURN = 6  # chunks
 
 
-def measure(model: framework.Model, task: str, max_tokens: int) -> str:
-    """Each reply is timed between two plain turns, so that both meet the same speed of memory."""
-    speed = model.generate(
-        "Hi", max_tokens=_PLAIN_TOKENS, ignore_eos=True, draft=None
-    ).timings.tokens_per_second
-    gains, plain_seconds, seconds, drafted, accepted = [], 0.0, 0.0, 0, 0
+def seconds_in_turns(*streams: Iterator[object]) -> list[float]:
+    """What each takes after its first chunk. They alternate, so that all meet the same speed of memory."""
+    seconds = dict.fromkeys(streams, 0.0)
+    running = [stream for stream in streams if next(stream, None)]
+    while running:
+        for stream in list(running):
+            start = time.perf_counter()
+            if len(list(itertools.islice(stream, _TURN))) < _TURN:
+                running.remove(stream)
+            seconds[stream] += time.perf_counter() - start
+    return list(seconds.values())
+
+
+def measure(guessing: framework.Model, plain: framework.Model, task: str, max_tokens: int) -> str:
+    """Both write the same replies."""
+    times, n_tokens, drafted, accepted = [], 0, 0, 0
     for seed, (question, options) in enumerate(TASKS[task]):
-        messages, before = [{"role": "user", "content": question}], speed
-        timings = model.chat(messages, max_tokens=max_tokens, seed=seed, **options).timings
-        speed = model.chat(
-            messages, max_tokens=_PLAIN_TOKENS, seed=seed, draft=None, **options
-        ).timings.tokens_per_second
-        plain = timings.generated_tokens / statistics.mean((before, speed))
-        gains.append(plain / timings.generation_seconds)
-        plain_seconds, seconds = plain_seconds + plain, seconds + timings.generation_seconds
-        drafted, accepted = drafted + timings.drafted_tokens, accepted + timings.accepted_tokens
+        messages = [{"role": "user", "content": question}]
+        streams = [
+            model.stream_chat(messages, max_tokens=max_tokens, seed=seed, **options)
+            for model in (guessing, plain)
+        ]
+        times.append(seconds_in_turns(*streams))
+        done, expected = (stream.result() for stream in streams)
+        if done.tokens != expected.tokens:
+            raise RuntimeError(f"guessing changed the reply to {question!r}")
+        n_tokens += done.timings.generated_tokens
+        drafted, accepted = drafted + done.timings.drafted_tokens, accepted + done.timings.accepted_tokens
+    gains = [without / own for own, without in times]
+    seconds, plain_seconds = map(sum, zip(*times, strict=True))
     return (
-        f"{task:<8} {plain_seconds / seconds:.2f}x of {speed:.1f} tokens/s "
+        f"{task:<8} {plain_seconds / seconds:.2f}x of {n_tokens / plain_seconds:.1f} tokens/s "
         f"(median {statistics.median(gains):.2f}, {min(gains):.2f} to {max(gains):.2f}); "
         f"{accepted} of {drafted} guesses right"
     )
@@ -91,9 +108,12 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=96, help="of each reply")
     parser.add_argument("--only", nargs="+", choices=TASKS, default=list(TASKS))
     arguments = parser.parse_args()
-    with framework.load(arguments.model, threads=arguments.threads, draft=arguments.draft) as model:
-        for task in arguments.only:
-            print(measure(model, task, arguments.tokens), flush=True)
+    guessing, plain = (
+        framework.load(arguments.model, threads=arguments.threads, draft=draft)
+        for draft in (arguments.draft, None)
+    )
+    for task in arguments.only:
+        print(measure(guessing, plain, task, arguments.tokens), flush=True)
 
 
 if __name__ == "__main__":
