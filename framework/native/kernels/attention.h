@@ -25,7 +25,7 @@ void expand_keys(const std::byte* page, int size, float* out) {
 // Q8_0 values are ggml's own blocks.
 void expand_values(const std::byte* page, int count, float* out) {
   for (const float* end = out + count; out < end; out += kQ8Values, page += kQ8Bytes) {
-    const float scale = _cvtsh_ss(load<uint16_t>(page));
+    const float scale = to_float(load<uint16_t>(page));
     UNROLL for (int i = 0; i < kQ8Values; i += kLanes) store(out + i, load_bytes(page + 2 + i) * scale);
   }
 }

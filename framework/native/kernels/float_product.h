@@ -30,9 +30,7 @@ struct F16 : BlockLayout<kSlice, 2 * kSlice, kSlice> {
 
 struct BF16 : F16 {
   struct Element : Half {
-    static INLINE Floats read(const std::byte* from) {
-      return Floats(Words(INTRINSIC(cvtepu16_epi32)(load<RawHalves>(from))) << 16);
-    }
+    static INLINE Floats read(const std::byte* from) { return Floats(widen(load<Halves>(from)) << 16); }
   };
 };
 

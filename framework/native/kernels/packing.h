@@ -39,21 +39,24 @@ template <class Format>
 INLINE void pack_four(const std::byte* block, size_t stride, int row, std::byte* panel) {
   UNROLL for (int next = 0; next < Format::kWords; next += 4) {
     const int first = least(next, Format::kWords - 4);  // the last four may overlap those before
-    __m128 words[4];
-    UNROLL for (int r = 0; r < 4; ++r) words[r] =
-        load<__m128>(block + r * stride + Format::kWordsAt + 4 * first);
-    _MM_TRANSPOSE4_PS(words[0], words[1], words[2], words[3]);
-    UNROLL for (int i = 0; i < 4; ++i) store(panel + Format::word_offset(first + i, row), words[i]);
+    const auto of = [&](int r) INLINED {
+      return load<FourWords>(block + r * stride + Format::kWordsAt + 4 * first);
+    };
+    const FourWords rows[] = {of(0), of(1), of(2), of(3)};
+    UNROLL for (int i = 0; i < 4; ++i) {
+      const FourWords even = zip_words(rows[0], rows[2], i / 2), odd = zip_words(rows[1], rows[3], i / 2);
+      store(panel + Format::word_offset(first + i, row), zip_words(even, odd, i % 2));
+    }
   }
   for (int r = 0; Format::kHasByte && r < 4; ++r) panel[Format::byte_offset(row + r)] = block[r * stride];
   int half = 0;
   UNROLL for (; half + 4 <= Format::kHalves; half += 4) {
-    __m128i rows[4];
-    UNROLL for (int r = 0; r < 4; ++r) rows[r] =
-        _mm_loadu_si64(block + r * stride + Format::kHalvesAt + 2 * half);
-    const __m128i upper = _mm_unpacklo_epi16(rows[0], rows[1]), lower = _mm_unpacklo_epi16(rows[2], rows[3]);
-    const __m128i pairs[] = {_mm_unpacklo_epi32(upper, lower), _mm_unpackhi_epi32(upper, lower)};
-    UNROLL for (int i = 0; i < 4; ++i) store(panel + Format::half_offset(half + i, row), pairs[i / 2][i % 2]);
+    using TwoRuns = uint64_t __attribute__((vector_size(16)));
+    const std::byte* from = block + Format::kHalvesAt + 2 * half;
+    const FourWords upper = zip_halves(from, from + stride),
+                    lower = zip_halves(from + 2 * stride, from + 3 * stride);
+    UNROLL for (int i = 0; i < 4; ++i)
+        store(panel + Format::half_offset(half + i, row), TwoRuns(zip_words(upper, lower, i / 2))[i % 2]);
   }
   UNROLL for (; half < Format::kHalves; ++half) {
     UNROLL for (int r = 0; r < 4; ++r) {
@@ -118,7 +121,7 @@ class Claims {
       : next_(job.results), end_(next_ + job.n_results), step_((job.n_results + n_steps - 1) / n_steps) {}
 
   INLINE void advance() {
-    for (int i = 0; next_ < end_ && i < step_; ++i) asm volatile("prefetchw %a0" : : "p"(*next_++));
+    for (int i = 0; next_ < end_ && i < step_; ++i) prefetch_to_write(*next_++);
   }
 
  private:

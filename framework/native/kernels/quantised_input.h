@@ -31,7 +31,7 @@ struct QuantisedInput {
 template <int kZero, int kParts, bool kInterleaved, int kMove, int kLargest>
 void quantise(const float* x, int64_t width, std::byte* out, size_t stride) {
   constexpr int kVectors = kSlice / kLanes;
-  const auto larger = [](Ints a, Ints b) { return Ints(INTRINSIC(max_epi32)(Raw(a), Raw(b))); };
+  const auto larger = [](Ints a, Ints b) { return max(a, b); };
   const auto add = [](Words a, Words b) {
     return a + b;
   };  // unsigned, because NaN rounds to the least integer
@@ -59,13 +59,12 @@ void quantise(const float* x, int64_t width, std::byte* out, size_t stride) {
       int8_t* bytes = input(own).quants;
       Words quants[kVectors], parts[kParts] = {};
       UNROLL for (int v = 0; v < kVectors; ++v) {
-        quants[v] =
-            Words(INTRINSIC(cvtps_epi32)(load<Floats>(x + own * kSlice + v * kLanes) * inverses[own]));
+        quants[v] = Words(nearest(load<Floats>(x + own * kSlice + v * kLanes) * inverses[own]));
         store_bytes(bytes + v * kLanes, Ints(quants[v]));
         parts[v * kParts / kVectors] += quants[v];
       }
       UNROLL for (int at = 0; kInterleaved && at < kSlice; at += 16) {
-        store(bytes + at, _mm_unpacklo_epi16(_mm_loadu_si64(bytes + at), _mm_loadu_si64(bytes + at + 8)));
+        store(bytes + at, zip_halves(bytes + at, bytes + at + 8));
       }
       UNROLL for (int part = 0; part < kParts; ++part) sums[part][s] = parts[part];
       if constexpr (kMove > 0) {

@@ -115,7 +115,7 @@ INLINE void scan_columns(const HeadScan& job, int column, float* work) {
       update([&](int i, int at, Lanes state) INLINED {
         if (at % 16 == 0) __builtin_prefetch(next + i * kColumns + at, 0, 2);
         if constexpr (kStep > 1) {
-          if (is_aligned) return INTRINSIC(stream_ps)(after + i * stride + at, state);
+          if (is_aligned) return store_past_caches(after + i * stride + at, state);
         }
         store(after + i * stride + at, state);
       });
@@ -145,11 +145,9 @@ INLINE void scan_all_columns(const HeadScan& job) {
 
 void scan_head(const HeadScan& job) {
   // A state that only decays would sink among the denormals, which many CPUs are very slow on.
-  const unsigned modes = _mm_getcsr();
-  _mm_setcsr(modes | _MM_FLUSH_ZERO_ON);
+  const FlushToZero flushing;
   job.corrects ? scan_all_columns<true>(job) : scan_all_columns<false>(job);
-  _mm_setcsr(modes);
-  _mm_sfence();
+  finish_streaming();
 }
 
 }  // namespace

@@ -93,7 +93,7 @@ void normalise(const Norm& job, const float* x, float* out) {
       means = lane_numbers() == run ? splat(mean) : means;
       variances = lane_numbers() == run ? splat(variance) : variances;
     }
-    const Floats scales = 1 / INTRINSIC(sqrt_ps)(variances + job.epsilon);
+    const Floats scales = 1 / sqrt(variances + job.epsilon);
     for (int run = 0; run < count; ++run) {
       const int64_t start = first + run * size, place = job.is_wide ? start : 0;
       const auto apply = [&, mean = means[run], scale = scales[run]]<class Lanes>(int64_t i) INLINED {
