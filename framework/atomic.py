@@ -1,7 +1,6 @@
 """Writing a file that appears whole or not at all."""
 
 import contextlib
-import errno
 import fcntl
 import os
 import re
@@ -12,9 +11,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from framework.errors import OptionError, WriteError
+from framework.system import copy_access_list, give_name, open_unnamed
 
 _PART_STEM = ".framework"
-_ACCESS_LIST = "system.posix_acl_access"
 
 
 @contextlib.contextmanager
@@ -71,7 +70,7 @@ def new_file(path: Path, size: int, overwrite: bool) -> Iterator[BinaryIO]:
                     _copy_permissions(target, replaced, stream.fileno())
                 os.fsync(stream.fileno())
                 if not part.exists():
-                    _give_name(stream.fileno(), part)
+                    give_name(stream.fileno(), part)
                 _publish(part, target, overwrite)
         finally:
             part.unlink(missing_ok=True)
@@ -81,8 +80,11 @@ def _open_part(part: Path, mode: int) -> int:
     """Without a name where that works, so that a killed process leaves nothing. Locked, to show it in use."""
     unnamed = _has_unnamed_files(part)
     while True:
-        flags = os.O_TMPFILE if unnamed else os.O_CREAT | os.O_EXCL
-        descriptor = os.open(part.parent if unnamed else part, flags | os.O_WRONLY, mode)
+        descriptor = (
+            open_unnamed(part.parent, mode)
+            if unnamed
+            else os.open(part, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode)
+        )
         with contextlib.suppress(OSError):  # where nobody can lock, nobody takes a part for abandoned
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         if unnamed or part.exists():
@@ -91,20 +93,13 @@ def _open_part(part: Path, mode: int) -> int:
 
 
 def _has_unnamed_files(part: Path) -> bool:
-    if not hasattr(os, "O_TMPFILE"):
-        return False
     try:
-        with os.fdopen(os.open(part.parent, os.O_TMPFILE | os.O_WRONLY, 0o600), "wb") as probe:
-            _give_name(probe.fileno(), part)
+        with os.fdopen(open_unnamed(part.parent, 0o600), "wb") as probe:
+            give_name(probe.fileno(), part)
     except OSError:
         return False
     part.unlink(missing_ok=True)
     return True
-
-
-def _give_name(descriptor: int, name: Path) -> None:
-    # Python follows the link only if it is given a folder's descriptor, which an absolute path ignores.
-    os.link(f"/proc/self/fd/{descriptor}", name, src_dir_fd=descriptor, follow_symlinks=True)
 
 
 def _remove_abandoned_parts(target: Path) -> None:
@@ -124,21 +119,9 @@ def _copy_permissions(path: Path, status: os.stat_result, descriptor: int) -> No
     for owner, group in (-1, status.st_gid), (status.st_uid, -1):
         with contextlib.suppress(OSError):
             os.fchown(descriptor, owner, group)
-    is_alike = os.fstat(descriptor).st_gid == status.st_gid and _copy_access_list(path, descriptor)
+    is_alike = os.fstat(descriptor).st_gid == status.st_gid and copy_access_list(path, descriptor)
     with contextlib.suppress(OSError):  # some file systems have no modes
         os.fchmod(descriptor, status.st_mode & (0o777 if is_alike else 0o707))
-
-
-def _copy_access_list(path: Path, descriptor: int) -> bool:
-    if not hasattr(os, "getxattr"):
-        return True
-    with contextlib.suppress(OSError):  # the one that the folder gave it
-        os.removexattr(descriptor, _ACCESS_LIST)
-    try:
-        os.setxattr(descriptor, _ACCESS_LIST, os.getxattr(path, _ACCESS_LIST))
-    except OSError as error:
-        return error.errno in (errno.ENODATA, errno.ENOTSUP)
-    return True
 
 
 def _publish(part: Path, path: Path, overwrite: bool) -> None:

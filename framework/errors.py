@@ -9,6 +9,8 @@ import resource
 import sys
 from collections.abc import Iterator
 
+from framework.system import allowed_cpus
+
 
 class Error(Exception):
     """The base of every error that framework raises."""
@@ -116,7 +118,7 @@ def require_room(size: int) -> None:
 def require_room_for_numpy() -> None:
     """As it is imported, its BLAS takes a buffer and a stack for each core, or exits."""
     if "numpy" not in sys.modules:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = len(allowed_cpus())
         asked = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS") or ""
         threads = min(cores, 64, int(asked) if asked.isdecimal() and int(asked) else cores)
         require_room((56 + 42 * threads) << 20)

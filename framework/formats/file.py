@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from framework.errors import FormatError, NotFoundError
 from framework.formats._prefixed import read_prefixed
 from framework.formats.strings import Strings
+from framework.system import current_name
 
 Bytes = NDArray[np.uint8]
 
@@ -64,7 +65,7 @@ class File:
             raise NotFoundError(f"cannot open {path}: {error.strerror}") from None
         weakref.finalize(self, os.close, self.descriptor)
         self._status = status = os.fstat(self.descriptor)
-        self._name = self._current_name()
+        self._name = current_name(self.descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise FormatError(f"{path} is not a regular file")
         self.size = status.st_size
@@ -82,16 +83,11 @@ class File:
             before, now = self._status, os.fstat(self.descriptor)
         if not is_same_version(before, now):
             # Renaming moves the time of change too.
-            name = self._current_name()
+            name = current_name(self.descriptor)
             if name == self._name or (before.st_size, before.st_mtime_ns) != (now.st_size, now.st_mtime_ns):
                 raise ChangedError(self.path)
             self._name = name
         self._status = now
-
-    def _current_name(self) -> Path | None:
-        with contextlib.suppress(OSError):
-            return Path(f"/proc/self/fd/{self.descriptor}").readlink()
-        return None
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:

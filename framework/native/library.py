@@ -11,6 +11,7 @@ from types import ModuleType
 
 from framework.errors import EngineError, PluginError
 from framework.native.cpu import missing_features
+from framework.system import mapped_files
 
 _CORE = "framework._native"
 _SUFFIX = ".dylib" if sys.platform == "darwin" else ".so"
@@ -84,7 +85,7 @@ def _import(module: str) -> ModuleType:
 @functools.cache
 def load_runtime() -> None:
     lib = runtime_folder() / "lib"
-    others = _loaded_copies()
+    others = mapped_files("libggml-base")
     try:
         open_library(_ggml_library(lib))
         open_library(lib / f"libframework_runtime{_SUFFIX}")
@@ -96,12 +97,6 @@ def load_runtime() -> None:
         clash = f"another ggml is already in this process ({', '.join(others)}), so use two processes"
         advice = clash if others else "install the package again"
         raise EngineError(f"cannot load the runtime: {error}; {advice}") from error
-
-
-def _loaded_copies() -> list[str]:
-    maps = Path("/proc/self/maps")
-    lines = maps.read_text(errors="replace").splitlines() if maps.exists() else []
-    return sorted({line.split(maxsplit=5)[-1] for line in lines if "libggml-base" in line})
 
 
 def load_model_code(extension: str) -> object:

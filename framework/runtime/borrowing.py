@@ -8,8 +8,9 @@ from framework.errors import OutOfMemoryError
 from framework.formats.file import ChangedError, File
 from framework.formats.tensor import Tensor
 from framework.native.bindings import native
-from framework.native.memory import available_bytes, free_swap
+from framework.native.memory import available_bytes
 from framework.runtime.devices.device import gibibytes
+from framework.system import free_swap
 
 _MOST_SPARE = 512 << 20  # for the cache and a pass's activations
 # Of the free memory, once not all fits. The rest is for those, and for the pages that come and go.

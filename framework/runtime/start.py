@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import cast
 
+from framework import system
 from framework.errors import OptionError, PluginError, UnsupportedError, blaming
 from framework.formats.codecs import STORAGE_ONLY, require_finite
 from framework.formats.file import File
@@ -21,7 +22,6 @@ from framework.plugin.architecture import Blueprint
 from framework.plugin.transformer import Settings
 from framework.progress import meter
 from framework.runtime.borrowing import Borrower, borrow
-from framework.runtime.devices import numa
 from framework.runtime.devices.device import CPU, gibibytes
 from framework.runtime.devices.hosts import Recipe, ThisProcess, may_have_devices
 from framework.runtime.devices.opening import open_host
@@ -41,9 +41,9 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
     kernels = options.kernels or os.environ.get("FRAMEWORK_KERNELS") or kernel_sets()[0]
     if kernels not in kernel_sets():
         raise OptionError(f"kernels must be one of {', '.join(kernel_sets())} on this CPU, not {kernels!r}")
-    nodes = numa.nodes() if options.numa else []
+    nodes = system.numa_nodes() if options.numa else []
     if options.numa == "isolate" and nodes:
-        numa.isolate(max(nodes, key=len))
+        system.confine_threads(max(nodes, key=len))
     threads = options.threads or available_cores()
     weights, adapters = _adapted(found, options.lora)
     tensors = prepared(weights, options.quantize, blueprint, found.checkpoint.settings) | adapters

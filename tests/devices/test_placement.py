@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import framework
-from framework import Device
-from framework.runtime.devices import numa
+from framework import Device, system
 from framework.runtime.devices.options import DeviceOptions
 from framework.runtime.devices.placement import Needs, place
 
@@ -126,17 +125,17 @@ def test_numa_nodes_are_those_that_the_process_may_use(tmp_path, monkeypatch):
         (tmp_path / f"sys/devices/system/node/node{node}/cpu{cpu}").mkdir(parents=True)
     (tmp_path / "sys/devices/system/node/node0/cpulist").touch()
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {1, 2, 13})
-    assert numa.nodes(tmp_path) == [{1}, {2, 13}]
+    assert system.numa_nodes(tmp_path) == [{1}, {2, 13}]
 
 
-@pytest.mark.skipif(not numa.nodes(), reason="this system does not list NUMA nodes")
+@pytest.mark.skipif(not system.numa_nodes(), reason="this system does not list NUMA nodes")
 def test_numa_policies(tiny_folder):
     """In a process of its own, which is told that its first CPU is a node, and that there are two."""
     script = """
 import os, pathlib, sys, framework
-from framework.runtime.devices import numa
+from framework import system
 first = min(os.sched_getaffinity(0))
-numa.nodes = lambda: [{first}, {first}]
+system.numa_nodes = lambda: [{first}, {first}]
 expected = framework.load(sys.argv[1]).logits([1, 2])
 isolated = framework.load(sys.argv[1], numa="isolate")
 assert isolated.threads == 1 and (isolated.logits([1, 2]) == expected).all()

@@ -48,7 +48,8 @@ show()
 
 
 def test_a_cpu_that_is_too_old_gets_an_error_and_can_still_sniff(tiny_folder, tmp_path):
-    (tmp_path / "cpuinfo").write_text("flags : sse2 avx fma f16c\n")
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/cpuinfo").write_text("flags : sse2 avx fma f16c\n")
     code = """
 import functools, pathlib, platform, framework, framework.native.cpu as cpu
 platform.machine = lambda: "x86_64"
@@ -59,7 +60,7 @@ try:
 except framework.EngineError as error:
     print(error, "libggml" in open("/proc/self/maps").read())
 """
-    report = python(code, tiny_folder, tmp_path / "cpuinfo")
+    report = python(code, tiny_folder, tmp_path)
     assert "lacks avx2, bmi2" in report
     assert report.endswith("False\n")
 

@@ -90,7 +90,8 @@ def test_the_process_ends_quietly(tiny_folder, script):
 def test_threads_take_few_addresses_under_a_limit():
     script = """if True:
         import resource, threading
-        from framework.native.memory import process_bytes, share_one_heap
+        from framework.native.memory import share_one_heap
+        from framework.system import process_bytes
         resource.setrlimit(resource.RLIMIT_AS, (1 << 40, resource.RLIM_INFINITY))
         share_one_heap()
         threading.stack_size(1 << 20)

@@ -51,5 +51,6 @@ def test_version_1_groups_limit_the_cores(machine, limit, cores):
 
 def test_an_old_cpu_is_recognised(tmp_path, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "x86_64")
-    (tmp_path / "cpuinfo").write_text("model name\t: Ivy Bridge\nflags\t\t: sse4_2 avx f16c\n")
-    assert missing_features(tmp_path / "cpuinfo") == ["avx2", "fma", "bmi2"]
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/cpuinfo").write_text("model name\t: Ivy Bridge\nflags\t\t: sse4_2 avx f16c\n")
+    assert missing_features(tmp_path) == ["avx2", "fma", "bmi2"]

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from framework.generation.constraints.compiling import Result, Source, compile_source
-from framework.native.memory import process_bytes
+from framework.system import process_bytes
 
 _CPU_SECONDS = 3
 _MEMORY = 1 << 30

@@ -7,33 +7,24 @@
 #include <cerrno>
 #include <cstring>
 
-#ifdef __linux__
-#include <linux/mempolicy.h>
-#include <sys/syscall.h>
-#endif
+#include "runtime/system.h"
 
 namespace framework {
 
-Memory::Memory(size_t size, [[maybe_unused]] bool huge_pages) {
+Memory::Memory(size_t size, bool huge_pages) {
   if (size == 0) return;
   void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) throw OutOfMemory();
   pages_ = {static_cast<std::byte*>(pages), Unmap{size}};
-#ifdef MADV_HUGEPAGE
-  madvise(pages, size, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-#endif
+  system::choose_huge_pages(pages, size, huge_pages);
 }
 
 void Memory::resize(size_t new_size) {
-#ifdef __linux__
-  if (pages_ && new_size > 0) {
-    void* moved = mremap(data(), size(), new_size, MREMAP_MAYMOVE);
-    if (moved == MAP_FAILED) throw OutOfMemory();
+  if (void* moved = pages_ && new_size > 0 ? system::remap(data(), size(), new_size) : nullptr) {
     pages_.release();
     pages_ = {static_cast<std::byte*>(moved), Unmap{new_size}};
     return;
   }
-#endif
   Memory other(new_size);
   std::copy_n(data(), std::min(size(), new_size), other.data());
   *this = std::move(other);
@@ -42,7 +33,7 @@ void Memory::resize(size_t new_size) {
 void Memory::give_back(std::byte* first, size_t size) const {
   static const int64_t page = sysconf(_SC_PAGESIZE);
   const int64_t start = round_up(first - data(), page), end = (first + size - data()) / page * page;
-  if (start < end) madvise(data() + start, end - start, MADV_DONTNEED);
+  if (start < end) system::discard(data() + start, end - start);
 }
 
 void require_memory(size_t size) {
@@ -51,15 +42,10 @@ void require_memory(size_t size) {
 }
 
 void Memory::interleave() const {
-#ifdef __linux__
-  constexpr unsigned long kMostNodes = 1024;
-  unsigned long nodes[kMostNodes / (8 * sizeof(long))] = {};
-  if (syscall(SYS_get_mempolicy, nullptr, nodes, kMostNodes, nullptr, MPOL_F_MEMS_ALLOWED) != 0 ||
-      syscall(SYS_mbind, data(), size(), MPOL_INTERLEAVE, nodes, kMostNodes, 0) != 0) {
+  if (!system::interleave(data(), size())) {
     throw Error(std::string("cannot spread the weights over the NUMA nodes (") + std::strerror(errno) +
                 "); load without numa");
   }
-#endif
 }
 
 void Memory::Unmap::operator()(std::byte* pages) const { munmap(pages, size); }
