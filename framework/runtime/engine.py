@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from framework.errors import CancelledError, EngineError
@@ -22,6 +23,24 @@ NO_ROWS = np.empty(0, np.float32)
 _WORTH_GIVING_BACK = 4 << 20  # bytes; the system would only have to clear them again for the next call
 
 logger = logging.getLogger("framework.ggml")
+
+
+@attrs.frozen
+class Counts:
+    """What an engine's passes have cost so far. One less an earlier one gives the passes between them."""
+
+    graphs_built: int
+    n_splits: int  # of the last pass: the parts of its graph, each on one device or the CPU
+    bytes_sent: int  # of tensors, to devices; weights that are copied for a pass count in full
+    bytes_read: int
+
+    def __sub__(self, earlier: "Counts") -> "Counts":
+        return Counts(
+            self.graphs_built - earlier.graphs_built,
+            self.n_splits,
+            self.bytes_sent - earlier.bytes_sent,
+            self.bytes_read - earlier.bytes_read,
+        )
 
 
 class Engine:
@@ -168,6 +187,9 @@ class Engine:
     def expect_changing_shapes(self) -> None:
         if room_within_limits() > _ROOM_FOR_GRAPHS:
             self._call("keep_small_graphs")
+
+    def counts(self) -> Counts:
+        return Counts(*self._call("counts"))
 
     def trace(self, tokens: Sequence[int]) -> dict[str, Floats]:
         """For debugging: the input of every norm, [n_tokens, width], by its name and in running order."""

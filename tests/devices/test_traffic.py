@@ -58,7 +58,12 @@ def test_a_token_reuses_the_graph_and_brings_back_only_its_logits(worker, tiny_f
 
         with_graph, _ = traffic(engine.step, [(sequence, [1], 1)])
         for token in range(2, 6):
+            before = engine.counts()
             sent, received = traffic(engine.step, [(sequence, [token], 1)])
+            own = engine.counts() - before
+            assert (before.graphs_built, own.graphs_built, own.n_splits) == (1, 0, 2)
+            assert 4 * engine.width < own.bytes_sent < sent
+            assert own.bytes_read == 4 * engine.n_vocab
             assert sent < 4096 < with_graph
             assert received == 8 + 4 * engine.n_vocab  # a reply starts with its length
         engine.step([(sequence, [1] * 200, 0)])

@@ -171,6 +171,10 @@ void bind_engine(nb::module_& module) {
   engine.def("is_exact", &Engine::is_exact);
   engine.def("output_bytes", &Engine::output_bytes);
   engine.def("keep_small_graphs", &Engine::keep_small_graphs);
+  engine.def("counts", [](Engine& self) {
+    const Counts& counts = self.counts();
+    return std::tuple(counts.graphs_built, counts.n_splits, counts.bytes_sent, counts.bytes_read);
+  });
   engine.def("n_vocab", &Engine::n_vocab);
   engine.def("width", &Engine::width);
   engine.def("step", step, "feeds"_a, "logits"_a.noconvert(), "n_hidden"_a, "hidden"_a.noconvert(),

@@ -46,7 +46,7 @@ bool Engine::encode(const Texts& texts, std::span<float> hidden, const ShouldSto
   gather_texts(texts);
   const Builder* graph = compute({}, should_stop);
   if (!graph) return false;
-  ggml_backend_tensor_get(graph->hidden(), hidden.data(), 0, hidden.size_bytes());
+  read(graph->hidden(), 0, hidden);
   if (weights().has_damaged_vector()) std::ranges::fill(hidden, NAN);
   return true;
 }

@@ -122,10 +122,15 @@ bool Engine::step(const std::vector<Feed>& feeds, std::span<float> logits, std::
   // A worker answers only a read, so only that shows that it has finished.
   float unwanted;
   if (logits.empty() && hidden.empty()) hidden = {&unwanted, 1};
-  if (!logits.empty()) ggml_backend_tensor_get(graph->logits(), logits.data(), 0, logits.size_bytes());
-  if (!hidden.empty()) ggml_backend_tensor_get(graph->hidden(), hidden.data(), 0, hidden.size_bytes());
+  if (!logits.empty()) read(graph->logits(), 0, logits);
+  if (!hidden.empty()) read(graph->hidden(), 0, hidden);
   if (weights().has_damaged_vector()) std::ranges::fill(logits, NAN), std::ranges::fill(hidden, NAN);
   return finished = true;
+}
+
+void Engine::read(const ggml_tensor* result, int64_t first_row, std::span<float> out) {
+  ggml_backend_tensor_get(result, out.data(), first_row * result->nb[1], out.size_bytes());
+  if (is_on_device(result)) counts_.bytes_read += out.size_bytes();
 }
 
 void Engine::load(Program& program, const Shape& shape) {
@@ -144,10 +149,8 @@ void Engine::load(Program& program, const Shape& shape) {
     }
   };
   auto graph = build();
-  if (!executor.fits(shape)) {
-    executor.reserve(*graph);
-    if (has_devices()) graph = build();
-  }
+  ++counts_.graphs_built;
+  if (!executor.fits(shape)) executor.reserve(*graph);
   executor.load(*graph);
   program.graph = std::move(graph);
 }
@@ -183,6 +186,9 @@ const Builder* Engine::compute(Shape shape, const ShouldStop& should_stop) {
   Program& program = program_for(shape);
   if (!program.graph || program.graph->shape != shape) load(program, shape);
 
+  counts_.n_splits = program.executor->n_splits();
+  counts_.bytes_sent += program.executor->traffic().sent;
+  counts_.bytes_read += program.executor->traffic().read;
   Workers workers(n_threads());
   resources_.workers = &workers;
   return program.executor->run(workers, should_stop) ? program.graph.get() : nullptr;

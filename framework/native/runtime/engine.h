@@ -19,6 +19,12 @@ struct Texts {
   std::span<const int32_t> tokens, segments, lengths;
 };
 
+// What its passes have cost so far. The bytes are those of tensors, to and from devices.
+struct Counts {
+  size_t graphs_built = 0, bytes_sent = 0, bytes_read = 0;
+  int n_splits = 0;  // of the last pass
+};
+
 class Engine;
 
 // What a draft uses of the model that it guesses for, which is loaded and outlives it.
@@ -39,6 +45,7 @@ class FRAMEWORK_API Engine {
   int n_threads() const { return resources_.n_threads; }
   int64_t n_vocab() const { return n_vocab_; }
   int64_t width() const { return width_; }
+  const Counts& counts() const { return counts_; }
   bool is_encoder() const { return is_encoder_; }
   // Whether a token's results are the same in any batch, bit for bit.
   bool is_exact() const { return is_exact_; }
@@ -67,6 +74,7 @@ class FRAMEWORK_API Engine {
   const Builder* compute(Shape shape, const ShouldStop& should_stop);
   Program& program_for(const Shape& shape);
   void load(Program& program, const Shape& shape);
+  void read(const ggml_tensor* result, int64_t first_row, std::span<float> out);
   bool has_devices() const { return !resources_.weights.devices().empty(); }
   void borrow_from_trunk(const Sequence& branch);
   void gather_batch(const std::vector<Feed>& feeds);
@@ -81,6 +89,7 @@ class FRAMEWORK_API Engine {
   const Weight* output_;  // the output matrix, if nothing is done to its product
   bool is_encoder_, is_exact_, reads_model_cache_, keeps_small_graphs_ = false;
   size_t capacity_;  // tensors in a graph
+  Counts counts_;
   Program program_;
   std::list<Program> small_programs_;  // the latest first
 };

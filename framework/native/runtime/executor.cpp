@@ -71,13 +71,15 @@ void Executor::assign(Builder& program) {
   }
 }
 
-void Executor::reserve(Builder& twin) {
-  if (places_activations(twin)) return;
-  assign(twin);
-  if (ggml_backend_sched_reserve(scheduler_.get(), twin.graph())) {
+void Executor::reserve(Builder& program) {
+  if (places_activations(program)) return;
+  assign(program);
+  const Wiring wiring(program.graph());
+  if (ggml_backend_sched_reserve(scheduler_.get(), program.graph())) {
+    wiring.restore();
     constexpr size_t kMostKnown = 256;
     if (fitting_.size() == kMostKnown) fitting_.pop_back();
-    return fitting_.push_front(twin.shape);
+    return fitting_.push_front(program.shape);
   }
   fitting_.clear();
   // The backends are served in order, and the one that failed is left with nothing.
@@ -85,7 +87,7 @@ void Executor::reserve(Builder& twin) {
     ggml_backend_t backend = ggml_backend_sched_get_backend(scheduler_.get(), i);
     if (ggml_backend_sched_get_buffer_size(scheduler_.get(), backend) == 0)
       throw full(ggml_backend_get_device(backend),
-                 "a batch of " + std::to_string(twin.shape.n_tokens) + " tokens");
+                 "a batch of " + std::to_string(program.shape.n_tokens) + " tokens");
   }
   throw OutOfMemory();
 }
@@ -116,7 +118,9 @@ void Executor::load(Builder& program) {
   };
   ggml_backend_sched_set_eval_callback(scheduler_.get(), stretches_.size() > 1 ? +ends_stretch : nullptr,
                                        this);
+  const auto wiring = devices_.empty() ? std::nullopt : std::optional(Wiring(program.graph()));
   if (!ggml_backend_sched_alloc_graph(scheduler_.get(), program.graph())) throw OutOfMemory();
+  if (wiring) traffic_ = wiring->traffic();
 }
 
 void Executor::use_ggml_threads(bool wanted) {

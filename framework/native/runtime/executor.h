@@ -7,6 +7,7 @@
 #include "runtime/activations.h"
 #include "runtime/builder.h"
 #include "runtime/throttle.h"
+#include "runtime/wiring.h"
 
 namespace framework {
 
@@ -21,14 +22,16 @@ class Executor {
   void set_capacity(size_t capacity);
   // Throws if the graph has an operation that ggml would abort on.
   void check(const Builder& program) const;
-  // load() would crash where memory runs out, so a shape that is not known to fit is reserved first. With
-  // devices that spoils the graph, so give it a twin.
+  // load() would crash where memory runs out, so a shape that is not known to fit is reserved first.
   bool fits(const Shape& shape) const { return std::ranges::find(fitting_, shape) != fitting_.end(); }
-  void reserve(Builder& twin);
+  void reserve(Builder& program);
   // Replaces the graph loaded before.
   void load(Builder& program);
   // False if it was stopped.
   bool run(Workers& workers, const ShouldStop& should_stop);
+  // Of the loaded graph: its parts on one device each, and what a run copies between them.
+  int n_splits() const { return ggml_backend_sched_get_n_splits(scheduler_.get()); }
+  Traffic traffic() const { return traffic_; }
 
  private:
   // Nodes that ggml computes on the CPU in one go. Ours bring their own threads, so ggml runs them on one; it
@@ -56,6 +59,7 @@ class Executor {
   std::vector<Stretch> stretches_;
   std::vector<std::byte> staging_;
   Throttle throttle_;
+  Traffic traffic_;
 
   // While running.
   int n_ggml_threads_ = 1;
