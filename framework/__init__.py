@@ -11,6 +11,7 @@ from framework.errors import (
     EngineError,
     Error,
     FormatError,
+    NotDownloadedError,
     NotFoundError,
     OptionError,
     OutOfMemoryError,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from framework.loading.adapters import Adapter
     from framework.loading.finding import load_tokenizer, pull, sniff
     from framework.loading.info import ModelInfo
+    from framework.loading.network import offline
     from framework.loading.registry import Registry, architectures, default_registry
     from framework.loading.stores.listing import list_models
     from framework.loading.stores.stored import StoredModel
@@ -73,6 +75,7 @@ _LAZY = {
     "list_models": "loading.stores.listing",
     "load": "api.load",
     "load_tokenizer": "loading.finding",
+    "offline": "loading.network",
     "pull": "loading.finding",
     "smart_cut": "generation.cutting",
     "sniff": "loading.finding",
@@ -94,6 +97,7 @@ __all__ = [
     "Json",
     "Model",
     "ModelInfo",
+    "NotDownloadedError",
     "NotFoundError",
     "Option",
     "OptionError",
@@ -117,6 +121,7 @@ __all__ = [
     "list_models",
     "load",
     "load_tokenizer",
+    "offline",
     "pull",
     "smart_cut",
     "sniff",

@@ -20,6 +20,10 @@ class NotFoundError(Error):
     """A file, folder or hub repository is missing or cannot be read."""
 
 
+class NotDownloadedError(NotFoundError):
+    """The hub's cache lacks it, and `framework.offline` forbids fetching it."""
+
+
 class WriteError(Error):
     """A file cannot be written."""
 

@@ -52,7 +52,11 @@ def pull(name: str, **options: Any) -> Path:
     """Downloads a model into the hub's cache, unless it could not be loaded, and returns its path."""
     reading = parse_options(ReadOptions, options)
     with contextlib.suppress(PredictorAloneError):  # it is of use beside its model
-        return find_model(name, reading).container.source.path
+        found = find_model(name, reading)
+        # A vocabulary that the files lack is its plugin's to find, perhaps on the hub.
+        if "tokenizer.ggml.model" in found.checkpoint.assumed:
+            found.checkpoint.read_vocabulary(found.checkpoint.values)
+        return found.container.source.path
     return locate(name, reading.revision).source.path
 
 

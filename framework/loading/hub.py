@@ -10,12 +10,13 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import errors
 
-from framework.errors import Error, NotFoundError
+from framework.errors import Error, NotDownloadedError, NotFoundError
 from framework.formats.container import Source
 from framework.formats.file import File
 from framework.formats.huggingface import CONFIG, INDEX, PICKLES_ONLY, WEIGHTS, shard_names
 from framework.loading import gguf_names, sentence_files
 from framework.loading.hub_names import HubName
+from framework.loading.network import is_offline
 from framework.loading.remote import PartlyRemote
 from framework.loading.stores.hub_cache import CachedRepository
 from framework.loading.stores.stored import files_in
@@ -47,6 +48,19 @@ def _explaining(name: HubName) -> Iterator[None]:
         ) from error
 
 
+@contextlib.contextmanager
+def advising(name: HubName, cure: str) -> Iterator[None]:
+    """Offline, whatever is missing may well be on the hub."""
+    try:
+        yield
+    except NotFoundError as error:
+        if not is_offline.get():
+            raise
+        raise NotDownloadedError(
+            f"{name} is not all in the hub's cache, and nothing may be downloaded now; run `{cure}`"
+        ) from error
+
+
 class Repository:
     """The files of one commit, however the repository moves on while they are fetched."""
 
@@ -56,17 +70,24 @@ class Repository:
         self._revision = name.revision or "main"
         self._known = self._cached.commit_of(self._revision)
         self._announced = False
-        with _explaining(name):
-            try:
-                listing = huggingface_hub.HfApi().model_info(name.repo, revision=name.revision, timeout=30)
-            except Exception:
-                if not self._known:
-                    raise
-                self.commit, self.names = self._known, set(self.held())
-            else:
-                self.commit = str(listing.sha)
-                self.names = {each.rfilename for each in listing.siblings or ()}
+        listing = self._listing()
+        self.is_listed = listing is not None  # if not, `names` are only those that the cache holds
+        self.commit, self.names = listing or (str(self._known), set(self.held()))
         self.folder = self._cached.snapshot(self.commit)
+
+    def _listing(self) -> tuple[str, set[str]] | None:
+        """The hub's commit and its files, unless the cache has to do."""
+        try:
+            if is_offline.get():
+                raise NotFoundError(f"the cache has no {self.name}")
+            with _explaining(self.name):
+                api = huggingface_hub.HfApi()
+                found = api.model_info(self.name.repo, revision=self.name.revision, timeout=30)
+        except NotFoundError:
+            if not self._known:
+                raise
+            return None
+        return str(found.sha), {each.rfilename for each in found.siblings or ()}
 
     def file(self, name: str) -> Path:
         if not (path := self.path_of(name)).exists():
@@ -84,7 +105,8 @@ class Repository:
 
     def source(self, start: Path, names: list[str]) -> Source:
         """It reads from the hub those of the files that are not here."""
-        urls = {path: self._url(name) for name in names if not (path := self.path_of(name)).exists()}
+        wanted = names if self.is_listed else []
+        urls = {path: self._url(name) for name in wanted if not (path := self.path_of(name)).exists()}
         return PartlyRemote((start,), urls, functools.partial(_explaining, self.name))
 
     def remember(self, is_whole: bool = True) -> None:
@@ -112,7 +134,12 @@ class Repository:
 
 def fetch(name: HubName, weights: bool, check: Callable[[Source], None] | None = None) -> Source:
     """Without `weights`, they stay on the hub. `check` sees the headers before any weights are downloaded."""
-    repository = Repository(name)
+    with advising(name, f"framework pull {name}"):
+        return _fetch(Repository(name), weights, check)
+
+
+def _fetch(repository: Repository, weights: bool, check: Callable[[Source], None] | None) -> Source:
+    name = repository.name
     names = {
         posixpath.relpath(each, name.folder or "."): each
         for each in repository.names

@@ -1,6 +1,13 @@
 """What a plugin's Python module needs. The bundled plugins use only this and `framework.load_tokenizer`."""
 
-from framework.errors import Error, FormatError, NotFoundError, UnsupportedError, VersionMismatchError
+from framework.errors import (
+    Error,
+    FormatError,
+    NotDownloadedError,
+    NotFoundError,
+    UnsupportedError,
+    VersionMismatchError,
+)
 from framework.formats.container import Container, Source
 from framework.formats.gguf import Gguf
 from framework.formats.legacy import Legacy, LegacyReader, PartlyReadError
@@ -101,6 +108,7 @@ __all__ = [
     "Mamba2",
     "Metadata",
     "Naming",
+    "NotDownloadedError",
     "NotFoundError",
     "OldFile",
     "Order",

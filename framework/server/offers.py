@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from framework import Model, ModelInfo, StoredModel, UnsupportedError, sniff
+from framework import Model, ModelInfo, StoredModel, UnsupportedError, offline, sniff
 
 # Those of `load` that `sniff` takes too.
 _READING = ("overrides", "architecture", "format", "plugin", "tokenizer", "registry", "revision")
@@ -41,6 +41,7 @@ class Facts:
     copy_bytes: int  # of the 4-bit copy that it may make to guess with
 
     @staticmethod
+    @offline()
     def of(offer: Offer) -> "Facts":
         """Blocks, but reads no weights."""
         options = offer.options
@@ -60,7 +61,10 @@ class Facts:
         return Facts(
             info=attrs.evolve(
                 info,
-                generation_defaults={**info.generation_defaults, **options.get("generation_defaults", {})},
+                generation_defaults={
+                    **info.generation_defaults,
+                    **(options.get("generation_defaults") or {}),
+                },
                 # A vocabulary is megabytes, and there may be dozens of models.
                 metadata={key: value for key, value in info.metadata.items() if not _is_long(value)},
             ),

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from framework import Model, load
+from framework import Model, load, offline
 from framework.server.offers import Card, Facts, Offer
 from framework.server.served import Served
 from framework.server.settings import Settings
@@ -86,8 +86,9 @@ class Place:
         self.served = await in_thread(lambda: self._load({**self.offer.options, **changes}))
         return self.served
 
+    @offline()  # `Served` reads the tokenizer, so nothing is left to fetch later
     def _load(self, options: dict[str, Any]) -> Served:
-        model = load(self.offer.location, **options, progress=lambda _: not self._is_abandoned)
+        model = load(self.offer.location, **options | {"progress": lambda _: not self._is_abandoned})
         try:
             return Served(self.name, model, self._chat_options)
         except BaseException:

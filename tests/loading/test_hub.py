@@ -259,3 +259,23 @@ def test_every_listed_name_can_be_removed(hub, home, gguf):
     while listed:
         remove(listed.pop(0))
         assert names() == listed
+
+
+def test_offline_only_the_cache_is_used(hub, gguf, tiny_folder, tmp_path):
+    hub.publish("o/r", {"m-Q4_0.gguf": gguf(10), "m-Q8_0.gguf": gguf(11)})
+    sharded = shutil.copytree(tiny_folder, tmp_path / "sharded")
+    (sharded / "model.safetensors").rename(sharded / "part.safetensors")
+    (sharded / "model.safetensors.index.json").write_text('{"weight_map": {"a": "part.safetensors"}}')
+    hub.publish("o/sharded", sharded)
+    framework.pull("o/r:Q4_0")
+    ids = framework.load_tokenizer("o/sharded").encode("Hi")
+    hub.n_requests = 0
+    with framework.offline():
+        assert number_of("o/r:Q4_0") == 10
+        assert framework.load_tokenizer("o/sharded").encode("Hi") == ids
+        for name in "o/r:Q8_0", "o/sharded", "o/other":
+            with pytest.raises(framework.NotDownloadedError, match=f"framework pull {name}`"):
+                number_of(name)
+        with pytest.raises(framework.NotDownloadedError, match="o/adapter"):
+            number_of("o/r:Q4_0", lora="o/adapter")
+    assert not hub.n_requests and number_of("o/r:Q8_0") == 11

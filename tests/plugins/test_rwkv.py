@@ -217,8 +217,8 @@ def test_the_neox_vocabulary_is_pythias(write):
 @pytest.mark.parametrize(
     ("n_vocab", "advice"), [(50277, "when online"), (65536, "pip install rwkv"), (300, "")]
 )
-def test_token_ids_work_without_a_vocabulary(write, monkeypatch, caplog, n_vocab, advice):
-    def offline(*_):
+def test_token_ids_work_without_a_vocabulary(write, home, monkeypatch, caplog, n_vocab, advice):
+    def offline(*_, **__):
         raise ConnectionError("no network")
 
     def absent(name):
@@ -226,7 +226,7 @@ def test_token_ids_work_without_a_vocabulary(write, monkeypatch, caplog, n_vocab
 
     with framework.load(write(4, n_head=1, n_vocab=n_vocab)) as model, caplog.at_level(logging.WARNING):
         monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
-        monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+        monkeypatch.setattr(huggingface_hub.HfApi, "model_info", offline)
         monkeypatch.setattr(importlib.metadata, "distribution", absent)
         assert len(model.generate(IDS, max_tokens=3).tokens) == 3
         assert advice in caplog.text

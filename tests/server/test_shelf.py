@@ -8,6 +8,7 @@ import threading
 import httpx
 import pytest
 from support.cli import run_cli
+from support.rwkv_reference import random_weights, write_rwkv_cpp
 from support.server import eventually, serving
 from support.stores import add_to_ollama
 
@@ -250,5 +251,34 @@ def test_a_model_that_its_store_replaces_is_loaded_anew(home, tiny_gguf):
             assert service.loaded
         manifest.unlink()
         assert not await service.cards() and not service.loaded
+
+    run(main())
+
+
+def test_a_request_starts_no_download(hub, tiny_folder, tiny_gguf, tmp_path):
+    rwkv = write_rwkv_cpp(tmp_path / "rwkv.bin", random_weights(4, n_head=1, n_vocab=50277))
+    needs = {
+        "EleutherAI/pythia-70m": Offer(rwkv),
+        "o/model": Offer("o/model"),
+        "o/tokenizer": Offer(tiny_gguf, options={"tokenizer": "o/tokenizer"}),
+        "o/draft": Offer(tiny_gguf, options={"draft": "o/draft"}),
+    }
+    app = create_app(needs)
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
+
+    async def ask(name):
+        hub.n_requests = 0
+        reply = await client.post("/tokenize", json={"model": name, "content": "a"})
+        assert not hub.n_requests
+        return reply
+
+    async def main():
+        for name, offer in needs.items():
+            hub.publish(name, tiny_folder)
+            refused = await ask(name)
+            assert refused.status_code == 400 and f"run `framework pull {name}`" in refused.text
+            framework.pull(rwkv if offer.location == rwkv else name)
+            assert (await ask(name)).json()["tokens"]
+        app.state.service.close()
 
     run(main())

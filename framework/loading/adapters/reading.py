@@ -26,8 +26,13 @@ from framework.loading.sources import locate
 def located(adapter: Adapter) -> Adapter:
     """With a local path, after any download."""
     named = as_hub_name(adapter.path) if isinstance(adapter.path, str) else None
-    folder = _fetch_peft(named) if named and not named.tag else None
-    return attrs.evolve(adapter, path=folder or locate(adapter.path).source.path)
+    if not named:
+        return attrs.evolve(adapter, path=locate(adapter.path).source.path)
+    from framework.loading.hub import advising
+
+    with advising(named, f"hf download {named.repo}"):  # `framework pull` takes only models
+        folder = None if named.tag else _fetch_peft(named)
+        return attrs.evolve(adapter, path=folder or locate(adapter.path).source.path)
 
 
 def _fetch_peft(name: HubName) -> Path | None:

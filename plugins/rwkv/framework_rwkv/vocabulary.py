@@ -7,7 +7,14 @@ from pathlib import Path
 import attrs
 
 from framework import load_tokenizer
-from framework.plugin import Checkpoint, Vocabulary, byte_vocabulary, from_world_list
+from framework.plugin import (
+    Checkpoint,
+    NotDownloadedError,
+    NotFoundError,
+    Vocabulary,
+    byte_vocabulary,
+    from_world_list,
+)
 
 _WORLD_LIST = "rwkv/rwkv_vocab_v20230424.txt"
 _NEOX_REPOSITORY = "EleutherAI/pythia-70m"
@@ -30,19 +37,17 @@ def _world() -> Vocabulary | None:
 def _neox() -> Vocabulary | None:
     import huggingface_hub
 
-    path = huggingface_hub.try_to_load_from_cache(_NEOX_REPOSITORY, "tokenizer.json")
-    if not isinstance(path, str):
+    cached = huggingface_hub.try_to_load_from_cache(_NEOX_REPOSITORY, "tokenizer.json")
+    try:
+        tokenizer = load_tokenizer(cached if isinstance(cached, str) else f"hf.co/{_NEOX_REPOSITORY}")
+    except NotDownloadedError as error:
+        raise NotDownloadedError(f"this model has no vocabulary, and uses GPT-NeoX's: {error}") from None
+    except NotFoundError as error:
         logger.warning(
-            "This model has no vocabulary; fetching GPT-NeoX's, once, from %s on the Hugging Face hub",
-            _NEOX_REPOSITORY,
+            "This model uses GPT-NeoX's vocabulary: %s; load the model again when online. %s", error, _ADVICE
         )
-        try:
-            path = huggingface_hub.hf_hub_download(_NEOX_REPOSITORY, "tokenizer.json")
-        except Exception as error:  # the HTTP library's own errors have no common base with the hub's
-            reason = str(error).strip().partition("\n")[0]
-            logger.warning("Fetching it failed (%s); load the model again when online. %s", reason, _ADVICE)
-            return None
-    return attrs.evolve(load_tokenizer(path).vocabulary, bos_id=0, eos_id=0)
+        return None
+    return attrs.evolve(tokenizer.vocabulary, bos_id=0, eos_id=0)
 
 
 # Numbers of embeddings (models pad their vocabularies), with the name, GGUF's algorithm and the reader.
