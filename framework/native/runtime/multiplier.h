@@ -32,29 +32,42 @@ struct Multiplier : Projection {
   Operand operand;
   int64_t groups;
 
-  // Where a group's first panel lies in a packed matrix. Its second is `groups` panels later.
-  const std::byte* panel(int64_t index, int64_t group) const {
+  // Memory is fastest as two long streams. So group g is panel g and the panel half a matrix later, unless a
+  // gate and its up projection make the two streams together. Then its panels are neighbours.
+  bool is_one_stream = false;
+
+  int64_t panel_of(int64_t group, int which) const {
+    return is_one_stream ? 2 * group + which : group + which * groups;
+  }
+  // Where it lies in one packed matrix of the stack.
+  const std::byte* panel(int64_t index, int64_t group, int which) const {
     return matrix->data + index * matrix->matrix_bytes() +
-           (first_row / kernels::kPanelRows + group) * matrix->panel_bytes();
+           (first_row / kernels::kPanelRows + panel_of(group, which)) * matrix->panel_bytes();
   }
 
-  // sums: [n_tokens][kGroupRows], for one matrix of the stack. `rows`, unless null, has where each token's
-  // results for this matrix start, and their cache lines are fetched meanwhile.
-  void multiply(int64_t index, int64_t group, const std::byte* tile, int n_tokens, float* sums,
-                float* const* rows, Remainders remainders) const;
+  // sums: [n_inputs][kGroupRows]. The `results` are cache lines to fetch meanwhile.
+  void multiply(int64_t index, int64_t group, const std::byte* tile, int n_inputs, float* sums,
+                std::span<float* const> results) const;
+  // The same for a gate, together with its up projection.
+  void multiply_with(const Multiplier& up, int64_t index, int64_t group, const std::byte* tile, int n_inputs,
+                     float* sums, float* up_sums, std::span<float* const> results) const;
+  // Adds the remainders' sums to their tokens', and applies the scale and the bias.
+  void adjust(int64_t index, int64_t group, int n_tokens, float* sums, Remainders remainders) const;
 
-  void deliver(int64_t group, int n_tokens, const float* sums, float* const* rows) const;
+  const float* biases(int64_t index) const {
+    return reinterpret_cast<const float*>(bias->data) + index * matrix->height() + first_row;
+  }
 
- private:
-  // Group g is panel g and the panel half a matrix later, so a run of groups reads two long streams.
-  // Calls visit(first row, its place among the sums, rows) for each that has any.
+  // Calls visit(first row, its place among the sums, rows) for each panel of the group that has any.
   void each_panel(int64_t group, auto visit) const {
-    for (int panel = 0; panel < 2; ++panel) {
-      const int64_t first = (group + panel * groups) * kernels::kPanelRows, left = height - first;
+    for (int which = 0; which < 2; ++which) {
+      const int64_t first = panel_of(group, which) * kernels::kPanelRows, left = height - first;
       if (left > 0)
-        visit(first, panel * kernels::kPanelRows, int(std::min<int64_t>(left, kernels::kPanelRows)));
+        visit(first, which * kernels::kPanelRows, int(std::min<int64_t>(left, kernels::kPanelRows)));
     }
   }
+
+  void deliver(int64_t group, int n_tokens, const float* sums, float* const* rows) const;
 };
 
 // Several matrices on one input, and what becomes of their sums. A tile has each operand in turn, for all its
@@ -79,6 +92,8 @@ struct Multipliers {
     return place;
   }
 
+  // The first weights of so many groups, in matrix `index` of the stacks.
+  Lookahead ahead(int64_t index, int64_t first_group, int64_t count) const;
   void prepare(const float* x, int token, int n_tokens, std::byte* tile) const;
   // The same, from what was prepared as a tile of one.
   void interleave(const std::byte* alone, int token, int n_tokens, std::byte* tile) const;

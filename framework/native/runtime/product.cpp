@@ -5,8 +5,6 @@ namespace {
 
 using kernels::kTileTokens;
 
-constexpr size_t kLookaheadBytes = 384 << 10;  // fits any second-level cache, with room for the rest
-
 class ProductOperation {
  public:
   ProductOperation(Resources& resources, const std::vector<Projection>& projections, Activation activation,
@@ -43,18 +41,9 @@ class ProductOperation {
   std::vector<Lookahead> starts() const {
     const int64_t n_groups = multipliers_.n_groups,
                   n_threads = std::min<int64_t>(resources_->n_threads, n_groups);
-    const int n_matrices = multipliers_.is_gated ? 2 : 1;
     std::vector<Lookahead> found;
     for (int64_t thread = 0; thread < n_threads; ++thread) {
-      const auto [first, group, column] = multipliers_.locate(n_groups * thread / n_threads);
-      Lookahead& ahead = found.emplace_back();
-      for (int i = 0; i < n_matrices && first[i].matrix->product && first[i].matrix->data; ++i) {
-        const Multiplier& own = first[i];
-        ahead.streams[2 * i] = own.panel(0, group);
-        ahead.streams[2 * i + 1] = own.panel(0, group + own.groups);
-        const size_t share = std::min(n_groups / n_threads, own.groups - group) * own.matrix->panel_bytes();
-        ahead.bytes = std::min(share, kLookaheadBytes / (2 * n_matrices));
-      }
+      found.push_back(multipliers_.ahead(0, n_groups * thread / n_threads, n_groups / n_threads));
     }
     return found;
   }
