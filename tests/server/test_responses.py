@@ -6,7 +6,7 @@ import re
 import openai
 import pydantic
 import pytest
-from openai.types.responses import Response, ResponseStreamEvent
+from openai.types.responses import Response, ResponseItem, ResponseStreamEvent
 from support.chat import WEATHER, assistant, call, system, tool, user
 from support.server import events
 from support.thinkers import REASONING, THOUGHT
@@ -116,10 +116,52 @@ def test_a_response_is_kept_unless_told_otherwise(ask, thinkers):
         assert caught.value.code == "previous_response_not_found"
 
 
+def test_the_input_items_are_listed(thinkers):
+    responses = thinkers.openai().responses
+    given = [
+        {"role": "developer", "content": "Be brief."},
+        {"role": "user", "content": "Hi", "id": "same"},
+        {"type": "reasoning", "summary": "Hm.", "id": "same"},
+        {"type": "function_call", "call_id": "a", "name": "time", "arguments": "{}", "id": "same"},
+        {"type": "function_call_output", "call_id": "a", "output": "Noon"},
+        {"type": "custom_tool_call", "call_id": "b", "name": "run", "input": "ls"},
+        {"type": "custom_tool_call_output", "call_id": "b", "output": "a.txt"},
+        {"role": "assistant", "content": "Hello"},
+        {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]},
+    ]
+    first = responses.create(model="talker", input=given, instructions="Not an item.", temperature=0)
+    second = responses.create(model="talker", input="Again", previous_response_id=first.id, temperature=0)
+
+    def listed(done, **paging):
+        found = responses.input_items.list(done.id, **paging)
+        return [pydantic.TypeAdapter(ResponseItem).validate_python(each.to_dict()) for each in found]
+
+    items = listed(first, order="asc", limit=2)
+    assert [each.type for each in items] == [each.get("type", "message") for each in given]
+    assert (items[0].role, items[1].id, items[4].output, items[5].input) == (
+        "developer",
+        "same",
+        "Noon",
+        "ls",
+    )
+    *earlier, thought, answer, last = listed(second, limit=4)[::-1]
+    assert (earlier, [thought, answer], text_of(last)) == (items, first.output, "Again")
+
+    referring = responses.create(model="talker", input=[{"id": last.id}], max_output_tokens=1)
+    assert listed(referring) == [last]
+    for wrong in {"limit": 0}, {"limit": "x"}, {"order": "up"}, {"after": "nothing"}:
+        with pytest.raises(openai.BadRequestError, match=f"{next(iter(wrong))} must"):
+            listed(first, **wrong)
+    responses.delete(first.id)
+    assert listed(second) == [last]
+    with pytest.raises(openai.NotFoundError):
+        listed(first)
+
+
 def test_the_oldest_responses_make_room():
     kept = store.Store()
     for name, size in zip("abcdef", (7, 7, 7, 7, 7, 32), strict=True):
-        kept.add({"id": name}, "x" * (size << 20))
+        kept.add({"id": name}, "x" * (size << 20), "[]")
     assert kept.get("b")
     for gone in "af":
         with pytest.raises(RequestError):

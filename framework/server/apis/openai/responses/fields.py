@@ -7,7 +7,7 @@ from framework.server.apis.common.logprobs import Alternatives
 from framework.server.apis.common.sampling import Effort, Limit, Sampling
 from framework.server.apis.common.transcript import Transcript
 from framework.server.apis.openai.choices import Format
-from framework.server.apis.openai.responses.items import Item, Reference, add_output
+from framework.server.apis.openai.responses.items import Item, Reference, Whole, usable
 from framework.server.apis.openai.responses.store import Store
 from framework.server.apis.openai.responses.tools import Tool, offered
 from framework.server.apis.openai.verbosity import Verbosity, instructing
@@ -53,8 +53,17 @@ class ResponseFields(Sampling):
     context_management: Annotated[None, unimplemented('use "truncation": "auto"')] = None
     moderation: Annotated[None, unimplemented("leave it out")] = None
 
-    def conversation_of(self, served: Served, store: Store) -> Conversation:
-        messages, reasoning = self._messages(store), self.reasoning or ReasoningFields()
+    def items(self, store: Store) -> list[Whole]:
+        """The input, with each reference replaced by its item."""
+        referred = store.items([each.id for each in self.input if isinstance(each, Reference)])
+        return [
+            whole
+            for each in self.input
+            for whole in (usable([referred[each.id]]) if isinstance(each, Reference) else [each])
+        ]
+
+    def conversation_of(self, served: Served, store: Store, items: list[Whole]) -> Conversation:
+        messages, reasoning = self._messages(store, items), self.reasoning or ReasoningFields()
         if not messages and not self.instructions:
             raise wrong("input", "a text or a list of items")
         if reasoning.context == "current_turn":
@@ -85,18 +94,14 @@ class ResponseFields(Sampling):
     def _system(self) -> list[Json]:
         return instructing(self.text.verbosity if self.text else "medium", self.instructions)
 
-    def _messages(self, store: Store) -> list[Json]:
+    def _messages(self, store: Store, items: list[Whole]) -> list[Json]:
         transcript = Transcript()
         if self.previous_response_id:
             earlier = store.get(self.previous_response_id, "previous_response_id")
             transcript.messages = json.loads(earlier.messages)
-            add_output(json.loads(earlier.response)["output"], transcript)
-        referred = store.items([each.id for each in self.input if isinstance(each, Reference)])
-        for item in self.input:
-            if isinstance(item, Reference):
-                add_output([referred[item.id]], transcript)
-            else:
-                item.add_to(transcript)
+            items = usable(earlier.output) + items
+        for item in items:
+            item.add_to(transcript)
         return transcript.messages
 
 

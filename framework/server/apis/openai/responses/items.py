@@ -22,7 +22,19 @@ def _joined(texts: list[Text]) -> str:
     return "\n".join(each.text for each in texts)
 
 
-class Message(Fields):
+def _parts(texts: list[Text], kind: str, **more: Any) -> list[Json]:
+    return [{"type": kind, "text": each.text, **more} for each in texts]
+
+
+class _Item(Fields):
+    id: str = ""
+
+    def listed(self) -> Json:
+        """With all that a request may leave out, but a client expects to get back."""
+        return {"status": "completed", **self.dumped()}
+
+
+class Message(_Item):
     type: Literal["message"]
     role: Literal["user", "assistant", "system", "developer"]
     content: Texts
@@ -30,8 +42,13 @@ class Message(Fields):
     def add_to(self, transcript: Transcript) -> None:
         transcript.say("system" if self.role == "developer" else self.role, _joined(self.content))
 
+    def listed(self) -> Json:
+        if self.role == "assistant":
+            return super().listed() | {"content": _parts(self.content, "output_text", annotations=[])}
+        return super().listed() | {"content": _parts(self.content, "input_text")}
 
-class Thought(Fields):
+
+class Thought(_Item):
     type: Literal["reasoning"]
     content: Texts = []
     summary: Texts = []
@@ -40,8 +57,12 @@ class Thought(Fields):
     def add_to(self, transcript: Transcript) -> None:
         transcript.reason(_joined(self.content) or unsealed(self.encrypted_content) or _joined(self.summary))
 
+    def listed(self) -> Json:
+        content, summary = _parts(self.content, "reasoning_text"), _parts(self.summary, "summary_text")
+        return super().listed() | {"content": content, "summary": summary}
 
-class Call(Fields):
+
+class Call(_Item):
     type: Literal["function_call", "custom_tool_call"]
     call_id: str
     name: str
@@ -53,8 +74,11 @@ class Call(Fields):
         arguments = self.arguments if self.type == "function_call" else {INPUT: self.input}
         transcript.call(self.call_id, qualified(self.namespace, self.name), arguments)
 
+    def listed(self) -> Json:
+        return {"arguments" if self.type == "function_call" else "input": ""} | super().listed()
 
-class Result(Fields):
+
+class Result(_Item):
     type: Literal["function_call_output", "custom_tool_call_output"]
     call_id: str = ""  # Codex reports its own doings as results of no call, with only a name
     name: str = ""
@@ -62,6 +86,9 @@ class Result(Fields):
 
     def add_to(self, transcript: Transcript) -> None:
         transcript.result(self.call_id, _joined(self.output), self.name)
+
+    def listed(self) -> Json:
+        return super().listed() | {"call_id": self.call_id, "output": _joined(self.output)}
 
 
 class Reference(Fields):
@@ -79,8 +106,11 @@ def _typed(given: Any) -> Any:
 Item = Annotated[Message | Thought | Call | Result | Reference, BY_TYPE, BeforeValidator(_typed)]
 
 
-class _Output(Fields):
-    items: Many[Annotated[Message | Thought | Call, BY_TYPE]]
+Whole = Message | Thought | Call | Result
+
+
+class _Kept(Fields):
+    items: Many[Annotated[Whole, BY_TYPE]]
 
 
 def is_usable(item: Json) -> bool:
@@ -88,7 +118,6 @@ def is_usable(item: Json) -> bool:
     return item["status"] == "completed" or "call_id" not in item
 
 
-def add_output(items: list[Json], transcript: Transcript) -> None:
-    """Of an earlier response."""
-    for item in _Output.checked({"items": [*filter(is_usable, items)]}).items:
-        item.add_to(transcript)
+def usable(items: list[Json]) -> list[Whole]:
+    """Among those that were kept with an earlier response."""
+    return _Kept.checked({"items": [*filter(is_usable, items)]}).items

@@ -13,8 +13,8 @@ from framework.server.apis.common.replies import finish_reason
 from framework.server.apis.common.transcript import sealed
 from framework.server.apis.openai.errors import error_body
 from framework.server.apis.openai.responses.fields import ResponseFields
-from framework.server.apis.openai.responses.items import is_usable
-from framework.server.apis.openai.responses.store import Store, item_id, new_id
+from framework.server.apis.openai.responses.items import Whole, is_usable
+from framework.server.apis.openai.responses.store import Store, item_id, listed, new_id
 from framework.server.apis.openai.responses.tools import INPUT, Custom, WebSearch, offered
 from framework.server.service import Work
 from framework.server.wire.errors import RequestError
@@ -35,15 +35,17 @@ _ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
 
 
 class ResponseReply(PartsReply):
-    def __init__(self, work: Work, fields: ResponseFields, store: Store, history: list[Json]) -> None:
+    def __init__(
+        self, work: Work, fields: ResponseFields, store: Store, history: list[Json], items: list[Whole]
+    ) -> None:
         super().__init__(work, fields.stream, fields.parallel_tool_calls)
         self._store = store
-        self._history = to_json(history) if fields.store else None
         self._tools = {each.name: each for each in offered(fields.tools)}
         self._seals = "reasoning.encrypted_content" in fields.include
         # No model here writes a summary, and a client that asks for one shows nothing else.
         self._is_summary = bool(fields.reasoning and fields.reasoning.summary not in (None, "none"))
         self._head = _head(fields, work.served.name)
+        self._asked = (to_json(history), listed(items, self._head["id"])) if fields.store else None
         self._output: list[Json] = []
         self._numbers = itertools.count()
 
@@ -63,8 +65,8 @@ class ResponseReply(PartsReply):
                 "total_tokens": done.prompt_tokens + len(done.tokens),
             },
         }
-        if self._history is not None:  # before the client has it, so that its next request finds it
-            self._store.add(response, self._history)
+        if self._asked:  # before the client has it, so that its next request finds it
+            self._store.add(response, *self._asked)
         return response
 
     async def opening(self) -> AsyncIterator[str]:

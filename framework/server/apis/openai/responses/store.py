@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from framework.server.apis.openai.responses.items import Whole
 from framework.server.wire.errors import RequestError
 from framework.server.wire.rendering import Json, to_json
 
@@ -25,6 +26,13 @@ def item_id(prefix: str, response_id: str, index: int) -> str:
     return f"{prefix}_{response_id.removeprefix('resp_')}_{index}"
 
 
+def listed(items: Sequence[Whole], response_id: str) -> str:
+    """A request's input as it is kept. An item that came without an id gets one."""
+    return to_json(
+        [each.listed() | {"id": each.id or item_id("in", response_id, at)} for at, each in enumerate(items)]
+    )
+
+
 def _response_of(item: str) -> str:
     return "resp_" + item.partition("_")[2].partition("_")[0]
 
@@ -35,9 +43,16 @@ class Stored:
 
     response: str
     messages: str  # the conversation that it answered, without the instructions
+    input: str  # the items of its own request
+    previous_id: str | None
+
+    @property
+    def output(self) -> list[Json]:
+        items: list[Json] = json.loads(self.response)["output"]
+        return items
 
     def __len__(self) -> int:
-        return len(self.response) + len(self.messages)
+        return len(self.response) + len(self.messages) + len(self.input)
 
 
 class Store:
@@ -45,8 +60,9 @@ class Store:
         self._stored: collections.OrderedDict[str, Stored] = collections.OrderedDict()
         self._n_bytes = 0
 
-    def add(self, response: Json, messages: str) -> None:
-        if len(stored := Stored(to_json(response), messages)) > _LARGEST:
+    def add(self, response: Json, messages: str, items: str) -> None:
+        stored = Stored(to_json(response), messages, items, response.get("previous_response_id"))
+        if len(stored) > _LARGEST:
             return
         self._stored[response["id"]] = stored
         self._n_bytes += len(stored)
@@ -61,13 +77,19 @@ class Store:
             raise RequestError(400 if param else 404, finding, code, param)
         return stored
 
+    def chain(self, response_id: str) -> list[Stored]:
+        """The response, after those that it went on from, as far back as they are kept."""
+        found = [self.get(response_id)]
+        while (earlier := self._stored.get(found[-1].previous_id or "")) is not None:
+            found.append(earlier)
+        return found[::-1]
+
     def items(self, wanted: Sequence[str]) -> dict[str, Json]:
         """None may be named twice, or a short request could stand for a conversation of any size."""
         found: dict[str, Json] = {}
         for response_id in dict.fromkeys(map(_response_of, wanted)):
-            found |= {
-                each["id"]: each for each in json.loads(self.get(response_id, "input").response)["output"]
-            }
+            stored = self.get(response_id, "input")
+            found |= {each["id"]: each for each in json.loads(stored.input) + stored.output}
         for each, count in collections.Counter(wanted).items():
             if count > 1 or each not in found:
                 finding = "is referred to more than once" if each in found else "was in no response"
