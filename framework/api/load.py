@@ -42,7 +42,7 @@ def load(path: Location, **options: Any) -> Model:
     found = settled_model(path, loading)
     loading = _with_preset(loading, found)
     found = found.for_context(loading.context_length)
-    info = found.info()
+    info = found.info(loading.quantize)
     info = attrs.evolve(info, generation_defaults={**info.generation_defaults, **defaults})
     if loading.lora is not None:
         from framework.loading.adapters.adapter import as_adapters

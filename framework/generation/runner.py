@@ -63,7 +63,7 @@ class Runner:
     ) -> None:
         self.context_length = context_length
         self.trained_context = found.blueprint.context_length
-        self.embedding, self.classifier = found.read_pooling()
+        self.embedding, self.classifier = found.pooled
         self._has_output = not (engine.is_encoder or found.checkpoint.settings.get(NO_OUTPUT))
         self.batch_size = options.batch_size_for(found.blueprint, engine.is_encoder)
         self.pass_bytes = _pass_bytes(found)

@@ -145,7 +145,7 @@ def _pooling_keys(found: Identified) -> dict[str, Any]:
     if checkpoint.is_encoder:
         segments = checkpoint.tensors.get("token_types.weight")
         keys["tokenizer.ggml.token_type_count"] = segments.n_rows if segments else 1
-    if judge and (classifier := found.read_pooling()[1]) and classifier.template:
+    if judge and (classifier := found.pooled[1]) and classifier.template:
         keys[TEMPLATE] = checkpoint.values.get(TEMPLATE) or judge.gguf_template
     return keys
 

@@ -15,7 +15,7 @@ from framework.formats.metadata import Metadata
 from framework.loading.generation_defaults import checkpoint_keys
 from framework.loading.identify import Identified, identify, open_container, with_vocabulary
 from framework.loading.info import ModelInfo
-from framework.loading.options import ReadOptions
+from framework.loading.options import ReadOptions, SniffOptions
 from framework.loading.preset import Preset
 from framework.loading.registry import Registry, default_registry
 from framework.loading.sources import Located, Location, locate, tokenizer_folder
@@ -36,9 +36,9 @@ FORMAT = "format"
 @reporting_memory()
 def sniff(path: Location, **options: Any) -> ModelInfo:
     """What the model is. Only its headers are read, also from the hub."""
-    reading = parse_options(ReadOptions, options)
+    reading = parse_options(SniffOptions, options)
     found = _identified(locate(path, reading.revision, weights=False), reading)
-    info = found.info()
+    info = found.info(reading.quantize)
     if isinstance(found.container, HuggingFaceFolder):
         from framework.text.huggingface import own_chat_template
 

@@ -1,6 +1,7 @@
 """Works out what a file is: its container, then the first reading of it that fits."""
 
 import collections
+import functools
 import math
 import traceback
 from collections.abc import Callable, Mapping
@@ -28,6 +29,7 @@ from framework.loading.options import ReadOptions
 from framework.loading.preset import Preset
 from framework.loading.registry import Registry, reason_of
 from framework.loading.sentence_files import with_sentence_files
+from framework.loading.weight_sizes import weight_sizes
 from framework.native.library import extension_problem
 from framework.plugin.architecture import Blueprint, Checkpoint, Reading
 from framework.plugin.classifiers import HEAD_TENSOR
@@ -62,12 +64,14 @@ class Identified:
             blueprint.check(checkpoint.tensors)
         return attrs.evolve(self, checkpoint=checkpoint, blueprint=blueprint)
 
-    def read_pooling(self) -> tuple[pooling.EmbeddingInfo, pooling.Classifier | None]:
+    @functools.cached_property
+    def pooled(self) -> tuple[pooling.EmbeddingInfo, pooling.Classifier | None]:
         return pooling.read_pooling(self.checkpoint, self.blueprint.width, self.reading.architecture.judge)
 
-    def info(self) -> ModelInfo:
+    def info(self, quantize: str | None = None) -> ModelInfo:
         values, tensors, blueprint = self.checkpoint.values, self.checkpoint.tensors.values(), self.blueprint
-        source = self.container.source
+        source, task = self.container.source, pooling.task_of(self.checkpoint)
+        loaded_bytes, copy_bytes = weight_sizes(self.checkpoint, blueprint, quantize)
         return ModelInfo(
             path=source.path,
             name=str(values.get("general.name") or source.name),
@@ -87,10 +91,12 @@ class Identified:
                 Assumption(key, values.get(key), why) for key, why in self.checkpoint.assumed.items()
             ),
             dropped=self.dropped,
+            loaded_bytes=loaded_bytes,
+            copy_bytes=copy_bytes if task == "generate" else 0,
             generation_defaults=generation_defaults.as_options(values),
             is_encoder=self.checkpoint.is_encoder,
-            task=pooling.task_of(self.checkpoint),
-            embedding=self.read_pooling()[0],
+            task=task,
+            embedding=self.pooled[0],
             metadata=dict(values),
         )
 

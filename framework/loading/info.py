@@ -39,10 +39,12 @@ class ModelInfo:
     n_layer: int
     width: int
     context_length: int  # what it was trained for
-    weight_bytes: int
+    weight_bytes: int  # in the files
     tensor_types: Mapping[str, int]  # how many tensors have each type
     assumptions: tuple[Assumption, ...]
     dropped: tuple[DroppedReading, ...]
+    loaded_bytes: int  # of the weights under `quantize`
+    copy_bytes: int  # of the 4-bit copy that `draft="auto"` may make of them
     # The options of `generate` that the model's files set.
     generation_defaults: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
     is_encoder: bool = False  # it cannot generate

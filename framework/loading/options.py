@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from framework import validation as check
+from framework.formats.quantisation import RECIPES
 from framework.loading.hub_names import is_revision
 from framework.loading.registry import Registry
 
@@ -30,3 +31,10 @@ class ReadOptions:
     )
     mmap: bool = attrs.field(default=True, validator=check.flag)
     registry: Registry | None = attrs.field(default=None, validator=check.instance(Registry, "a Registry"))
+
+
+@attrs.frozen(kw_only=True)
+class SniffOptions(ReadOptions):
+    quantize: str | None = attrs.field(
+        default=None, converter=check.lower_case, validator=check.one_of(RECIPES)
+    )

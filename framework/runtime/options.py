@@ -6,8 +6,7 @@ from typing import Any
 import attrs
 
 from framework import validation as check
-from framework.formats.quantisation import RECIPES
-from framework.loading.options import ReadOptions
+from framework.loading.options import SniffOptions
 from framework.plugin.architecture import Blueprint
 from framework.progress import Progress
 from framework.runtime.devices.options import DeviceOptions
@@ -17,7 +16,7 @@ MOST_THREADS = 512
 
 
 @attrs.frozen(kw_only=True)
-class LoadOptions(ReadOptions, DeviceOptions):
+class LoadOptions(SniffOptions, DeviceOptions):
     context_length: int | None = attrs.field(default=None, validator=check.integer(1))
     batch_size: int | None = attrs.field(default=None, validator=check.integer(1, 1 << 16))
     threads: int | None = attrs.field(default=None, validator=check.integer(1, MOST_THREADS))
@@ -26,9 +25,6 @@ class LoadOptions(ReadOptions, DeviceOptions):
     )
     cache_bytes: int | None = attrs.field(default=None, validator=check.integer(1, 1 << 60))
     prefix_cache_bytes: int | None = attrs.field(default=None, validator=check.integer(0, 1 << 60))
-    quantize: str | None = attrs.field(
-        default=None, converter=check.lower_case, validator=check.one_of(RECIPES)
-    )
     lora: Any = None  # checked where adapters are read
     generation_defaults: Mapping[str, Any] | None = attrs.field(
         default=None, validator=check.instance(Mapping, "a mapping of generate's options")

@@ -9,13 +9,11 @@ import attrs
 from framework.formats.file import Bytes
 from framework.formats.tensor import Tensor
 from framework.formats.types import TensorType
+from framework.loading.weight_sizes import COPY_TYPE, is_roundable
 from framework.plugin.architecture import EMBEDDINGS, OUTPUT
 from framework.runtime.devices.device import CPU
 from framework.runtime.engine import Engine
 from framework.runtime.sharing import beside
-
-_UNROUNDED = {TensorType.F32.id, TensorType.F16.id, TensorType.BF16.id}
-_ROUNDED = TensorType.Q4_0
 
 
 def _unread(start: int, stop: int) -> Bytes:
@@ -26,9 +24,11 @@ def roundable(engine: Engine, matrices: Mapping[str, Tensor]) -> dict[str, Tenso
     """The shapes of those `matrices` that a 4-bit copy would hold."""
     demands = engine.in_process.demands() if engine.in_process and engine.is_exact else ()
     return {
-        name: Tensor(_ROUNDED, matrices[name].shape, _unread)
+        name: Tensor(COPY_TYPE, matrices[name].shape, _unread)
         for name, kind, _, is_unpacked, _ in demands
-        if name in matrices and kind in _UNROUNDED and not is_unpacked and not matrices[name].width % 32
+        if name in matrices
+        and not is_unpacked
+        and is_roundable(TensorType.from_id(kind), matrices[name].width)
     }
 
 
@@ -42,7 +42,9 @@ class RoundedCopy:
         self._target, self._source = target, source
         # Tied embeddings are rounded only in their use as the output.
         self._origins = {OUTPUT if name == EMBEDDINGS else name: name for name in rounded}
-        declared = [(name, _ROUNDED.id, rounded[origin].shape, CPU) for name, origin in self._origins.items()]
+        declared = [
+            (name, COPY_TYPE.id, rounded[origin].shape, CPU) for name, origin in self._origins.items()
+        ]
         shared: Collection[str] = target.devices.keys() - self._origins.keys()
         self._recipe = attrs.evolve(target.recipe, tensors=declared)
         self._model = beside(source, self._recipe, {name: name for name in shared}, shares_cache=True)

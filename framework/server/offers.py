@@ -9,10 +9,8 @@ import attrs
 from framework import Model, ModelInfo, StoredModel, UnsupportedError, offline, sniff
 
 # Those of `load` that `sniff` takes too.
-_READING = ("overrides", "architecture", "format", "plugin", "tokenizer", "registry", "revision")
+_READING = ("overrides", "architecture", "format", "plugin", "tokenizer", "registry", "revision", "quantize")
 _LONGEST_LIST = 1024
-_LEAST_COPIED = 128 << 20  # bytes of weights
-_COPY_BYTES = 18 / 32  # for each parameter
 
 
 def _as_tuple(names: Iterable[str]) -> tuple[str, ...]:
@@ -71,21 +69,16 @@ class Facts:
             context_length=context_length,
             chat_template=template if isinstance(template, str) else None,
             modified=_modified(offer, info),
-            needed_bytes=info.weight_bytes + _draft_bytes(draft, options),
-            copy_bytes=_copy_bytes(info) if draft == "auto" and not options.get("quantize") else 0,
+            needed_bytes=info.loaded_bytes + _draft_bytes(draft, options),
+            copy_bytes=info.copy_bytes if draft == "auto" else 0,
         )
 
 
 def _draft_bytes(draft: Any, options: Mapping[str, Any]) -> int:
     if draft not in ("auto", "lookup", None):
         with contextlib.suppress(UnsupportedError):  # a predictor, which is small
-            return sniff(draft, registry=options.get("registry")).weight_bytes
+            return sniff(draft, registry=options.get("registry")).loaded_bytes
     return 0
-
-
-def _copy_bytes(info: ModelInfo) -> int:
-    is_unrounded = info.weight_bytes >= max(_LEAST_COPIED, 1.4 * info.n_parameters)  # 8 bits take 1.06 bytes
-    return int(_COPY_BYTES * info.n_parameters) if is_unrounded and info.task == "generate" else 0
 
 
 def _modified(offer: Offer, info: ModelInfo) -> float:
@@ -111,7 +104,7 @@ class Card(Facts):
 
     @property
     def size(self) -> int:
-        return self.info.weight_bytes
+        return self.info.loaded_bytes
 
     @property
     def is_loaded(self) -> bool:

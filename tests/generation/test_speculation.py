@@ -9,9 +9,9 @@ from support.models import TINY_LLAMA, random_checkpoint, random_ids
 
 import framework
 from framework.generation.costs import MOST_ROWS, PassCosts
-from framework.generation.speculation import rounding
 from framework.generation.speculation.logits import DraftLogits
 from framework.generation.speculation.lookup import Lookup
+from framework.loading import weight_sizes
 from framework.native.bindings import native
 
 PROMPT = random_ids(6) * 5
@@ -199,7 +199,7 @@ def test_a_model_whose_arithmetic_is_taken_makes_no_guesses(tiny):
 def test_sixteen_bit_weights_get_a_rounded_copy_that_reads_their_cache(
     tmp_path, monkeypatch, family, in_idle_time
 ):
-    monkeypatch.setattr(rounding, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(weight_sizes, "_LEAST_BYTES", 0)
     random_checkpoint(tmp_path, {**TINY_LLAMA, "model_type": family, "tie_word_embeddings": in_idle_time})
     options = {"seed": 1, "ignore_eos": True, "top_k": 0, "top_p": 1, "temperature": 2}
     with framework.load(tmp_path, quantize="bf16", context_length=512) as model, guessing_for_free():

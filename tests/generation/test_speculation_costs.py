@@ -10,6 +10,7 @@ import framework
 from framework.generation.costs import MOST_ROWS, PassCosts
 from framework.generation.speculation import rounding
 from framework.generation.speculation.drafts import PREFILL_SHARE
+from framework.loading import weight_sizes
 
 DEAR_ROW = 0.5  # of a pass, as with experts
 DRAFT_COST = 0.15
@@ -93,7 +94,7 @@ def test_a_pass_is_not_compared_with_one_of_another_text(tiny, monkeypatch):
 
 def test_the_copy_holds_up_no_first_token_and_no_batch(tiny_folder, monkeypatch):
     slices = []
-    monkeypatch.setattr(rounding, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(weight_sizes, "_LEAST_BYTES", 0)
     monkeypatch.setattr(rounding, "_use_idle_time", lambda _: None)
     monkeypatch.setattr(rounding.Rounding, "_work", lambda _, seconds: slices.append(seconds))
     with framework.load(tiny_folder, quantize="bf16") as model:

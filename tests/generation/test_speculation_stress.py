@@ -20,6 +20,7 @@ import framework
 from framework.generation.costs import PassCosts
 from framework.generation.speculation import rounding
 from framework.generation.speculation.prices import Prices
+from framework.loading import weight_sizes
 from framework.testing import small_config
 
 THREE = {"num_hidden_layers": 3, "layer_types": ["linear_attention", "full_attention", "full_attention"]}
@@ -52,8 +53,8 @@ def erratic_costs(monkeypatch):
     monkeypatch.setattr(
         Prices, "of_passes", lambda *given: of_passes(*given) * rng.choice([1e-3, 1e-3, 0.1, 3])
     )
-    monkeypatch.setattr(rounding, "_LEAST_BYTES", 0)
-    monkeypatch.setattr(rounding, "_LEAST_SHARE", 0)
+    monkeypatch.setattr(weight_sizes, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(weight_sizes, "_LEAST_SHARE", 0)
 
 
 def refuse_late(n_tokens, logits, ids):

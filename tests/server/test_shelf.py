@@ -14,7 +14,9 @@ from support.stores import add_to_ollama
 
 import framework
 from framework.cli import offering, serve
-from framework.server import Offer, Settings, create_app, offers, place
+from framework.loading import weight_sizes
+from framework.runtime.rounded_copy import roundable
+from framework.server import Offer, Settings, create_app, place
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -214,12 +216,15 @@ def test_a_section_goes_before_what_is_set_for_all(home, tiny_gguf, tmp_path):
 
 
 def test_drafts_count_in_the_budget(tiny_gguf, monkeypatch):
+    monkeypatch.setattr(weight_sizes, "_LEAST_BYTES", 0)
     info, drafts = framework.sniff(tiny_gguf), []
-    monkeypatch.setattr(offers, "_LEAST_COPIED", 0)
+    with framework.load(tiny_gguf, threads=1) as model:
+        rounded = roundable(model.runner.engine, model.runner._found.checkpoint.tensors)
     monkeypatch.setattr(
         place, "load", lambda *a, **k: drafts.append(k.get("draft")) or framework.load(*a, **k)
     )
-    size, copy = info.weight_bytes, info.n_parameters * 18 // 32
+    size, copy = info.weight_bytes, sum(each.nbytes for each in rounded.values())
+    assert info.copy_bytes == copy > 0
 
     async def main():
         for budget, loaded in (2 * (size + copy), "ab"), (2 * size + copy, "b"), (size, "b"):
@@ -280,5 +285,22 @@ def test_a_request_starts_no_download(hub, tiny_folder, tiny_gguf, tmp_path):
             framework.pull(rwkv if offer.location == rwkv else name)
             assert (await ask(name)).json()["tokens"]
         app.state.service.close()
+
+    run(main())
+
+
+@pytest.mark.parametrize("recipe", ["q4_k_m", "q8_0", "f16"])
+def test_the_budget_counts_quantised_weights(tiny_gguf, tmp_path, recipe):
+    size = framework.sniff(framework.convert(tiny_gguf, tmp_path / "m.gguf", recipe)).weight_bytes
+    offer = Offer(tiny_gguf, options={"quantize": recipe, "threads": 1})
+
+    async def find(budget):
+        return await create_app({"a": offer}, Settings(weight_bytes=budget)).state.service.find("a")
+
+    async def main():
+        with (await find(size)).model as model:
+            assert model.info.loaded_bytes == size < model.info.weight_bytes
+        with pytest.raises(framework.Error, match=f"have {size:,} bytes"):
+            await find(size - 1)
 
     run(main())

@@ -11,12 +11,11 @@ from collections.abc import Callable, Mapping
 from framework.errors import Error
 from framework.formats.tensor import Tensor
 from framework.generation.speculation.drafts import CopyDrafter, Draft
+from framework.loading.weight_sizes import copy_cost
 from framework.native.memory import available_bytes
 from framework.runtime.engine import Engine
 from framework.runtime.rounded_copy import RoundedCopy, roundable
 
-_LEAST_BYTES = 128 << 20  # below this, a pass is not bound by memory
-_LEAST_SHARE = 0.6  # of the model's bytes that the copy must stand for
 _MOST_OF_SPARE = 0.25
 _FIRST_PASSES = 12  # before which a model may be used for nothing but a word or two
 _WORTH_HURRYING = 80  # tokens: those so far, and those that a text may still get
@@ -46,13 +45,8 @@ class Rounding:
         cls, engine: Engine, matrices: Mapping[str, Tensor], is_busy: Callable[[], object]
     ) -> "Rounding | None":
         rounded = roundable(engine, matrices)
-        replaced = sum(matrices[name].nbytes for name in rounded)
-        whole = sum(
-            each.nbytes for name, each in matrices.items() if name in rounded or name.startswith("blk.")
-        )
-        if replaced < max(_LEAST_BYTES, _LEAST_SHARE * whole):
-            return None
-        return cls(engine, rounded, 1 - (replaced - _size(rounded)) / whole, is_busy)
+        cost = copy_cost(matrices, rounded)
+        return None if cost is None else cls(engine, rounded, cost, is_busy)
 
     def draft(self, n_left: float) -> Draft | None:
         """To ask before each pass that could have guesses. With no `n_left`, it returns at once."""
