@@ -17,33 +17,42 @@ static Tensor time_mix5(const Weights& block, Tensor u, int head_size) {
               gated ? linear(block / "time_mix_gate", x[3], Activation::kSilu) : Tensor());
 }
 
-// Two matrices, NAME1 and NAME2, with a narrow layer between them.
-static Tensor low_rank(const Weights& block, const std::string& name, Tensor x,
-                       Activation inner = Activation::kNone) {
-  return linear(block / (name + "2"), linear(block / (name + "1"), x, inner));
-}
-
 static Tensor time_mix6(const Weights& block, Tensor u, int head_size) {
   const Tensor z =
       linear(block / "time_mix_w1", blend(u, block / "time_mix_lerp_x", 1)[0], Activation::kTanh);
   const auto x = blend(u, block / "time_mix_lerp_fused", 5, block / "time_mix_w2", z);
-  const Tensor w = low_rank(block, "time_mix_decay_w", x[0], Activation::kTanh);
-  const Tensor k = linear(block / "time_mix_key", x[1]), v = linear(block / "time_mix_value", x[2]);
-  const Tensor r = linear(block / "time_mix_receptance", x[3]);
-  return wkv6(block, head_size, r, k, v, linear(block / "time_mix_gate", x[4], Activation::kSilu), w);
+  const auto y = linear_each({{block / "time_mix_receptance", x[3]},
+                              {block / "time_mix_key", x[1]},
+                              {block / "time_mix_value", x[2]},
+                              {block / "time_mix_gate", x[4], Activation::kSilu},
+                              {block / "time_mix_decay_w1", x[0], Activation::kTanh}});
+  return wkv6(block, head_size, y[0], y[1], y[2], y[3], linear(block / "time_mix_decay_w2", y[4]));
 }
 
 // The first layer leaves its values in `v_first`, for the later ones.
 static Tensor time_mix7(const Weights& block, Tensor u, int head_size, Tensor& v_first) {
   const auto x = blend(u, block / "time_mix_lerp_fused", 6);
-  const Projections7 projections = {.r = linear(block / "time_mix_receptance", x[0]),
-                                    .k = linear(block / "time_mix_key", x[2]),
-                                    .v = linear(block / "time_mix_value", x[3]),
-                                    .g = low_rank(block, "time_mix_g", x[5], Activation::kSigmoid),
-                                    .w = low_rank(block, "time_mix_w", x[1], Activation::kTanh),
-                                    .a = low_rank(block, "time_mix_a", x[4]),
+  std::vector<Linear> first = {{block / "time_mix_receptance", x[0]},
+                               {block / "time_mix_key", x[2]},
+                               {block / "time_mix_value", x[3]},
+                               {block / "time_mix_g1", x[5], Activation::kSigmoid},
+                               {block / "time_mix_w1", x[1], Activation::kTanh},
+                               {block / "time_mix_a1", x[4]}};
+  if (v_first) first.push_back({block / "time_mix_v1", x[3]});
+  const auto y = linear_each(first);
+  // From the fourth on, they are the narrow layers of low-rank pairs.
+  std::vector<Linear> second = {
+      {block / "time_mix_g2", y[3]}, {block / "time_mix_w2", y[4]}, {block / "time_mix_a2", y[5]}};
+  if (v_first) second.push_back({block / "time_mix_v2", y[6]});
+  const auto z = linear_each(second);
+  const Projections7 projections = {.r = y[0],
+                                    .k = y[1],
+                                    .v = y[2],
+                                    .g = z[0],
+                                    .w = z[1],
+                                    .a = z[2],
                                     .v_first = v_first,
-                                    .v_gate = v_first ? low_rank(block, "time_mix_v", x[3]) : Tensor()};
+                                    .v_gate = v_first ? z[3] : Tensor()};
   if (!v_first) v_first = projections.v;
   return wkv7(block, head_size, projections);
 }

@@ -9,7 +9,7 @@ namespace framework {
 
 // With coarser weights, it is they that cause the error.
 inline bool wants_exact_ends(const Batch& batch, const Multipliers& multipliers, const ggml_tensor* out) {
-  return !batch.ends.empty() && size_t(out->ne[1]) == batch.tokens.size() &&
+  return !out->src[1] && !batch.ends.empty() && size_t(out->ne[1]) == batch.tokens.size() &&
          multipliers.each[0].matrix->tensor->type == GGML_TYPE_Q8_0;
 }
 

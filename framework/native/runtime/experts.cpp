@@ -49,7 +49,8 @@ class Stack {
     }
     if (both.size() == 1) both = halves_of(both[0]);
     if (both.empty() || both[0].height != both[1].height) return {};
-    return stacked_product(both, x, ids_, activation, Combine::kGated);
+    both[0].activation = activation;
+    return stacked_product(both, x, ids_, Combine::kGated);
   }
 
  private:

@@ -28,8 +28,8 @@ Projection project(const Weights& layer, Tensor x, std::string_view child = "wei
 }
 
 Tensor multiply(Projection projection, Tensor x, Activation activation = Activation::kNone) {
-  if (!x.builder().uses_ggml_form(projection.matrix->device))
-    return product({projection}, x, activation, Combine::kSideBySide);
+  projection.activation = activation;
+  if (!x.builder().uses_ggml_form(projection.matrix->device)) return product({projection}, {x});
   // ggml's repacked kernels read four rows as one run of memory, which a slice is not.
   x = contiguous(x);
   const bool twice = needs_remainders(x.builder(), *projection.matrix);
@@ -114,14 +114,28 @@ Tensor linear(const Weights& layer, Tensor x, Activation activation) {
 
 std::vector<Tensor> linear_each(std::span<const Weights> layers, Tensor x) {
   x = as_rows(x, "linear()");
-  std::vector<Tensor> results;
-  if (!can_fuse(layers)) {
-    for (const Weights& layer : layers) results.push_back(linear(layer, x));
+  std::vector<Linear> each;
+  for (const Weights& layer : layers) each.push_back({layer, x});
+  return linear_each(each);
+}
+
+std::vector<Tensor> linear_each(const std::vector<Linear>& each) {
+  std::vector<Weights> layers;
+  std::vector<Tensor> inputs, results;
+  std::vector<Projection> projections;
+  for (const auto& [layer, given, activation] : each) {
+    const Tensor x = as_rows(given, layer.name());
+    if (x->ne[1] != each[0].x->ne[1]) throw Error("the inputs of linear_each() must have as many rows");
+    Projection& projection = projections.emplace_back(project(layers.emplace_back(layer), x));
+    projection.activation = activation;
+    projection.input = std::ranges::find(inputs, x) - inputs.begin();
+    if (projection.input == int(inputs.size())) inputs.push_back(x);
+  }
+  if (!can_fuse(layers) || inputs.size() >= GGML_MAX_SRC) {
+    for (const auto& [layer, x, activation] : each) results.push_back(linear(layer, x, activation));
     return results;
   }
-  std::vector<Projection> projections;
-  for (const Weights& layer : layers) projections.push_back(project(layer, x));
-  const Tensor all = product(projections, x, Activation::kNone, Combine::kSideBySide);
+  const Tensor all = product(projections, inputs);
   for (int64_t first = 0; const Projection& projection : projections) {
     results.push_back(slice(all, first, projection.matrix->rows()));
     first += projection.matrix->rows();
@@ -136,10 +150,11 @@ Tensor feed_forward(const Weights& block, Tensor x, Activation activation) {
 Tensor gated_linear(const Weights& gate, const Weights& up, Tensor x, Activation activation) {
   x = as_rows(x, up.name());
   const Weights layers[] = {gate, up};
-  const Projection first = project(gate, x), second = project(up, x);
+  Projection first = project(gate, x), second = project(up, x);
+  first.activation = activation;
   if (first.matrix->rows() != second.matrix->rows())
     throw Error(gate.name() + " and " + up.name() + " differ in shape");
-  return can_fuse(layers) ? product({first, second}, x, activation, Combine::kGated)
+  return can_fuse(layers) ? product({first, second}, {x}, Combine::kGated)
                           : gated(linear(gate, x), linear(up, x), activation);
 }
 

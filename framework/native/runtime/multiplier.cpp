@@ -21,7 +21,9 @@ void multiply_panels(const Weight& like, const std::byte* first, const std::byte
 
 }  // namespace
 
-bool Operand::serves(const Weight& other) const {
+bool Operand::serves(const Projection& projection) const {
+  const Weight& other = *projection.matrix;
+  if (input != projection.input) return false;
   if (matrix->product && other.product) return matrix->product->prepare == other.product->prepare;
   return !matrix->product && !other.product && matrix->tensor->type == other.tensor->type;
 }
@@ -32,6 +34,7 @@ size_t Operand::bytes_per_token() const {
 }
 
 void Operand::prepare(const float* x, int token, int n_tokens, std::byte* tile) const {
+  tile += offset * n_tokens;
   if (const auto* ours = matrix->product) {
     return ours->prepare(x, matrix->width(), tile + token * ours->slice_bytes, n_tokens * ours->slice_bytes);
   }
@@ -41,7 +44,7 @@ void Operand::prepare(const float* x, int token, int n_tokens, std::byte* tile) 
 
 void Operand::interleave(const std::byte* alone, int token, int n_tokens, std::byte* tile) const {
   const size_t total = bytes_per_token(), piece = matrix->product ? matrix->product->slice_bytes : total;
-  tile += token * piece;
+  alone += offset, tile += offset * n_tokens + token * piece;
   for (const std::byte* end = alone + total; alone < end; alone += piece, tile += n_tokens * piece) {
     // The smallest slices, of 8-bit inputs, take two moves inline.
     if (piece >= 32 && piece <= 64) {
@@ -111,13 +114,12 @@ void Multiplier::deliver(int64_t group, int n_tokens, const float* sums, float* 
 }
 
 Multipliers::Multipliers(const kernels::Kernels* kernels, const std::vector<Projection>& projections,
-                         Activation activation, Combine combine)
-    : kernels(kernels), activation(activation), is_gated(combine == Combine::kGated) {
+                         Combine combine)
+    : kernels(kernels), is_gated(combine == Combine::kGated) {
   for (const Projection& projection : projections) {
-    auto operand =
-        std::ranges::find_if(operands, [&](auto& known) { return known.serves(*projection.matrix); });
+    auto operand = std::ranges::find_if(operands, [&](auto& known) { return known.serves(projection); });
     if (operand == operands.end()) {
-      operand = operands.insert(operand, {projection.matrix, bytes_per_token});
+      operand = operands.insert(operand, {projection.matrix, projection.input, bytes_per_token});
       bytes_per_token += round_up(operand->bytes_per_token(), 64);
     }
     each.push_back({projection, *operand, ceil_div(projection.height, kGroupRows)});
@@ -127,7 +129,7 @@ Multipliers::Multipliers(const kernels::Kernels* kernels, const std::vector<Proj
     each[0].is_one_stream = each[1].is_one_stream = true;
 }
 
-Lookahead Multipliers::ahead(int64_t index, int64_t first_group, int64_t count) const {
+Lookahead Multipliers::ahead(int64_t first_group, int64_t count) const {
   constexpr size_t kMostBytes = 384 << 10;  // fits any second-level cache, with room for the rest
   const auto [first, group, column] = locate(first_group);
   Lookahead found;
@@ -135,8 +137,7 @@ Lookahead Multipliers::ahead(int64_t index, int64_t first_group, int64_t count) 
   for (const Multiplier& own : std::span(first, 1 + is_gated)) {
     if (!own.matrix->product || !own.matrix->data) break;
     const int own_streams = own.is_one_stream ? 1 : 2;
-    for (int which = 0; which < own_streams; ++which)
-      found.streams[n_streams++] = own.panel(index, group, which);
+    for (int which = 0; which < own_streams; ++which) found.streams[n_streams++] = own.panel(0, group, which);
     const size_t bytes = 2 * std::min(count, own.groups - group) * own.matrix->panel_bytes() / own_streams;
     found.bytes = std::min(bytes, kMostBytes / n_streams);
   }
@@ -144,13 +145,11 @@ Lookahead Multipliers::ahead(int64_t index, int64_t first_group, int64_t count) 
 }
 
 void Multipliers::prepare(const float* x, int token, int n_tokens, std::byte* tile) const {
-  for (const Operand& operand : operands)
-    operand.prepare(x, token, n_tokens, tile + operand.offset * n_tokens);
+  for (const Operand& operand : operands) operand.prepare(x, token, n_tokens, tile);
 }
 
 void Multipliers::interleave(const std::byte* alone, int token, int n_tokens, std::byte* tile) const {
-  for (const Operand& operand : operands)
-    operand.interleave(alone + operand.offset, token, n_tokens, tile + operand.offset * n_tokens);
+  for (const Operand& operand : operands) operand.interleave(alone, token, n_tokens, tile);
 }
 
 void Multipliers::compute(const Place& place, int64_t index, const std::byte* tile, int n_tokens,
@@ -175,8 +174,8 @@ void Multipliers::compute(const Place& place, int64_t index, const std::byte* ti
   }
   own->adjust(index, place.group, n_tokens, sums, remainders);
   if (is_gated) own[1].adjust(index, place.group, n_tokens, factors, remainders);
-  if (is_gated || activation != Activation::kNone)
-    kernels->activate(activation, sums, is_gated ? factors : nullptr, n_tokens * kGroupRows);
+  if (is_gated || own->activation != Activation::kNone)
+    kernels->activate(own->activation, sums, is_gated ? factors : nullptr, n_tokens * kGroupRows);
   own->deliver(place.group, n_tokens, sums, rows);
 }
 

@@ -16,9 +16,10 @@ inline int64_t tile_size_for(int64_t n_tokens) {
 // stays in its file, uses ggml's dot product on the same threads.
 struct Operand {
   const Weight* matrix;
-  size_t offset;  // in the scratch memory, per token
+  int input;
+  size_t offset;  // in a tile, per token
 
-  bool serves(const Weight& other) const;
+  bool serves(const Projection& other) const;
   size_t bytes_per_token() const;
   void prepare(const float* x, int token, int n_tokens, std::byte* tile) const;
   // The same, from what was prepared as a tile of one.
@@ -70,7 +71,7 @@ struct Multiplier : Projection {
   void deliver(int64_t group, int n_tokens, const float* sums, float* const* rows) const;
 };
 
-// Several matrices on one input, and what becomes of their sums. A tile has each operand in turn, for all its
+// Several matrices, and what becomes of their sums. A tile has each operand in turn, for all its
 // tokens.
 struct Multipliers {
   struct Place {
@@ -79,8 +80,7 @@ struct Multipliers {
     int64_t column;  // the rows of those before it
   };
 
-  Multipliers(const kernels::Kernels* kernels, const std::vector<Projection>& projections,
-              Activation activation, Combine combine);
+  Multipliers(const kernels::Kernels* kernels, const std::vector<Projection>& projections, Combine combine);
 
   // Of a group, when those of all matrices are counted in turn.
   Place locate(int64_t group) const {
@@ -92,8 +92,9 @@ struct Multipliers {
     return place;
   }
 
-  // The first weights of so many groups, in matrix `index` of the stacks.
-  Lookahead ahead(int64_t index, int64_t first_group, int64_t count) const;
+  // The first weights of so many groups.
+  Lookahead ahead(int64_t first_group, int64_t count) const;
+  // Where all have one input.
   void prepare(const float* x, int token, int n_tokens, std::byte* tile) const;
   // The same, from what was prepared as a tile of one.
   void interleave(const std::byte* alone, int token, int n_tokens, std::byte* tile) const;
@@ -102,7 +103,6 @@ struct Multipliers {
                Remainders remainders = {}) const;
 
   const kernels::Kernels* kernels;
-  Activation activation;
   bool is_gated;
   std::vector<Multiplier> each;
   std::vector<Operand> operands;

@@ -7,9 +7,8 @@ using kernels::kTileTokens;
 
 class ProductOperation {
  public:
-  ProductOperation(Resources& resources, const std::vector<Projection>& projections, Activation activation,
-                   Combine combine)
-      : resources_(&resources), multipliers_(resources.kernels, projections, activation, combine) {}
+  ProductOperation(Resources& resources, const std::vector<Projection>& projections, Combine combine)
+      : resources_(&resources), multipliers_(resources.kernels, projections, combine) {}
 
   int64_t width() const { return multipliers_.height; }
 
@@ -24,9 +23,10 @@ class ProductOperation {
       return scratch + tile * tile_size * multipliers_.bytes_per_token;
     };
 
-    const ggml_tensor* x = out->src[0];
-    resources_->workers->run_chunked(0, n_tokens, x->ne[0], [&](int64_t t) {
-      multipliers_.prepare(row(x, first + t), t % tile_size, count(t / tile_size), input(t / tile_size));
+    resources_->workers->run_chunked(0, n_tokens, out->src[0]->ne[0], [&](int64_t t) {
+      const auto [tile, token] = std::div(t, tile_size);
+      for (const Operand& operand : multipliers_.operands)
+        operand.prepare(row(out->src[operand.input], first + t), token, count(tile), input(tile));
     });
     resources_->workers->run(n_tiles * multipliers_.n_groups, [&](int64_t task) {
       const auto [tile, group] = std::div(task, multipliers_.n_groups);
@@ -43,7 +43,7 @@ class ProductOperation {
                   n_threads = std::min<int64_t>(resources_->n_threads, n_groups);
     std::vector<Lookahead> found;
     for (int64_t thread = 0; thread < n_threads; ++thread) {
-      found.push_back(multipliers_.ahead(0, n_groups * thread / n_threads, n_groups / n_threads));
+      found.push_back(multipliers_.ahead(n_groups * thread / n_threads, n_groups / n_threads));
     }
     return found;
   }
@@ -55,10 +55,12 @@ class ProductOperation {
 
 }  // namespace
 
-Tensor product(std::vector<Projection> projections, Tensor x, Activation activation, Combine combine) {
+Tensor product(const std::vector<Projection>& projections, const std::vector<Tensor>& inputs,
+               Combine combine) {
+  const Tensor x = inputs[0];
   Builder& builder = x.builder();
-  const ProductOperation operation(builder.resources, projections, activation, combine);
-  return builder.custom({x}, operation.width(), x->ne[1], Reach::kSameToken, operation,
+  const ProductOperation operation(builder.resources, projections, combine);
+  return builder.custom(inputs, operation.width(), x->ne[1], Reach::kSameToken, operation,
                         x->ne[1] <= kTileTokens ? operation.starts() : std::vector<Lookahead>());
 }
 

@@ -115,11 +115,10 @@ class StackedOperation {
 
 }  // namespace
 
-Tensor stacked_product(const std::vector<Projection>& projections, Tensor x, Tensor ids,
-                       Activation activation, Combine combine) {
+Tensor stacked_product(const std::vector<Projection>& projections, Tensor x, Tensor ids, Combine combine) {
   Resources& resources = x.builder().resources;
   const int n_choices = ids ? ids.width() : projections[0].matrix->n_matrices();
-  const Multipliers multipliers(resources.kernels, projections, activation, combine);
+  const Multipliers multipliers(resources.kernels, projections, combine);
   return x.builder().custom({x, ids}, multipliers.height * n_choices, x->ne[1], Reach::kSameToken,
                             StackedOperation(resources, multipliers, n_choices));
 }

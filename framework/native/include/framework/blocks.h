@@ -21,6 +21,15 @@ FRAMEWORK_API Tensor linear(const Weights& layer, Tensor x, Activation activatio
 
 FRAMEWORK_API std::vector<Tensor> linear_each(std::span<const Weights> layers, Tensor x);
 
+struct Linear {
+  Weights layer;
+  Tensor x;
+  Activation activation = Activation::kNone;
+};
+
+// Layers on several inputs, in one pass, which keeps all threads busy where some are small.
+FRAMEWORK_API std::vector<Tensor> linear_each(const std::vector<Linear>& each);
+
 // Several layers on one input, in one pass: auto [q, k, v] = linear({wq, wk, wv}, x).
 template <size_t N>
 std::array<Tensor, N> linear(const Weights (&layers)[N], Tensor x) {
