@@ -4,6 +4,8 @@
 #include <cpuid.h>
 #endif
 
+#include "runtime/system.h"
+
 namespace framework::kernels {
 
 #ifdef __x86_64__
@@ -14,6 +16,8 @@ static bool has_avx_vnni() {
   unsigned eax, ebx, ecx, edx;
   return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & 1 << 4);
 }
+#elif defined(__aarch64__)
+extern const Kernels dotprod;
 #endif
 
 std::vector<const Kernels*> available() {
@@ -26,6 +30,8 @@ std::vector<const Kernels*> available() {
   }
   if (has_avx_vnni()) found.push_back(&avxvnni);
   found.push_back(&avx2);
+#elif defined(__aarch64__)
+  if (system::has_arm_dot_product()) found.push_back(&dotprod);
 #endif
   return found;
 }

@@ -71,7 +71,8 @@ void multiply_floats(const Multiplication& job) {
       for (int first = 0; first < kGroupRows; first += 2 * kLanes) {
         multiply_tile<Element, 2>({.left = x + (int64_t(b) * n_tokens + t) * Format::kDepth,
                                    .left_stride = Format::kDepth,
-                                   .right = job.panel + b * Format::kPanelBytes + first / kPanelRows * gap,
+                                   .right = job.panel + b * Format::kPanelBytes + first / kPanelRows * gap +
+                                            first % kPanelRows * Element::kBytes,
                                    .right_stride = kPanelRows * Element::kBytes,
                                    .vector_gap = kVectorPerPanel ? gap : kLanes * Element::kBytes,
                                    .depth = Format::kDepth,

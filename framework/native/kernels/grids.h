@@ -73,7 +73,7 @@ struct SignedGrid : Points {
       }
       return table;
     }();
-    return look_up(kTable.entries, ranks);
+    return look_up(kTable.entries, as_indices(ranks));
   }
 };
 

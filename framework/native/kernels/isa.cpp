@@ -20,9 +20,9 @@ const Product* grid_product() {
 // AMD's processors have two vector adders beside their two multipliers. Intel's have no port to spare.
 template <class Format>
 const Product* paired_product() {
-  if constexpr (kLanes == 16) {
-    if (__builtin_cpu_is("amd")) return &kQuantisedProduct<Format, true>;
-  }
+#ifdef __AVX512F__
+  if (__builtin_cpu_is("amd")) return &kQuantisedProduct<Format, true>;
+#endif
   return &kQuantisedProduct<Format>;
 }
 

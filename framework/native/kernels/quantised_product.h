@@ -24,6 +24,15 @@ template <class Format>
 constexpr int kZeroPoint = Format::kLargest == kSignedBytes && kHasVnni ? 128 : Format::kZero;
 
 // A running sum of products of four weights and four inputs per lane.
+#ifdef __aarch64__
+template <class Format>
+struct Dot {
+  static constexpr int kSteps = 8 / Format::kParts;
+  Words total;
+
+  INLINE void add(Words weights, InputWord inputs, int) { total = add_products(total, weights, inputs); }
+};
+#else
 template <class Format>
 struct Dot {
   static constexpr int kSteps = 8 / Format::kParts;
@@ -53,6 +62,7 @@ struct Dot {
 #endif
   }
 };
+#endif
 
 // Vectors of rows whose decoded slices fit in registers together.
 constexpr int kHeldVectors = kRegisters / 16;
@@ -125,7 +135,7 @@ INLINE void accumulate(const Rows& rows, const Input<Format>* x, float* sums, au
       Words weights[kSideBySide];
       UNROLL for (int v = 0; v < kSideBySide; ++v) weights[v] = rows.quants(v, j);
       UNROLL for (int t = 0; t < kTokens; ++t) {
-        const Words inputs = splat_word(x[t].quants + 4 * j);
+        const auto inputs = input_word(x[t].quants, j);
         UNROLL for (int v = 0; v < kSideBySide; ++v) {
           if (is_paired) {
             const Words partners = splat_word(x[t].quants + 4 * (j + 4));

@@ -1,7 +1,11 @@
 // Vector arithmetic for any instruction set, on top of the few operations that each has its own way to do.
 #pragma once
 
+#ifdef __aarch64__
+#include "kernels/simd_neon.h"
+#else
 #include "kernels/simd_x86.h"
+#endif
 
 namespace framework::kernels {
 namespace {
@@ -15,9 +19,9 @@ INLINE void transpose(Floats (&square)[kLanes]) {
     const Ints upper = (lane_numbers() & distance) != 0;
     UNROLL for (int i = 0; i < kLanes; ++i) {
       if (i & distance) continue;
-      const Floats a = square[i], b = square[i + distance];
+      const Floats a = square[i], b = square[i | distance];
       square[i] = upper ? swap_lanes(b, distance) : a;
-      square[i + distance] = upper ? b : swap_lanes(a, distance);
+      square[i | distance] = upper ? b : swap_lanes(a, distance);
     }
   }
 }

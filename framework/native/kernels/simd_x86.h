@@ -27,6 +27,8 @@ using RawHalves = __m128i;
 
 INLINE Floats splat(float value) { return INTRINSIC(set1_ps)(value); }
 INLINE Words splat_word(const void* from) { return Words(INTRINSIC(set1_epi32)(load<int32_t>(from))); }
+// Word `j` of a slice of inputs, as a product of bytes takes it.
+INLINE Words input_word(const int8_t* slice, int j) { return splat_word(slice + 4 * j); }
 INLINE Floats fma(Floats a, Floats b, Floats c) { return INTRINSIC(fmadd_ps)(a, b, c); }
 // Gives `b` if either is NaN.
 INLINE Floats max(Floats a, Floats b) { return INTRINSIC(max_ps)(a, b); }
@@ -60,6 +62,9 @@ INLINE Words look_up(const int8_t (&table)[16], Words indices) {
   UNROLL for (int i = 0; i < kLanes; ++i) entries[i] = load<uint32_t>(table + i % 4 * 4);
   return Words(INTRINSIC(shuffle_epi8)(Raw(entries), Raw(indices)));
 }
+
+// Makes any bytes below 128 fit for `look_up`, which on Arm reads more than four bits.
+INLINE Words as_indices(Words x) { return x; }
 
 // The bits of `a` where `mask` has ones, and of `b` elsewhere.
 INLINE Words select_bits(uint32_t mask, Words a, Words b) {

@@ -4,6 +4,7 @@
 
 #ifdef __linux__
 #include <linux/mempolicy.h>
+#include <sys/auxv.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #endif
@@ -30,6 +31,10 @@ bool interleave(void* pages, size_t size) {
          syscall(SYS_mbind, pages, size, MPOL_INTERLEAVE, nodes, kMostNodes, 0) == 0;
 }
 
+#ifdef __aarch64__
+bool has_arm_dot_product() { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#endif
+
 #else
 
 void choose_huge_pages(void*, size_t, bool) {}
@@ -42,6 +47,12 @@ void discard(void* pages, size_t size) {
 }
 
 bool interleave(void*, size_t) { return true; }
+
+#if defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)  // as on all of Apple's processors
+bool has_arm_dot_product() { return true; }
+#elif defined(__aarch64__)
+bool has_arm_dot_product() { return false; }
+#endif
 
 #endif
 

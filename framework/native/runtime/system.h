@@ -17,4 +17,8 @@ void discard(void* pages, size_t size);
 // Deals the pages that are not yet touched out to all NUMA nodes in turn. False, with errno set, on failure.
 bool interleave(void* pages, size_t size);
 
+#ifdef __aarch64__
+bool has_arm_dot_product();
+#endif
+
 }  // namespace framework::system

@@ -27,7 +27,7 @@ class Backoff {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    asm volatile("yield");
+    asm volatile("isb");  // on most cores, `yield` takes no time
 #endif
   }
 
