@@ -35,7 +35,7 @@ class Context:
         # Those after its last tokens, which were guesses, until its job has read them or gone another way.
         self.unread: Floats | None = None
         self.branches: dict[int, tuple[Context, Floats]] = {}  # by a guess's position, with its hidden state
-        self.has_guessed = False  # since the last rewind, so a recurrence may be keeping states for that
+        self.has_earlier_states = False  # since the last rewind, a recurrence may be keeping some
         self.shift_floor = 0  # after a shift: the shortest length, other than 0, that it can go back to
         weakref.finalize(self, engine.release, self.sequence)
 
@@ -51,10 +51,16 @@ class Context:
         twin.rewind(len(self.tokens) if length is None else length)
         return twin
 
+    def fork_earlier(self, length: int) -> "Context":
+        """From within the last pass, if the engine was told to expect it."""
+        twin = Context(self.engine, self.engine.copy_earlier(self.sequence, length), self.tokens[:length])
+        twin.shift_floor = self.shift_floor
+        return twin
+
     def branch(self, borrowed: list[int]) -> "Context":
         """For another guess, after these first tokens of the next pass."""
         twin = Context(self.engine, self.engine.branch(self.sequence, len(borrowed)), self.tokens + borrowed)
-        twin.shift_floor, twin.has_guessed = self.shift_floor, True
+        twin.shift_floor, twin.has_earlier_states = self.shift_floor, True
         return twin
 
     def reusable(self, tokens: list[int], first_output: int) -> int:
@@ -74,7 +80,7 @@ class Context:
 
         Also drops from the engine whatever an interrupt kept from being recorded here.
         """
-        self.unread, self.branches, self.has_guessed = None, {}, False
+        self.unread, self.branches, self.has_earlier_states = None, {}, False
         if min(length, len(self.tokens)) < self._earliest():
             length = 0
         if length < len(self.tokens):

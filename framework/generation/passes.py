@@ -17,7 +17,7 @@ from framework.runtime.engine import NO_ROWS, Engine
 
 _PREFILL_CHUNK = 64  # prompt tokens in a pass that someone's next token is waiting for
 _MOST_GUESSING = 16  # texts in a pass; more leave it no arithmetic to spare
-_PAUSE = 64  # passes without guesses, after they found no memory
+_PAUSE = 64  # passes without guesses or copies from within, after they found no memory
 
 Ready = tuple[Job, Context]
 
@@ -31,6 +31,7 @@ class Part:
     tokens: list[int]
     n_outputs: int
     n_guesses: int = 0  # the last of its tokens
+    copies: Sequence[int] = ()  # lengths within it, at which to keep a recurrent state
     trunk: Context | None = None  # if it is only an alternative to one of that context's guesses
 
 
@@ -40,7 +41,7 @@ class Passes:
         self._prefixes = prefixes
         self.parts: list[Part] = []  # of the pass under way
         self._costs = PassCosts()
-        self._guessing_pause = 0
+        self._pause = 0
         self._n_prefills = 0
         self._lost_work = False  # the last pass was stopped although some of its jobs wanted it
         # Logits that nobody needs any more. With cold caches, a new array costs about as much as sampling.
@@ -71,12 +72,12 @@ class Passes:
         self.parts = parts
         try:
             (self._encode if self._engine.is_encoder else self._compute)(parts, should_stop)
-            self._lost_work = False
+            self._lost_work, self._pause = False, self._pause - 1
         except CancelledError:
             self._lost_work = not all(part.job.cancelled for part in parts)
         except Error as error:
-            if any(part.n_guesses for part in parts):
-                self._guessing_pause = _PAUSE  # no job should fail, or lose its memory, for guesses
+            if any(part.n_guesses or part.copies for part in parts):
+                self._pause = _PAUSE  # no job should fail, or lose its memory, for what only saves time
             elif isinstance(error, OutOfMemoryError):
                 raise
             elif len(parts) > 1:
@@ -94,8 +95,7 @@ class Passes:
         return not wanted or (not self._lost_work and (driver_is_leaving or unwanted > wanted))
 
     def _with_guesses(self, plain: list[Part], room: int) -> list[Part]:
-        self._guessing_pause -= 1
-        if self._guessing_pause >= 0 or self._costs.needs_reference(len(plain)):
+        if self._pause > 0 or self._costs.needs_reference(len(plain)):
             return plain
         offer, parts = Offer(self._costs, len(plain), len(plain), 0), []
         end = min(len(plain) + room, MOST_ROWS)
@@ -129,11 +129,13 @@ class Passes:
             if room <= 0 or (job.is_indivisible and parts and len(job.tokens) > room):
                 break
             start = len(context.tokens)
-            # A recurrent state can be copied only between passes.
-            stops = [mark for mark in job.marks if mark > start] if self._engine.is_recurrent else []
+            marks = [mark for mark in job.marks if mark > start] if self._engine.is_recurrent else []
+            # Otherwise a recurrent state is copied between two passes, and each reads all the weights.
+            stops = [] if self._engine.is_exact and self._pause <= 0 else marks
             tokens = job.tokens[start : None if job.is_indivisible else min([start + room, *stops])]
             n_outputs = max(0, start + len(tokens) - job.first_output)
-            parts.append(Part(job, context, tokens, n_outputs))
+            copies = [mark for mark in marks if mark < start + len(tokens)]
+            parts.append(Part(job, context, tokens, n_outputs, copies=copies))
             room -= len(tokens)
         return parts
 
@@ -165,7 +167,8 @@ class Passes:
             if n_states and not (job.hidden or job.finished):
                 job.take_states(len(context.tokens) - n_states, states)
             while job.marks and job.marks[0] <= len(context.tokens):
-                self._prefixes.put(context.fork(job.marks.pop(0)))
+                mark = job.marks.pop(0)
+                self._prefixes.put(context.fork_earlier(mark) if mark in part.copies else context.fork(mark))
             if part.n_guesses:
                 context.unread = rows
             elif part.n_outputs and not job.finished:
@@ -195,8 +198,11 @@ class Passes:
             n_texts, n_rows = n_texts + (not part.trunk), n_rows + len(part.tokens)
             is_decoding = is_decoding and len(part.tokens) == 1 + part.n_guesses
             if part.n_guesses and engine.is_recurrent:
-                part.context.has_guessed = True
+                part.context.has_earlier_states = True
                 engine.expect_guesses(part.context.sequence, part.n_guesses)
+            if part.copies:
+                part.context.has_earlier_states = True
+                engine.expect_copies(part.context.sequence, part.copies)
         hidden = np.empty((sum(n_hidden), engine.width), np.float32) if any(n_hidden) else NO_ROWS
         start = time.perf_counter()
         logits = engine.step(feeds, should_stop, spare, n_hidden, hidden)

@@ -48,7 +48,8 @@ class PrefixCache:
                 job.marks = sorted({*job.marks, *self._snapshots(job, length)})
             # Before the new context grows, so that it can reuse the memory.
             footprint = self._engine.footprint
-            self._shrink(self.limit - footprint.of(len(job.tokens)) + footprint.of(length), spare=0)
+            growth = footprint.of(len(job.tokens)) - footprint.of(length)
+            self._shrink(self.limit - growth - len(job.marks) * footprint.state_bytes, spare=0)
         job.marks = [mark for mark in job.marks if mark > length]
         return context
 

@@ -307,7 +307,7 @@ class Scheduler:
         if job.error:
             release_contexts(job.error)
             context = stored = None
-        if context and (context.unread is not None or context.has_guessed):
+        if context and (context.unread is not None or context.has_earlier_states):
             # Drops unchecked guesses, and the states that were kept for any.
             context.rewind(len(context.tokens) if context.unread is None else job.first_output)
         if context and context.logits is not None:

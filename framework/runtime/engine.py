@@ -180,6 +180,13 @@ class Engine:
         """Lets `trim` take back so many tokens after the next step, even from a recurrent state."""
         self._call("expect_guesses", sequence, count)
 
+    def expect_copies(self, sequence: int, lengths: Sequence[int]) -> None:
+        """Lets `copy_earlier` have a recurrent state from within the next step. It must be exact."""
+        self._call("expect_copies", sequence, lengths)
+
+    def copy_earlier(self, sequence: int, length: int) -> int:
+        return int(self._call("copy_earlier", sequence, length))
+
     def branch(self, trunk: int, n_borrowed: int) -> int:
         """A copy that, in the next step, begins with so many of the trunk's tokens. It must be exact."""
         return int(self._call("branch", trunk, n_borrowed))

@@ -313,6 +313,24 @@ def test_a_turn_costs_its_new_tokens_when_the_reply_is_rewritten(model):
             history += random_ids(20, 99)
 
 
+@pytest.mark.parametrize("has_room", [True, False])
+def test_copies_of_a_state_cost_no_further_pass_where_there_is_room(folders, has_room):
+    plain = framework.load(folders["recurrent"])
+    room = plain.runner.engine.footprint.state_bytes * (9 if has_room else 2)
+    model, prompt = framework.load(folders["recurrent"], cache_bytes=room), random_ids(100)
+    passes = record_passes(model)
+    with resume_points([30, 77]):
+        assert model.generate(prompt, **GREEDY).tokens == plain.generate(prompt, **GREEDY).tokens
+    if has_room:
+        assert passes[0] == [100]
+    for length in 77, 30:
+        edited = prompt[:length] + random_ids(5, 1)
+        done, expected = (each.generate(edited, logprobs=0, **GREEDY) for each in (model, plain))
+        assert done.logprobs == expected.logprobs
+        if has_room:
+            assert done.timings.cached_tokens == length
+
+
 def test_prefixes_go_when_a_limit_leaves_no_room_for_threads(tiny, monkeypatch):
     monkeypatch.setattr(budget, "room_within_limits", lambda: 1 << 20)
     tiny.generate(random_ids(100), **GREEDY)

@@ -135,6 +135,8 @@ void bind_memory(nb::class_<Engine>& engine) {
 void bind_sequences(nb::class_<Engine>& engine) {
   engine.def("commit", of_cache(&Cache::commit));
   engine.def("expect_guesses", of_cache(&Cache::expect_guesses));
+  engine.def("expect_copies", of_cache(&Cache::expect_copies));
+  engine.def("copy_earlier", of_cache(&Cache::copy_earlier));
   engine.def("branch", of_cache(&Cache::branch));
   engine.def("create", of_cache(&Cache::create));
   engine.def("copy", of_cache(&Cache::copy));

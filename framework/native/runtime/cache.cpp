@@ -119,12 +119,30 @@ int Cache::create() {
 int Cache::copy(int id) {
   abandon();
   Sequence& twin = sequences_.emplace(next_id_, sequence(id)).first->second;
-  twin.earlier_states.clear();
+  twin.earlier_states.clear(), twin.earlier_lengths.clear();
   for (size_t p = 0; p < pools_.size(); ++p) {
     for (int page : std::span(twin.lists[p].pages).subspan(twin.lists[p].first)) pools_[p].share(page);
   }
   if (twin.state) state_pool_.share(twin.state);
   return next_id_++;
+}
+
+void Cache::expect_copies(int id, const std::vector<int64_t>& lengths) {
+  if (has_ggml_form()) throw Error("a copy from within a step needs our kernels");
+  sequence(id).expected_copies = {lengths.begin(), lengths.end()};
+}
+
+int Cache::copy_earlier(int id, int64_t length) {
+  abandon();
+  const Sequence& held = sequence(id);
+  const size_t index = std::ranges::find(held.earlier_lengths, length) - held.earlier_lengths.begin();
+  if (index == held.earlier_lengths.size()) throw Error("the last step kept no state at that length");
+  const int copied = copy(id);
+  Sequence& twin = sequence(copied);
+  drop_state(twin.state);
+  state_pool_.share(twin.state = held.earlier_states[index]);
+  cut(twin, length);
+  return copied;
 }
 
 int Cache::branch(int trunk, int n_borrowed) {
@@ -146,7 +164,7 @@ void Cache::drop_state(int& page) {
 
 void Cache::drop_earlier_states(Sequence& sequence) {
   for (int& page : sequence.earlier_states) drop_state(page);
-  sequence.earlier_states.clear();
+  sequence.earlier_states.clear(), sequence.earlier_lengths.clear();
 }
 
 // Afterwards the pages of positions [first, end) exist, and nobody else reads those positions of them.
@@ -184,6 +202,7 @@ void Cache::cut(Sequence& sequence, int64_t length) {
 void Cache::prepare(Sequence& sequence, int64_t count) {
   prepared_.emplace_back(&sequence, count);
   const int64_t n_guesses = std::min<int64_t>(std::exchange(sequence.n_guesses, 0), count - 1);
+  std::set<int64_t> kept = std::exchange(sequence.expected_copies, {});
   drop_earlier_states(sequence);
   for (size_t p = 0; p < pools_.size(); ++p) {
     PageList& list = sequence.lists[p];
@@ -197,7 +216,13 @@ void Cache::prepare(Sequence& sequence, int64_t count) {
     state_pool_.share(sequence.state = sequences_.at(sequence.trunk).earlier_states[sequence.n_borrowed - 1]);
   }
   sequence.next_state = take_page(state_pool_);
-  for (int64_t i = 0; i < n_guesses; ++i) sequence.earlier_states.push_back(take_page(state_pool_));
+  const int64_t end = sequence.length + count;
+  for (int64_t length = end - n_guesses; length < end; ++length) kept.insert(length);
+  for (const int64_t length : kept) {
+    if (length <= sequence.length || length >= end) continue;
+    sequence.earlier_states.push_back(take_page(state_pool_));
+    sequence.earlier_lengths.push_back(length);
+  }
 }
 
 void Cache::commit() {
@@ -222,7 +247,8 @@ void Cache::abandon() {
 int64_t Cache::earliest(int id) {
   abandon();
   const Sequence& held = sequence(id);
-  int64_t length = states_.empty() ? 0 : held.length - held.earlier_states.size();
+  int64_t length = states_.empty() ? 0 : held.length;
+  while (std::ranges::binary_search(held.earlier_lengths, length - 1)) --length;
   for (size_t p = 0; p < pools_.size(); ++p) {
     const int64_t first = int64_t(held.lists[p].first) * kPagePositions;
     if (first > 0) length = std::max(length, first + pools_[p].window);

@@ -49,12 +49,14 @@ struct PageList {
 
 struct Sequence {
   int64_t length = 0;
-  std::vector<PageList> lists;           // one for each pool
-  int state = 0;                         // its page of recurrent state. Page 0 is all zeros, and nobody's
-  int next_state = 0;                    // what a step writes, so that an abandoned one leaves `state` whole
-  int n_guesses = 0;                     // at the end of its next step
-  std::vector<int> earlier_states = {};  // from before each guess of its last step
-  int trunk = 0, n_borrowed = 0;         // of a branch, until its first step
+  std::vector<PageList> lists;  // one for each pool
+  int state = 0;                // its page of recurrent state. Page 0 is all zeros, and nobody's
+  int next_state = 0;           // what a step writes, so that an abandoned one leaves `state` whole
+  int n_guesses = 0;            // at the end of its next step
+  std::set<int64_t> expected_copies = {};  // lengths within its next step
+  std::vector<int> earlier_states = {};    // from within its last step: before each guess, or for each copy
+  std::vector<int64_t> earlier_lengths = {};  // of those
+  int trunk = 0, n_borrowed = 0;              // of a branch, until its first step
 };
 
 // The memory that one pool takes on one device, for each page.
@@ -101,6 +103,9 @@ class FRAMEWORK_API Cache {
 
   // So many of the last tokens of its next step may be taken back, so it keeps a recurrent state for each.
   void expect_guesses(int id, int count) { sequence(id).n_guesses = count; }
+  // Its next step also keeps the recurrent state at these lengths, for `copy_earlier`. Only on our kernels.
+  void expect_copies(int id, const std::vector<int64_t>& lengths);
+  int copy_earlier(int id, int64_t length);
   // A copy for another guess. In the next step, where it comes after its trunk, it takes so many of the
   // trunk's tokens before its own without computing them again. It is of no use if that step fails. Only on
   // our kernels.

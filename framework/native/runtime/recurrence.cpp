@@ -4,7 +4,7 @@
 namespace framework {
 namespace {
 
-// A step goes through a sequence's tokens in stages: the certain ones together, and then each guess.
+// A step goes through a sequence's tokens in stages, each of which ends at a state that is kept.
 int state_before(const Sequence& sequence, size_t stage) {
   if (stage > sequence.earlier_states.size()) return sequence.next_state;
   return stage ? sequence.earlier_states[stage - 1] : sequence.state;
@@ -28,10 +28,11 @@ Tensor scan_with_kernel(const std::vector<Tensor>& operands, size_t n_inputs, co
         const auto& [sequence, first, count] = spans[task / parts];
         const int64_t stage = int64_t(round) - sequence->n_borrowed;
         if (stage < 0 || stage > int64_t(sequence->earlier_states.size())) return;
-        const int64_t n_certain = count - sequence->earlier_states.size(),
-                      done = stage ? n_certain + stage - 1 : 0;
+        const auto& ends = sequence->earlier_lengths;
+        const int64_t start = stage ? ends[stage - 1] : sequence->length,
+                      end = stage < std::ssize(ends) ? ends[stage] : sequence->length + count;
         kernel(out, parameters,
-               {int(task % parts), first + done, stage ? 1 : n_certain, sequence->length + done,
+               {int(task % parts), first + start - sequence->length, end - start, start,
                 floats(state_before(*sequence, stage)), floats(state_before(*sequence, stage + 1))});
       });
     }
