@@ -1,7 +1,7 @@
 """A sequence in the engine, with the tokens that it has seen."""
 
-import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 from framework.errors import OutOfMemoryError
 from framework.formats.codecs import Floats
@@ -26,9 +26,12 @@ class Context:
     Only the job that made a context changes it. Everyone else works on a fork.
     """
 
-    def __init__(self, engine: Engine, sequence: int | None = None, tokens: Sequence[int] = ()) -> None:
+    def __init__(
+        self, engine: Engine, make: Callable[[object], int] | None = None, tokens: Sequence[int] = ()
+    ) -> None:
+        """`make` is given the owner of the sequence that it makes. Without it, the sequence is empty."""
         self.engine = engine
-        self.sequence = engine.create() if sequence is None else sequence
+        self.sequence = (make or engine.create)(self)
         self.tokens = list(tokens)
         # [1, n_vocab] after the last token, where known: a recurrent state cannot compute them again.
         self.logits: Floats | None = None
@@ -37,7 +40,6 @@ class Context:
         self.branches: dict[int, tuple[Context, Floats]] = {}  # by a guess's position, with its hidden state
         self.has_earlier_states = False  # since the last rewind, a recurrence may be keeping some
         self.shift_floor = 0  # after a shift: the shortest length, other than 0, that it can go back to
-        weakref.finalize(self, engine.release, self.sequence)
 
     @property
     def is_shifted(self) -> bool:
@@ -45,7 +47,7 @@ class Context:
         return self.shift_floor > 0
 
     def fork(self, length: int | None = None) -> "Context":
-        twin = Context(self.engine, self.engine.copy(self.sequence), self.tokens)
+        twin = Context(self.engine, partial(self.engine.copy, self.sequence), self.tokens)
         twin.shift_floor = self.shift_floor
         twin.logits = None if self.logits is None else self.logits.copy()
         twin.rewind(len(self.tokens) if length is None else length)
@@ -53,13 +55,17 @@ class Context:
 
     def fork_earlier(self, length: int) -> "Context":
         """From within the last pass, if the engine was told to expect it."""
-        twin = Context(self.engine, self.engine.copy_earlier(self.sequence, length), self.tokens[:length])
+        twin = Context(
+            self.engine, partial(self.engine.copy_earlier, self.sequence, length), self.tokens[:length]
+        )
         twin.shift_floor = self.shift_floor
         return twin
 
     def branch(self, borrowed: list[int]) -> "Context":
         """For another guess, after these first tokens of the next pass."""
-        twin = Context(self.engine, self.engine.branch(self.sequence, len(borrowed)), self.tokens + borrowed)
+        twin = Context(
+            self.engine, partial(self.engine.branch, self.sequence, len(borrowed)), self.tokens + borrowed
+        )
         twin.shift_floor, twin.has_earlier_states = self.shift_floor, True
         return twin
 
@@ -124,6 +130,6 @@ class Context:
         shift_floor: int,
         parts: Iterable[Bytes],
     ) -> "Context":
-        context = cls(engine, engine.restore(len(tokens), parts), tokens)
+        context = cls(engine, partial(engine.restore, len(tokens), parts), tokens)
         context.logits, context.shift_floor = None if logits is None else logits.copy(), shift_floor
         return context

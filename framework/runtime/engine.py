@@ -1,9 +1,11 @@
 """The whole of what generation asks of the runtime. Only plain data crosses, and any thread may call."""
 
 import collections
+import itertools
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -77,10 +79,12 @@ class Engine:
         self._lock = threading.RLock()
         self._target = target
         self._busy = False
-        # Finalisers can run at any moment, even inside a step, so releasing only leaves a note.
-        self._released: collections.deque[int] = collections.deque()
+        # An owner can be freed at any moment, even inside a step, so releasing only leaves a note.
+        self._released: collections.deque[Hashable] = collections.deque()
+        self._owned: dict[Hashable, list[int]] = {}  # by a weak reference to the owner
 
-    def _call(self, method: str, *arguments: Any) -> Any:
+    def _call(self, method: str, *arguments: Any, results: list[Any] | None = None) -> Any:
+        results = [] if results is None else results
         owner = self._target or self
         with owner._lock:
             self.require_open()
@@ -91,15 +95,26 @@ class Engine:
             try:
                 owner._busy = True
                 while self._released:
-                    model.release(self._released[0])  # twice does no harm, and never would leak
+                    note = self._released[0]
+                    for sequence in [note] if isinstance(note, int) else self._owned.get(note, ()):
+                        model.release(sequence)  # twice does no harm, and never would leak
+                    self._owned.pop(note, None)
                     self._released.popleft()
-                result = getattr(model, method)(*arguments)
-                if method == "step" and result:
+                # With no bytecode between the call and the list, where Ctrl-C could strike.
+                results.extend(itertools.starmap(getattr(model, method), [arguments]))
+                if method == "step" and results[0]:
                     model.commit()
-                return result
+                return results[0]
             finally:
                 owner._busy = False
                 del model  # a traceback must not keep a closed model's weights alive
+
+    def _new_sequence(self, owner: object, method: str, *arguments: Any) -> int:
+        """It is released when its `owner` is freed, if it has one."""
+        made: list[int] = []
+        if owner is not None:
+            self._owned[weakref.ref(owner, self._released.append)] = made  # a finaliser can be interrupted
+        return int(self._call(method, *arguments, results=made))
 
     @property
     def is_open(self) -> bool:
@@ -184,12 +199,12 @@ class Engine:
         """Lets `copy_earlier` have a recurrent state from within the next step. It must be exact."""
         self._call("expect_copies", sequence, lengths)
 
-    def copy_earlier(self, sequence: int, length: int) -> int:
-        return int(self._call("copy_earlier", sequence, length))
+    def copy_earlier(self, sequence: int, length: int, owner: object = None) -> int:
+        return self._new_sequence(owner, "copy_earlier", sequence, length)
 
-    def branch(self, trunk: int, n_borrowed: int) -> int:
+    def branch(self, trunk: int, n_borrowed: int, owner: object = None) -> int:
         """A copy that, in the next step, begins with so many of the trunk's tokens. It must be exact."""
-        return int(self._call("branch", trunk, n_borrowed))
+        return self._new_sequence(owner, "branch", trunk, n_borrowed)
 
     def expect_changing_shapes(self) -> None:
         if room_within_limits() > _ROOM_FOR_GRAPHS:
@@ -203,12 +218,12 @@ class Engine:
         found = self._call("trace", tokens)
         return {name: np.array(values, np.float32).reshape(len(tokens), -1) for name, values in found}
 
-    def create(self) -> int:
-        return int(self._call("create"))
+    def create(self, owner: object = None) -> int:
+        return self._new_sequence(owner, "create")
 
-    def copy(self, sequence: int) -> int:
+    def copy(self, sequence: int, owner: object = None) -> int:
         """A sequence with the same past, which the two share."""
-        return int(self._call("copy", sequence))
+        return self._new_sequence(owner, "copy", sequence)
 
     def release(self, sequence: int) -> None:
         self._released.append(sequence)
@@ -262,8 +277,8 @@ class Engine:
             self._call("save_part", sequence, index, part)
             yield part
 
-    def restore(self, length: int, parts: Iterable[Bytes]) -> int:
-        sequence = int(self._call("create_to_restore", length))
+    def restore(self, length: int, parts: Iterable[Bytes], owner: object = None) -> int:
+        sequence = self._new_sequence(owner, "create_to_restore", length)
         try:
             for index, part in enumerate(parts):
                 self._call("restore_part", sequence, index, part)

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
@@ -10,6 +11,7 @@ from support.models import random_ids
 
 import framework
 from framework.generation import budget, passes, scheduler, session_file
+from framework.generation.context import Context
 from framework.generation.hints import resume_points
 from framework.generation.jobs import Job
 from framework.native.memory import available_bytes
@@ -365,3 +367,32 @@ def test_what_a_container_can_spare(tmp_path, groups, files, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert available_bytes(root=tmp_path) == expected
+
+
+def test_no_interrupt_loses_a_sequence(tiny_folder):
+    def branch_until(step):
+        steps = itertools.count()
+
+        def strike(frame, event, _):
+            if event in ("call", "return") and next(steps) == step:
+                raise KeyboardInterrupt
+            return strike
+
+        context = Context(engine)
+        engine.step([(context.sequence, [1, 2, 3], 0)])
+        try:
+            sys.settrace(strike)
+            context.branch([4])
+        except KeyboardInterrupt:
+            return False
+        finally:
+            sys.settrace(None)
+        return True
+
+    engine = framework.load(tiny_folder).runner.engine
+    for step in itertools.count():
+        is_whole = branch_until(step)
+        assert engine.bytes_in_use() == 0
+        if is_whole:
+            break
+    assert step > 5

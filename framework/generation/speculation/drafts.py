@@ -1,6 +1,7 @@
 """Models that guess: what is known of one, and how each kind follows a text."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Protocol
 
@@ -72,21 +73,18 @@ class Drafter(abc.ABC):
 class CopyDrafter(Drafter):
     """A rounded copy reads the model's own cache, so it needs no prompt and no memory of its own."""
 
-    _sequence: int | None = None
+    _ahead: Context | None = None
 
     def begin(self, context: Context, tokens: list[int], logits: Floats) -> None:
-        self._target = context.engine
-        self._sequence = context.engine.copy(context.sequence)
+        self._ahead = Context(context.engine, functools.partial(context.engine.copy, context.sequence))
         self.advance(tokens[-1], logits)
 
     def advance(self, token: int, logits: Floats) -> None:
-        assert self._sequence is not None
-        self._engine.step([(self._sequence, [token], 1)], self._should_stop, logits)
+        assert self._ahead
+        self._engine.step([(self._ahead.sequence, [token], 1)], self._should_stop, logits)
 
     def end(self) -> None:
-        if self._sequence is not None:
-            self._target.release(self._sequence)
-            self._sequence = None
+        self._ahead = None
 
 
 class Keeper(Protocol):
