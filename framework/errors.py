@@ -8,12 +8,18 @@ import re
 import resource
 import sys
 from collections.abc import Iterator
+from typing import Literal
 
 from framework.system import allowed_cpus
 
 
 class Error(Exception):
     """The base of every error that framework raises."""
+
+    item: tuple[str, int] | None = None  # the caller's list, and the place in it that is at fault
+
+    def __str__(self) -> str:
+        return ("{}[{}]: ".format(*self.item) if self.item else "") + super().__str__()
 
 
 class NotFoundError(Error):
@@ -45,7 +51,19 @@ class OptionError(Error, ValueError):
 
 
 class ContextOverflowError(Error):
-    """More tokens than the context holds."""
+    """More tokens than the context holds, or than there is room for in the cache."""
+
+    def __init__(
+        self, finding: str, advice: str = "", limit: Literal["context", "cache"] = "context"
+    ) -> None:
+        super().__init__(f"{finding}; {advice}" if advice else finding)
+        self.advice = advice
+        self.limit = limit
+
+    @property
+    def finding(self) -> str:
+        """The message without its advice, for an interface that has other options than the library."""
+        return str(self).removesuffix(f"; {self.advice}")
 
 
 class CancelledError(Error):
@@ -71,7 +89,18 @@ def blaming(subject: object, kind: type[Error] = Error) -> Iterator[None]:
         yield
     except kind as error:
         if str(subject) not in str(error):
-            error.args = (f"{subject}: {error}",)
+            error.args, error.item = (f"{subject}: {error}",), None
+        raise
+
+
+@contextlib.contextmanager
+def blaming_item(name: str | None, index: int, kind: type[Error] = Error) -> Iterator[None]:
+    """Sets an error's `item`. `name` is that of the caller's list, or None where it gave a single text."""
+    try:
+        yield
+    except kind as error:
+        if name:
+            error.item = name, index
         raise
 
 

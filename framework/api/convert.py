@@ -16,6 +16,7 @@ from framework.loading.adapters.reading import located
 from framework.loading.export import export
 from framework.loading.options import ReadOptions
 from framework.loading.own_files import OwnFiles
+from framework.loading.paths import expanded
 from framework.loading.sources import Location, PathLike
 from framework.progress import Progress
 
@@ -49,7 +50,7 @@ def convert(
     """
     recipe = _Options(out=out, type=type, overwrite=overwrite, progress=progress).type
     reading, adapters = check.parse_options(ReadOptions, read_options), as_adapters(lora)
-    target = Path(os.path.expanduser(out))  # noqa: PTH111 (pathlib's raises for an unknown user)
+    target = expanded(out)
     atomic.check_target(target, overwrite)
     found = settled_model(source, reading)
     adapters = [*as_adapters(list(found.preset.adapters)), *map(located, adapters)]

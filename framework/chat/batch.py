@@ -1,6 +1,5 @@
 """The replies to many conversations, computed together."""
 
-import contextlib
 import itertools
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -8,7 +7,7 @@ from typing import Any
 
 from framework.chat.reply import ChatCompletion, ChatStream
 from framework.chat.request import Request
-from framework.errors import OptionError, blaming
+from framework.errors import OptionError, blaming_item
 from framework.generation.admission import MOST_RUNNING
 from framework.generation.generator import Generator
 from framework.progress import Progress, meter, require_progress
@@ -23,7 +22,7 @@ def chat_batch(
     require_progress(progress)
     request, starts = Request(model, options), []
     for index, messages in enumerate(conversations):
-        with _naming(index):
+        with blaming_item("conversations", index):
             starts.append(request.prepare(messages))
     if not starts:
         return []
@@ -34,11 +33,11 @@ def chat_batch(
     try:
         while len(done) < len(starts):
             for index, start in itertools.islice(waiting, MOST_RUNNING - len(running)):
-                with _naming(index):
+                with blaming_item("conversations", index):
                     running[index] = start()
             # Reading one drives them all, and a stream that is left unread pauses.
             for index, stream in list(running.items()):
-                with _naming(index):
+                with blaming_item("conversations", index):
                     if not next(stream).finish_reason:
                         continue
                     done[index] = running.pop(index).result()
@@ -47,7 +46,3 @@ def chat_batch(
         for stream in running.values():
             stream.cancel()
     return [done[index] for index in range(len(starts))]
-
-
-def _naming(index: int) -> contextlib.AbstractContextManager[None]:
-    return blaming(f"conversations[{index}]")

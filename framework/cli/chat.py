@@ -1,4 +1,3 @@
-import os
 import re
 import sys
 from collections.abc import Callable
@@ -188,9 +187,11 @@ def _show(stream: "ChatStream") -> None:
 
 
 def _path(name: str, verb: str) -> Path:
+    from framework.loading.paths import expanded
+
     if not name or "\0" in name:
         raise OptionError(f"name the file: /{verb} FILE")
-    return Path(os.path.expanduser(name.strip("'\"")))  # noqa: PTH111 (Path's own raises on an unknown user)
+    return expanded(name.strip("'\""))
 
 
 def _only_message(prompt: str | None, file: Path | None) -> str | None:

@@ -1,6 +1,5 @@
 import contextlib
 import json
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -20,8 +19,9 @@ def _counting_from(start: int) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        if start and (found := re.match(r"texts\[(\d+)\]", str(error))):
-            error.args = (f"texts[{start + int(found[1])}]{str(error)[found.end() :]}",)
+        if error.item:
+            name, index = error.item
+            error.item = name, start + index
         raise
 
 

@@ -6,6 +6,13 @@ import attrs
 
 from framework.formats.file import File
 
+SNAPSHOTS = "snapshots"  # the hub's cache keeps a repository's files in models--OWNER--NAME/snapshots/COMMIT
+
+
+def cached_repository(folder: Path) -> Path | None:
+    """The repository's own folder, if this one is a commit in the hub's cache."""
+    return folder.parents[1] if folder.parent.name == SNAPSHOTS else None
+
 
 @attrs.frozen
 class Source:
@@ -19,9 +26,8 @@ class Source:
 
     @property
     def name(self) -> str:
-        """The hub's cache keeps a checkpoint in models--OWNER--NAME/snapshots/COMMIT."""
-        path = self.path
-        return path.parents[1].name.split("--")[-1] if path.parent.name == "snapshots" else path.name
+        repository = cached_repository(self.path)
+        return repository.name.split("--")[-1] if repository else self.path.name
 
     def has(self, path: Path) -> bool:
         """Whether `open` will find it. A model's weights may still be on the hub."""

@@ -4,14 +4,16 @@ import contextlib
 import functools
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from framework.errors import FormatError, NotFoundError
 from framework.formats.container import Container, Source
 from framework.formats.file import ChangedError, File, is_same_version
+from framework.formats.json_files import read_json
 from framework.formats.metadata import Metadata
 from framework.formats.quantised_checkpoints import Decoded, block_sizes, decoded
-from framework.formats.safetensors import Entry, read_entries, read_json
+from framework.formats.safetensors import Entry, read_entries
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -24,6 +26,11 @@ _COMPANIONS = re.compile(
     r"(config|generation_config|tokenizer\w*|vocab|merges|added_tokens|special_tokens_map|chat_template"
     r"|tekken|tiktoken)\.(json|txt|jinja|model)"
 )
+
+
+def is_checkpoint(names: Collection[str]) -> bool:
+    """Whether a folder with these files is one."""
+    return CONFIG in names and (WEIGHTS in names or INDEX in names)
 
 
 def is_companion(name: str) -> bool:

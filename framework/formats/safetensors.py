@@ -1,30 +1,16 @@
 """safetensors files. The library's reader would copy each tensor whole, and has no BF16 without torch."""
 
-import json
 import reprlib
 from typing import Any
 
 from framework.errors import FormatError, UnsupportedError
 from framework.formats.file import Cursor, File
 from framework.formats.foreign import explain
+from framework.formats.json_files import parse_json
 from framework.formats.tensor import Shape, Tensor
 from framework.formats.types import TensorType
 
 _LONGEST_JSON = 100_000_000  # the format's own limit
-
-
-def parse_json(data: bytes, what: str) -> dict[str, Any]:
-    try:
-        parsed = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"{what} is not valid JSON ({error}); download it again") from None
-    if not isinstance(parsed, dict):
-        raise FormatError(f"{what} is not a JSON object")
-    return parsed
-
-
-def read_json(file: File) -> dict[str, Any]:
-    return parse_json(file.read(0, _LONGEST_JSON), file.path.name)
 
 
 def is_safetensors(head: bytes) -> bool:

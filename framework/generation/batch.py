@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from framework.errors import Error, blaming
+from framework.errors import Error, blaming_item
 from framework.generation.groups import call_group
 from framework.generation.jobs import Job
 from framework.progress import Progress, meter, require_progress
@@ -24,7 +24,7 @@ class Batch:
         self._jobs: list[Job] = []
 
     def naming(self, index: int, kind: type[Error] = Error) -> contextlib.AbstractContextManager[None]:
-        return blaming(f"{self._name}[{index}]", kind) if self._name else contextlib.nullcontext()
+        return blaming_item(self._name, index, kind)
 
     def run(self, jobs: Iterable[Job], count: int) -> None:
         if count:

@@ -45,7 +45,9 @@ class Budget:
             cause = "the memory that is free leaves" if self._asked is None else "cache_bytes allows"
             raise ContextOverflowError(
                 f"a text of {length} tokens needs {self._engine.footprint.of(length) / 2**20:,.1f} MiB of "
-                f"cache, but {cause} {self.bytes / 2**20:,.1f} MiB; shorten it, or use a smaller cache_type"
+                f"cache, but {cause} {self.bytes / 2**20:,.1f} MiB",
+                "shorten it, or use a smaller cache_type",
+                "cache",
             )
 
     def fits(self, length: int) -> bool:

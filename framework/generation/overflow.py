@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 def require_fit(length: int, limit: int, advice: str = "shorten it") -> None:
     if length > limit:
         raise ContextOverflowError(
-            f"the prompt has {length} tokens, but the context holds {limit}; "
-            f"{advice}, or load the model with a larger context_length"
+            f"the prompt has {length} tokens, but the context holds {limit}",
+            f"{advice}, or load the model with a larger context_length",
         )
 
 

@@ -24,7 +24,7 @@ from framework.loading.pooling import TEMPLATE, task_of
 from framework.loading.predictors import own_predictor
 from framework.plugin.predictors import appended
 from framework.progress import Progress, meter
-from framework.text.gguf_writing import retrieval_keys, write_keys, written_name
+from framework.text.gguf_writing import write_keys, written_name
 
 logger = logging.getLogger(__name__)
 
@@ -133,9 +133,7 @@ def _values(found: Identified, tensors: Mapping[str, Tensor], recipe: str | None
     values[f"{checkpoint.settings.prefix}vocab_size"] = n_vocab
     if vocabulary is None:
         return values | {"tokenizer.ggml.model": "none"}
-    if task_of(checkpoint) != "generate":
-        values |= retrieval_keys(vocabulary)
-    return values | write_keys(vocabulary, n_vocab)
+    return values | write_keys(vocabulary, n_vocab, for_retrieval=task_of(checkpoint) != "generate")
 
 
 def _pooling_keys(found: Identified) -> dict[str, Any]:

@@ -14,8 +14,8 @@ import numpy as np
 
 from framework.formats.container import Container
 from framework.formats.huggingface import HuggingFaceFolder
+from framework.formats.json_files import read_json
 from framework.formats.metadata import Metadata, decoded
-from framework.formats.safetensors import read_json
 from framework.validation import is_number
 
 _PREFIX = "general.sampling."

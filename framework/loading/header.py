@@ -13,7 +13,7 @@ from framework.errors import UnsupportedError
 from framework.formats.container import Container
 from framework.formats.gguf import Gguf
 from framework.formats.huggingface import CONFIG, HuggingFaceFolder
-from framework.formats.safetensors import read_json
+from framework.formats.json_files import read_json
 from framework.validation import is_integer
 
 # GGUF's key after the architecture's name, then those of checkpoints.

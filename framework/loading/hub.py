@@ -13,13 +13,13 @@ from huggingface_hub import errors
 from framework.errors import Error, NotDownloadedError, NotFoundError
 from framework.formats.container import Source
 from framework.formats.file import File
-from framework.formats.huggingface import CONFIG, INDEX, PICKLES_ONLY, WEIGHTS, shard_names
+from framework.formats.huggingface import CONFIG, INDEX, PICKLES_ONLY, WEIGHTS, is_checkpoint, shard_names
 from framework.loading import gguf_names, sentence_files
 from framework.loading.hub_names import HubName
 from framework.loading.network import is_offline
+from framework.loading.paths import files_in
 from framework.loading.remote import PartlyRemote
 from framework.loading.stores.hub_cache import CachedRepository
-from framework.loading.stores.stored import files_in
 
 logger = logging.getLogger(__name__)
 
@@ -145,8 +145,8 @@ def _fetch(repository: Repository, weights: bool, check: Callable[[Source], None
         for each in repository.names
         if not name.folder or each.startswith(f"{name.folder}/")
     }
-    has_weights = WEIGHTS in names or INDEX in names
-    if not name.tag and CONFIG in names and (has_weights or not (weights or gguf_names.models(names))):
+    is_only_described = CONFIG in names and not (weights or gguf_names.models(names))
+    if not name.tag and (is_checkpoint(names) or is_only_described):
         start, large = _checkpoint(repository, names)
     else:
         large = gguf_names.parts(names[_chosen_gguf(name, [*names], repository.held())])

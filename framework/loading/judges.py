@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from framework.errors import FormatError
-from framework.formats.container import Container
+from framework.formats.container import Container, cached_repository
 from framework.formats.file import Bytes, File
 from framework.formats.huggingface import HuggingFaceFolder
 from framework.formats.tensor import Tensor
@@ -36,7 +36,7 @@ def _names(container: Container, checkpoint: Checkpoint) -> Iterator[str]:
         yield container.source.path.name
         return
     folder = container.folder
-    yield folder.parents[1].name if folder.parent.name == "snapshots" else folder.name
+    yield (cached_repository(folder) or folder).name
     yield str(container.config.get("_name_or_path"))
     if (folder / "README.md").is_file():
         start = File(folder / "README.md").read(0, _README_BYTES).decode(errors="replace")

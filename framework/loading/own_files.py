@@ -13,6 +13,7 @@ from framework.formats.huggingface import CONFIG, is_companion
 from framework.formats.safetensors import is_safetensors
 from framework.loading.identify import Identified
 from framework.loading.options import ReadOptions
+from framework.loading.paths import expanded
 
 if TYPE_CHECKING:
     from framework.loading.adapters.adapter import Adapter
@@ -23,11 +24,7 @@ class OwnFiles:
 
     def __init__(self, found: Identified, options: ReadOptions, adapters: Iterable["Adapter"]) -> None:
         named = [*found.container.source.paths, *(each.path for each in adapters), options.tokenizer]
-        self._sources = [
-            Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown user)
-            for name in named
-            if isinstance(name, str | os.PathLike)
-        ]
+        self._sources = [expanded(name).absolute() for name in named if isinstance(name, str | os.PathLike)]
 
     def __contains__(self, path: Path) -> bool:
         for source in self._sources:

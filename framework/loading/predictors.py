@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from framework.errors import Error, OptionError, VersionMismatchError, blaming
-from framework.formats.container import Source
+from framework.formats.container import SNAPSHOTS, Source, cached_repository
 from framework.loading import gguf_names
 from framework.loading.identify import Identified, open_container, plugin_failure
 from framework.loading.registry import Registry
 from framework.plugin.architecture import EMBEDDINGS, Checkpoint, Predictor, Reading
-
-_SNAPSHOTS = "snapshots"  # in the hub's cache: models--OWNER--NAME/snapshots/COMMIT
 
 
 def own_predictor(found: Identified) -> tuple[Checkpoint, Predictor] | None:
@@ -56,8 +54,8 @@ def places_beside(found: Identified) -> list[Path]:
 
 
 def _checkpoints_beside(folder: Path) -> Iterator[Path]:
-    if folder.parent.name == _SNAPSHOTS:
-        yield from sorted(Path(f"{folder.parents[1]}-assistant", _SNAPSHOTS).glob("*"))
+    if repository := cached_repository(folder):
+        yield from sorted(Path(f"{repository}-assistant", SNAPSHOTS).glob("*"))
     elif (beside := Path(f"{folder}-assistant")).is_dir():
         yield beside
 
@@ -69,5 +67,5 @@ def _files_beside(file: Path) -> Iterator[Path]:
     paths = {
         each.name: each for folder in reversed(folders) for each in folder.glob("*.gguf") if each != file
     }
-    for name in gguf_names.predictors(file.name, paths, same_publisher=home.parent.name == _SNAPSHOTS):
+    for name in gguf_names.predictors(file.name, paths, same_publisher=bool(cached_repository(home))):
         yield paths[name]

@@ -9,8 +9,9 @@ from framework.errors import Error, FormatError, UnsupportedError
 from framework.formats.container import Container
 from framework.formats.file import File
 from framework.formats.huggingface import CONFIG, PICKLES_ONLY, WEIGHTS, HuggingFaceFolder
+from framework.formats.json_files import parse_json, read_json
 from framework.formats.metadata import Metadata
-from framework.formats.safetensors import parse_json, read_entries, read_json
+from framework.formats.safetensors import read_entries
 from framework.formats.tensor import Tensor
 from framework.loading.pooling import VERDICTS
 from framework.plugin.architecture import Checkpoint

@@ -9,11 +9,12 @@ import attrs
 
 from framework.errors import NotFoundError, OptionError
 from framework.formats.container import Source
-from framework.formats.huggingface import CONFIG, INDEX, WEIGHTS
+from framework.formats.huggingface import is_checkpoint
 from framework.loading import gguf_names
 from framework.loading.hub_names import as_hub_name
+from framework.loading.paths import children, expanded
 from framework.loading.preset import Preset
-from framework.loading.stores.stored import StoredModel, at, children
+from framework.loading.stores.stored import StoredModel
 from framework.validation import suggestion
 
 PathLike = str | os.PathLike[str]
@@ -65,7 +66,7 @@ def tokenizer_folder(location: Location) -> Path | None:
         return None
     from framework.text.huggingface import VOCABULARY_FILES
 
-    folder = at(os.fsdecode(location))
+    folder = expanded(os.fsdecode(location))
     return folder if any(each.name in VOCABULARY_FILES for each in children(folder)) else None
 
 
@@ -90,7 +91,7 @@ def _existing(text: str) -> Path:
 def _model_at(path: Path) -> Path:
     """A folder that is no checkpoint stands for the only GGUF model in it, or else in the folders in it."""
     names = {each.name for each in children(path)}
-    if (CONFIG in names and names & {WEIGHTS, INDEX}) or "adapter_config.json" in names:
+    if is_checkpoint(names) or "adapter_config.json" in names:
         return path
     found = gguf_names.models(names) or gguf_names.models(
         each.relative_to(path).as_posix() for each in children(path, "*/*.gguf")

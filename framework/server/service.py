@@ -14,7 +14,7 @@ from framework.server.offers import Card
 from framework.server.served import Served
 from framework.server.settings import Settings
 from framework.server.shelf import Models, Shelf
-from framework.server.wire.errors import RequestError
+from framework.server.wire.errors import RequestError, queue_full
 from framework.server.wire.lanes import Kind, in_lane
 
 T = TypeVar("T")
@@ -64,8 +64,7 @@ class Service:
         """A place in the queue, until the request ends. `size` is its body's."""
         served.health.require()
         if len(self.queue) >= self.settings.max_queue:
-            message = f"the queue is full, with {len(self.queue)} requests; try again shortly"
-            raise RequestError(503, message, "queue_full")
+            raise queue_full(len(self.queue))
         work = Work(self, served, size, key)
         self.queue.append(work)
         request.state.resources.callback(self._release, work)

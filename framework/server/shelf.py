@@ -12,7 +12,7 @@ from framework.server.offers import Card, Offer
 from framework.server.place import Place, in_thread
 from framework.server.served import Served
 from framework.server.settings import Settings
-from framework.server.wire.errors import RequestError, logger
+from framework.server.wire.errors import RequestError, logger, queue_full
 
 # By their names. A function gives those that there are now, whenever a request needs to know.
 Models = Mapping[str, Model | Offer] | Callable[[], Mapping[str, Offer]]
@@ -67,8 +67,7 @@ class Shelf:
         if place.served:
             return place.served
         if self._n_waiting >= self._settings.max_queue:
-            message = f"the queue is full, with {self._n_waiting} requests; try again shortly"
-            raise RequestError(503, message, "queue_full")
+            raise queue_full(self._n_waiting)
         if not place.loading:
             place.loading = asyncio.ensure_future(self._load(place))
             place.loading.add_done_callback(

@@ -1,6 +1,5 @@
 """What the readers of a checkpoint's tokenizer files share."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import attrs
 
 from framework.errors import FormatError
+from framework.formats.json_files import parse_json
 from framework.text import roles, spelling
 from framework.text.vocabulary import TokenType, Vocabulary
 
@@ -24,18 +24,8 @@ def read_text(path: Path) -> str:
         raise FormatError(f"{path} is not UTF-8 text") from None
 
 
-def parse_json(text: str, path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(text)
-    except ValueError as error:
-        raise FormatError(f"{path} is not valid JSON ({error}); download it again") from None
-    if not isinstance(content, dict):
-        raise FormatError(f"{path} does not hold a JSON object")
-    return content
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    return parse_json(read_text(path), path) if path.is_file() else {}
+def optional_json(path: Path) -> dict[str, Any]:
+    return parse_json(read_text(path), str(path)) if path.is_file() else {}
 
 
 def named_token(settings: Mapping[str, Any], role: str, default: str = "") -> bytes:
@@ -44,7 +34,7 @@ def named_token(settings: Mapping[str, Any], role: str, default: str = "") -> by
 
 
 def generates(folder: Path) -> bool:
-    return bool(_GENERATES.search(str(read_json(folder / "config.json").get("architectures"))))
+    return bool(_GENERATES.search(str(optional_json(folder / "config.json").get("architectures"))))
 
 
 def checked_id(index: Any) -> int:

@@ -1,6 +1,7 @@
 """Writes a `Vocabulary` as GGUF's `tokenizer.*` keys, so that llama.cpp gives its ids too."""
 
 import json
+from typing import Any
 
 import attrs
 import numpy as np
@@ -18,10 +19,12 @@ from framework.text.vocabulary import TokenType, Vocabulary
 _NEVER = -10_000.0  # the score of a Unigram token that no text is to give
 
 
-def write_keys(vocabulary: Vocabulary, size: int) -> dict[str, object]:
+def write_keys(vocabulary: Vocabulary, size: int, for_retrieval: bool = False) -> dict[str, object]:
+    """A model that neither embeds nor reranks keeps the ids that llama.cpp gives for the same file."""
     if size < len(vocabulary):
         raise OptionError(f"the tokenizer has {len(vocabulary)} tokens, but the model has only {size}")
-    _check_expressible(vocabulary)
+    definition = json.loads(vocabulary.definition or "{}")
+    _check_expressible(vocabulary, definition)
     padding = size - len(vocabulary)
     tokens = [*vocabulary.tokens, *[b""] * padding]
     types = [*vocabulary.types, *[TokenType.UNUSED] * padding]
@@ -52,8 +55,10 @@ def write_keys(vocabulary: Vocabulary, size: int) -> dict[str, object]:
         else None,
         "add_bos_token": vocabulary.add_bos,
         **_framing_keys(vocabulary),
-        **_normalizer_keys(vocabulary, padding),
+        **_normalizer_keys(vocabulary, definition, padding),
     }
+    if for_retrieval and vocabulary.model == "gpt2" and definition and not vocabulary.normalizer:
+        keys["normalizer.nfc"] = any(step["type"] == "NFC" for step in steps(definition.get("normalizer")))
     if vocabulary.model == "llama":
         keys["scores"] = np.array([*_scores(vocabulary), *[-1e9] * padding], np.float32)
         keys["add_space_prefix"] = vocabulary.add_space_prefix
@@ -78,15 +83,7 @@ def _framing_keys(vocabulary: Vocabulary) -> dict[str, object]:
     }
 
 
-def retrieval_keys(vocabulary: Vocabulary) -> dict[str, object]:
-    """For a model that embeds or reranks. Any other keeps the ids that llama.cpp gives for the same file."""
-    if vocabulary.model != "gpt2" or not vocabulary.definition:
-        return {}
-    normalizers = steps(json.loads(vocabulary.definition).get("normalizer"))
-    return {"tokenizer.ggml.normalizer.nfc": any(step["type"] == "NFC" for step in normalizers)}
-
-
-def _normalizer_keys(vocabulary: Vocabulary, padding: int) -> dict[str, object]:
+def _normalizer_keys(vocabulary: Vocabulary, definition: dict[str, Any], padding: int) -> dict[str, object]:
     if (normalizer := vocabulary.normalizer) is None:
         return {}
     if vocabulary.model == "gpt2":
@@ -97,8 +94,8 @@ def _normalizer_keys(vocabulary: Vocabulary, padding: int) -> dict[str, object]:
             "normalizer.strip_accents": normalizer.strip_accents,
         }
     compiled, scores = normalizer.character_map, list(vocabulary.scores)
-    if vocabulary.definition:
-        stages = Preparation(vocabulary.definition)
+    if definition:
+        stages = Preparation(definition)
         compiled = compiled or compile_map(lambda text: _normalized(stages, text))
         if len(stages.words("a b")) > 1:  # GGUF's readers do not cut a text into words first
             spans_words = (spelling.SPACE_MARK in token[1:] for token in vocabulary.tokens)
@@ -123,7 +120,7 @@ def written_name(name: str, vocabulary: Vocabulary | None) -> str:
     return f"{name} ({tag})" if tag and tag not in name.lower().replace("-", "") else name
 
 
-def _check_expressible(vocabulary: Vocabulary) -> None:
+def _check_expressible(vocabulary: Vocabulary, definition: dict[str, Any]) -> None:
     if len(vocabulary.framing.closing) > 1:
         raise UnsupportedError("the tokenizer closes a text with several tokens, which GGUF cannot express")
     if vocabulary.model in ("bert", "t5"):
@@ -131,9 +128,9 @@ def _check_expressible(vocabulary: Vocabulary) -> None:
             raise UnsupportedError(
                 "the tokenizer normalises or splits text in a way that GGUF cannot express"
             )
-    elif vocabulary.definition and isinstance(json.loads(vocabulary.definition)["model"]["vocab"], list):
+    elif definition and isinstance(definition["model"]["vocab"], list):
         raise UnsupportedError("a Unigram tokenizer with byte tokens cannot be written to GGUF")
-    is_own = vocabulary.definition or vocabulary.pre_tokenizer
+    is_own = definition or vocabulary.pre_tokenizer
     if vocabulary.model == "gpt2" and is_own and vocabulary.pre is None:
         raise UnsupportedError("tokenizer.json splits text in a way that no known tokenizer.ggml.pre names")
 

@@ -14,7 +14,7 @@ from framework.text.checkpoint_files import (
     checked_id,
     generates,
     named_token,
-    read_json,
+    optional_json,
     read_text,
     with_added_tokens,
 )
@@ -50,7 +50,9 @@ _FAIRSEQ_CLASSES = re.compile("XLMRoberta|PreTrained|TokenizersBackend|None")
 def read_vocabulary(folder: Path, file: Path | None = None) -> Vocabulary:
     """`file` is a tokenizer.json or a SentencePiece model under any name, in place of the folder's."""
     with _explained(folder):
-        settings = read_json(folder / "special_tokens_map.json") | read_json(folder / "tokenizer_config.json")
+        settings = optional_json(folder / "special_tokens_map.json") | optional_json(
+            folder / "tokenizer_config.json"
+        )
         vocabulary = with_added_tokens(_read_tokens(folder, file, settings), _added_tokens(folder, settings))
         return _with_roles(vocabulary, folder, settings)
 
@@ -94,12 +96,14 @@ def _read_tokens(folder: Path, file: Path | None, settings: Mapping[str, Any]) -
 
 
 def _added_tokens(folder: Path, settings: Mapping[str, Any]) -> dict[int, Any]:
-    added = {index: {"content": token} for token, index in read_json(folder / "added_tokens.json").items()}
+    added = {
+        index: {"content": token} for token, index in optional_json(folder / "added_tokens.json").items()
+    }
     return added | {int(index): entry for index, entry in settings.get("added_tokens_decoder", {}).items()}
 
 
 def _with_roles(vocabulary: Vocabulary, folder: Path, settings: Mapping[str, Any]) -> Vocabulary:
-    configs = [read_json(folder / "generation_config.json"), read_json(folder / "config.json")]
+    configs = [optional_json(folder / "generation_config.json"), optional_json(folder / "config.json")]
     configs.append(configs[-1].get("text_config") or {})
 
     def candidates(role: str, own: int | None) -> list[int]:
@@ -141,7 +145,7 @@ def _with_roles(vocabulary: Vocabulary, folder: Path, settings: Mapping[str, Any
 def own_chat_template(folder: Path) -> str | None:
     """Without reading the vocabulary. A fault in the files shows when that is read."""
     with contextlib.suppress(Error), _explained(folder):
-        return _chat_template(folder, read_json(folder / "tokenizer_config.json"), "default")
+        return _chat_template(folder, optional_json(folder / "tokenizer_config.json"), "default")
     return None
 
 

@@ -136,7 +136,7 @@ class UnigramPipelineTokenizer(PipelineTokenizer):
 
     @cached_property
     def _preparation(self) -> "Preparation":
-        return Preparation(self._definition)
+        return Preparation(json.loads(self._definition))
 
     @cached_property
     def _unigram(self) -> Unigram:
@@ -146,11 +146,11 @@ class UnigramPipelineTokenizer(PipelineTokenizer):
 class Preparation:
     """A tokenizer.json's normaliser and pre-tokenizer, without the cost of its model."""
 
-    def __init__(self, definition: bytes) -> None:
+    def __init__(self, definition: dict[str, Any]) -> None:
         import tokenizers
 
         empty = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
-        stages = json.loads(definition) | {"model": empty, "added_tokens": []}
+        stages = definition | {"model": empty, "added_tokens": []}
         with _reported():
             pipeline = tokenizers.Tokenizer.from_str(json.dumps(stages))
         self._normalizer, self._pre_tokenizer = pipeline.normalizer, pipeline.pre_tokenizer

@@ -8,7 +8,7 @@ import attrs
 
 from framework.errors import FormatError, UnsupportedError
 from framework.text import normalising, spelling
-from framework.text.checkpoint_files import by_id, generates, named_token, read_json, read_text
+from framework.text.checkpoint_files import by_id, generates, named_token, optional_json, read_text
 from framework.text.framing import Framing
 from framework.text.vocabulary import TokenType, Vocabulary
 
@@ -19,7 +19,7 @@ def from_merges(path: Path, tokenizer_class: str, settings: Mapping[str, Any]) -
     lines = read_text(path.with_name("merges.txt")).split("\n")
     vocabulary = Vocabulary(
         model="gpt2",
-        tokens=by_id(read_json(path)),
+        tokens=by_id(optional_json(path)),
         merges=[line.encode() for line in lines if line and not line.startswith("#version")],
         pre=_PRE_BY_CLASS.get(tokenizer_class, "gpt-2"),
     )

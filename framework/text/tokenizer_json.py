@@ -7,8 +7,9 @@ from typing import Any
 import attrs
 
 from framework.errors import FormatError, UnsupportedError
+from framework.formats.json_files import parse_json
 from framework.text import normalising, ranked, recognising, spelling
-from framework.text.checkpoint_files import by_id, parse_json, read_text, with_added_tokens
+from framework.text.checkpoint_files import by_id, read_text, with_added_tokens
 from framework.text.framing import read_post_processor
 from framework.text.patterns import PRE_TOKENIZERS
 from framework.text.vocabulary import TokenType, Vocabulary
@@ -16,7 +17,7 @@ from framework.text.vocabulary import TokenType, Vocabulary
 
 def from_json(path: Path) -> Vocabulary:
     text = read_text(path)
-    definition = parse_json(text, path)
+    definition = parse_json(text, str(path))
     if "config" in definition and "vocab" in definition:
         return ranked.from_tekken(definition)
     if "model" not in definition:

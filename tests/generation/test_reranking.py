@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from sentence_transformers import CrossEncoder
 from sentence_transformers.sentence_transformer import modules
 from support.encoders import CONFIGS, MS_MARCO, TEXTS, write_framing_tokenizer
@@ -13,6 +14,7 @@ from support.models import random_checkpoint, reference_logits, small_config
 from tokenizers import Tokenizer
 
 import framework
+from framework.cli import cli
 from framework.testing import peer
 
 QUERY = "Where is the cat?"
@@ -209,13 +211,9 @@ def test_only_a_judges_classifier_gets_its_prompt(name, tmp_path):
 
 
 def test_the_command_prints_the_best_first(tmp_path):
-    from click.testing import CliRunner
-
-    from framework.cli.rerank import command
-
     (tmp_path / "documents").write_text("Rain falls.\n\nThe cat is on the mat.\n")
     done = CliRunner().invoke(
-        command, [MS_MARCO, QUERY, "Dogs bark.", "-f", str(tmp_path / "documents"), "-n", "2"]
+        cli, ["rerank", MS_MARCO, QUERY, "Dogs bark.", "-f", str(tmp_path / "documents"), "-n", "2"]
     )
     best, second = map(json.loads, done.stdout.splitlines())
     assert (best["index"], best["document"]) == (2, "The cat is on the mat.")

@@ -220,8 +220,8 @@ def test_a_stream_that_nobody_reads_stops_and_goes_on_later(roomy, path):
         (framework.OutOfMemoryError("the device is full"), 503, "the device is full"),
         (MemoryError(), 503, "out of memory"),
         (RuntimeError("can't start new thread"), 503, "another thread"),
-        (framework.ContextOverflowError("it needs more than cache_bytes; load"), 400, "--cache-bytes"),
-        (framework.ContextOverflowError("it has 9, but the context holds 8; pass"), 400, "--context-length"),
+        (framework.ContextOverflowError("it needs more", "load", "cache"), 400, "--cache-bytes"),
+        (framework.ContextOverflowError("it has 9; 8 fit", "pass"), 400, "--context-length"),
     ],
 )
 def test_a_lack_of_room_has_its_status_and_advice(tiny, monkeypatch, error, status, advice):

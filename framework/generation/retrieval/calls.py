@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from framework.errors import blaming
+from framework.errors import blaming_item
 from framework.formats.codecs import Floats
 from framework.generation.groups import call_group
 from framework.generation.jobs import Job, WholeTexts, not_a_number
@@ -66,7 +66,7 @@ class PoolingCall(abc.ABC):
         """Of a text, from what the layers after the pooling gave."""
 
     def naming(self, index: int) -> contextlib.AbstractContextManager[None]:
-        return blaming(f"{self._name}[{index}]") if self._name else contextlib.nullcontext()
+        return blaming_item(self._name, index)
 
     def add(self, ids: list[int], segments: Sequence[int] = ()) -> None:
         if max(ids) >= self.runner.engine.n_vocab:  # a tokenizer may have more tokens than its model has rows

@@ -79,6 +79,6 @@ def too_long(runner: "Runner", subject: str, length: int, is_whole: bool) -> Con
     limit, trained = runner.context_length, runner.trained_context
     larger = f", or load the model with a context_length of up to {trained}" if trained > limit else ""
     return ContextOverflowError(
-        f"{subject} {'' if is_whole else 'over '}{length} tokens, but the context holds {limit}; "
-        f"shorten it or ask to truncate it{larger}"
+        f"{subject} {'' if is_whole else 'over '}{length} tokens, but the context holds {limit}",
+        f"shorten it or ask to truncate it{larger}",
     )

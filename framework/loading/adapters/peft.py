@@ -11,8 +11,9 @@ import numpy as np
 from framework.errors import FormatError, NotFoundError, UnsupportedError, blaming
 from framework.formats.codecs import Floats
 from framework.formats.file import File
+from framework.formats.json_files import read_json
 from framework.formats.metadata import Metadata
-from framework.formats.safetensors import read_entries, read_json
+from framework.formats.safetensors import read_entries
 from framework.formats.tensor import Tensor
 from framework.loading.adapters.applying import add_low_rank, added, computed, expanded
 from framework.loading.adapters.changes import Base, Changes, LowRank, is_table, paired

@@ -9,14 +9,9 @@ import attrs
 
 from framework import atomic
 from framework.errors import Error
-from framework.loading.stores.stored import (
-    StoredModel,
-    checkpoint_weights,
-    children,
-    files_in,
-    in_repository,
-    text_of,
-)
+from framework.formats.container import SNAPSHOTS
+from framework.loading.paths import children, files_in, text_of
+from framework.loading.stores.stored import StoredModel, checkpoint_weights, in_repository
 
 STORE = "hub"
 
@@ -43,10 +38,10 @@ class CachedRepository:
         return self.home.name.removeprefix(_PREFIX).replace("--", "/")
 
     def snapshot(self, commit: str) -> Path:
-        return self.home / "snapshots" / commit
+        return self.home / SNAPSHOTS / commit
 
     def commits(self) -> list[str]:
-        return [each.name for each in children(self.home / "snapshots")]
+        return [each.name for each in children(self.home / SNAPSHOTS)]
 
     def refs(self) -> dict[str, str]:
         """Each branch's commit."""

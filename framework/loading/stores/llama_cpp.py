@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from framework.loading import gguf_names
+from framework.loading.paths import children, expanded, from_environment, settings_in
 from framework.loading.stores import hub_cache, stored
-from framework.loading.stores.stored import StoredModel, at, from_environment
+from framework.loading.stores.stored import StoredModel
 
 STORE = "llama.cpp"
 
@@ -19,8 +20,8 @@ _MANIFEST = re.compile(r"manifest=(?P<owner>[^=]+?)[=_](?P<repo>[^=]+)=(?P<tag>[
 
 
 def _folder() -> Path:
-    usual = at("~/Library/Caches") if sys.platform == "darwin" else from_environment("XDG_CACHE_HOME")
-    return from_environment("LLAMA_CACHE") or (usual or at("~/.cache")) / "llama.cpp"
+    usual = expanded("~/Library/Caches") if sys.platform == "darwin" else from_environment("XDG_CACHE_HOME")
+    return from_environment("LLAMA_CACHE") or (usual or expanded("~/.cache")) / "llama.cpp"
 
 
 def models() -> Iterator[StoredModel]:
@@ -28,7 +29,7 @@ def models() -> Iterator[StoredModel]:
     if folder.resolve() != hub_cache.folder().resolve():
         for repository in hub_cache.repositories(folder):
             yield from repository.models(STORE)
-    files = [each.name for each in stored.children(folder)]
+    files = [each.name for each in children(folder)]
     names = _names(folder, files)
     for file in gguf_names.first_parts(files):
         if file in names or gguf_names.models([file]):
@@ -41,7 +42,7 @@ def _names(folder: Path, files: list[str]) -> dict[str, list[str]]:
     """By file."""
     names: dict[str, list[str]] = {}
     for found in filter(None, map(_MANIFEST.fullmatch, files)):
-        match stored.settings_in(folder / found[0]):
+        match settings_in(folder / found[0]):
             case {"ggufFile": {"rfilename": str(inner)}}:
                 owner, repo, tag = found.groups()
                 listed = names.setdefault(f"{owner}/{repo}/{inner}".replace("/", "_"), [])

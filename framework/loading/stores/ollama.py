@@ -11,9 +11,9 @@ from typing import Any
 import attrs
 
 from framework.errors import Error, FormatError, UnsupportedError, blaming
+from framework.loading.paths import children, expanded, from_environment, settings_in, text_of
 from framework.loading.preset import Preset
-from framework.loading.stores import stored
-from framework.loading.stores.stored import StoredModel, at, from_environment
+from framework.loading.stores.stored import StoredModel
 from framework.validation import is_integer
 
 STORE = "ollama"
@@ -64,14 +64,14 @@ class _OllamaModel(StoredModel):
 def _folders() -> list[Path]:
     chosen = from_environment("OLLAMA_MODELS")
     # The second is that of the service which Ollama's installer for Linux sets up.
-    return [chosen] if chosen else [at("~/.ollama/models"), Path("/usr/share/ollama/.ollama/models")]
+    return [chosen] if chosen else [expanded("~/.ollama/models"), Path("/usr/share/ollama/.ollama/models")]
 
 
 def models() -> Iterator[StoredModel]:
     for folder in _folders():
-        for manifest in stored.children(folder / "manifests", "*/*/*/*"):
+        for manifest in children(folder / "manifests", "*/*/*/*"):
             with contextlib.suppress(Error, OSError):  # a damaged one must not hide the others
-                layers = _layers(folder, stored.settings_in(manifest))
+                layers = _layers(folder, settings_in(manifest))
                 for weights in [file for kind, file in layers if kind == "model"][:1]:
                     name, *aliases = _names(*manifest.parts[-4:])
                     yield _OllamaModel(
@@ -131,10 +131,10 @@ def _preset(layers: Layers) -> Preset:
         raise FormatError(f"num_ctx must be an integer, not {reprlib.repr(context_length)}")
     values, defaults = _sampling(parameters) | _opening(files), {}
     # Ollama writes such a model's prompts with code of its own, after the template that the model came with.
-    if "config" in files and stored.settings_in(files["config"]).get("renderer"):
+    if "config" in files and settings_in(files["config"]).get("renderer"):
         defaults[_TEMPLATE] = go_templates.refusal("Ollama has this model's template in its own code")
     elif "template" in files:
-        template = go_templates.as_jinja(stored.text_of(files["template"]))
+        template = go_templates.as_jinja(text_of(files["template"]))
         values |= {_TEMPLATE: template, f"{_TEMPLATE}.tool_use": ""}
     return Preset(
         values=values,
@@ -146,7 +146,7 @@ def _preset(layers: Layers) -> Preset:
 
 def _json(files: dict[str, Path], kind: str, shape: type) -> Any:
     try:
-        found = json.loads(stored.text_of(files[kind])) if kind in files else None
+        found = json.loads(text_of(files[kind])) if kind in files else None
     except (ValueError, RecursionError):
         found = ""
     if not isinstance(found, shape | None):
@@ -165,6 +165,6 @@ def _sampling(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def _opening(files: dict[str, Path]) -> dict[str, str]:
-    system = stored.text_of(files["system"]) if "system" in files else ""
+    system = text_of(files["system"]) if "system" in files else ""
     messages = [{"role": "system", "content": system}] * bool(system) + _json(files, "messages", list)
     return {"tokenizer.chat_opening": json.dumps(messages)} if messages else {}

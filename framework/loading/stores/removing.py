@@ -8,9 +8,10 @@ from framework.errors import NotFoundError, OptionError, WriteError
 from framework.formats.huggingface import INDEX
 from framework.loading import gguf_names
 from framework.loading.hub_names import HubName, as_hub_name, on_the_hub
+from framework.loading.paths import files_in
 from framework.loading.stores import hub_cache, listing
 from framework.loading.stores.hub_cache import CachedRepository
-from framework.loading.stores.stored import checkpoint_weights, files_in
+from framework.loading.stores.stored import checkpoint_weights
 
 
 def remove(text: str) -> None:

@@ -1,21 +1,17 @@
 """A model that is already on this machine, and what the stores have in common."""
 
 import contextlib
-import json
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import attrs
 
 from framework.errors import Error
 from framework.formats.file import File
-from framework.formats.huggingface import CONFIG, INDEX, WEIGHTS, shard_names
+from framework.formats.huggingface import INDEX, WEIGHTS, is_checkpoint, shard_names
 from framework.loading import gguf_names
+from framework.loading.paths import files_in
 from framework.loading.preset import Preset
-
-_LONGEST_TEXT = 1 << 24
 
 
 @attrs.frozen(kw_only=True)
@@ -46,7 +42,7 @@ def of_files(
 def in_repository(repo: str, store: str, folder: Path, usual: str | None) -> Iterator[StoredModel]:
     """The models in a copy of a hub repository. The file of the tag `usual` also goes by `repo` alone."""
     names = files_in(folder)
-    if CONFIG in names and (WEIGHTS in names or INDEX in names):
+    if is_checkpoint(names):
         yield from of_files(repo, store, folder, checkpoint_weights(folder))
     untagged = gguf_names.matching(names, usual)[:1]
     for name in gguf_names.models(names):
@@ -60,38 +56,3 @@ def checkpoint_weights(folder: Path) -> list[Path]:
         if not (folder / WEIGHTS).exists():
             return [folder / name for name in shard_names(File(folder / INDEX))]
     return [folder / WEIGHTS]
-
-
-def files_in(folder: Path) -> list[str]:
-    """At any depth, without pipes and links that lead nowhere."""
-    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return sorted(path.relative_to(folder).as_posix() for path in paths if os.path.isfile(path))  # noqa: PTH113
-
-
-def children(folder: Path, pattern: str = "*") -> list[Path]:
-    """A store that cannot be read is an empty one."""
-    try:
-        return sorted(folder.glob(pattern))
-    except (OSError, ValueError):
-        return []
-
-
-def text_of(path: Path) -> str:
-    return File(path).read(0, _LONGEST_TEXT).decode(errors="replace")
-
-
-def settings_in(path: Path) -> dict[str, Any]:
-    """A JSON object, or an empty one in place of anything else."""
-    with contextlib.suppress(Error, ValueError, RecursionError):
-        if isinstance(found := json.loads(text_of(path)), dict):
-            return found
-    return {}
-
-
-def from_environment(name: str) -> Path | None:
-    text = os.environ.get(name, "").strip().strip("\"'")
-    return at(text) if text else None
-
-
-def at(text: str) -> Path:
-    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises where there is no home)

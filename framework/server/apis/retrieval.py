@@ -91,10 +91,9 @@ async def _counted(
     try:
         [results] = await work.wait(call(*arguments, on_tokens=counts.append, **options))
     except ContextOverflowError as error:
-        finding = str(error).partition(";")[0]
-        if "cache" in finding:
+        if error.limit == "cache":
             raise
-        raise RequestError(400, f'{finding}; shorten it, or send "truncate": true', TOO_LONG) from None
+        raise RequestError(400, f'{error.finding}; shorten it, or send "truncate": true', TOO_LONG) from None
     return results, sum(counts)
 
 

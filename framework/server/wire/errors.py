@@ -22,8 +22,7 @@ class RequestError(Error):
         if isinstance(error, RequestError):
             return error
         if isinstance(error, ContextOverflowError):
-            # The library's advice, after the semicolon, is about options that a client does not have.
-            return too_long(str(error).partition(";")[0])
+            return too_long(error.finding, "--cache-bytes" if error.limit == "cache" else "--context-length")
         if isinstance(error, OptionError | UnsupportedError):
             return RequestError(400, str(error))
         if isinstance(error, OutOfMemoryError | MemoryError):
@@ -36,8 +35,11 @@ class RequestError(Error):
         return RequestError(500, str(error) if isinstance(error, Error) else "the server failed; see its log")
 
 
-def too_long(finding: str) -> RequestError:
-    flag = (
-        "--context-length" if "context holds" in finding and "cache_bytes" not in finding else "--cache-bytes"
-    )
+def too_long(finding: str, flag: str = "--context-length") -> RequestError:
     return RequestError(400, f"{finding}; shorten it, or start the server with a larger {flag}", TOO_LONG)
+
+
+def queue_full(n_requests: int) -> RequestError:
+    return RequestError(
+        503, f"the queue is full, with {n_requests} requests; try again shortly", "queue_full"
+    )
