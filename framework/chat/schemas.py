@@ -3,8 +3,11 @@
 import functools
 import json
 import operator
+import urllib.parse
 from collections.abc import Iterable
 from typing import Any
+
+from framework.generation.constraints.references import References
 
 _TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 _OTHER_NAMES = {"integer": "number", "int": "number", "float": "number", "str": "string", "bool": "boolean"}
@@ -24,17 +27,18 @@ def part_of(root: dict[str, Any], *path: str) -> Any:
     part = functools.reduce(operator.getitem, path, root)
     if '"$ref"' not in json.dumps(part):
         return part
-    return {"allOf": [_moved(part)], "$defs": {"root": _moved(root)}}
+    references = References(root)
+    return {"allOf": [_moved(part, references)], "$defs": {"root": _moved(root, references)}}
 
 
-def _moved(schema: Any) -> Any:
+def _moved(schema: Any, references: References) -> Any:
     if isinstance(schema, list):
-        return [_moved(each) for each in schema]
+        return [_moved(each, references) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    moved = {key: _moved(each) for key, each in schema.items() if key not in ("$id", "$schema")}
-    if isinstance(target := moved.get("$ref"), str) and target[:2] in ("#", "#/"):
-        moved["$ref"] = "#/$defs/root" + target[1:]
+    moved = {key: _moved(each, references) for key, each in schema.items() if key not in ("$id", "$schema")}
+    if isinstance(target := moved.get("$ref"), str) and (found := references.resolve(target)):
+        moved["$ref"] = "#/$defs/root" + urllib.parse.quote(found[1][1:], safe="/$")
     return moved
 
 
@@ -45,8 +49,8 @@ def _count(value: Any, default: int | None) -> int | None:
 class Place:
     """All the schemas that speak of one value, wherever references and alternatives put them."""
 
-    def __init__(self, schemas: Iterable[Any] = (), root: Any = None) -> None:
-        self._root = root
+    def __init__(self, schemas: Iterable[Any] = (), references: References | None = None) -> None:
+        self._references = references
         found: dict[int, dict[str, Any]] = {}
         waiting = list(schemas)
         while waiting:
@@ -58,16 +62,18 @@ class Place:
                     waiting += _listed(schema.get(key))
         self._schemas = list(found.values())
 
+    @staticmethod
+    def of(document: Any) -> "Place":
+        """That of the whole value."""
+        return Place([document], References(document))
+
+    def within(self, schemas: Iterable[Any]) -> "Place":
+        """Another place in the same document."""
+        return Place(schemas, self._references)
+
     def _referred(self, reference: Any) -> Any:
-        if not isinstance(reference, str) or not reference.startswith("#"):
-            return None
-        target = self._root
-        for step in reference.split("/")[1:]:
-            steps = {str(at): each for at, each in enumerate(target)} if isinstance(target, list) else target
-            target = (
-                steps.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(steps, dict) else None
-            )
-        return target
+        found = self._references and isinstance(reference, str) and self._references.resolve(reference)
+        return found[0] if found else None
 
     @functools.cached_property
     def types(self) -> set[str]:
@@ -157,7 +163,7 @@ class Place:
                 *(patterned.values() if isinstance(patterned, dict) else ()),
             ]
 
-        return Place((each for schema in self._schemas for each in of(schema)), self._root)
+        return self.within(each for schema in self._schemas for each in of(schema))
 
     def item(self, index: int) -> "Place":
         def of(schema: dict[str, Any]) -> Any:
@@ -165,4 +171,4 @@ class Place:
             first = _listed(schema.get("prefixItems", items if isinstance(items, list) else None))
             return first[index] if index < len(first) else items
 
-        return Place(map(of, self._schemas), self._root)
+        return self.within(map(of, self._schemas))

@@ -78,20 +78,20 @@ def completed(tool: dict[str, Any]) -> dict[str, Any]:
     parameters = {"type": "object", "properties": {}, "required": [], **(function.get("parameters") or {})}
     described = {
         "description": function.get("description") or "",
-        "parameters": _completed(parameters, parameters),
+        "parameters": _completed(parameters, Place.of(parameters), is_nested=False),
     }
     return {"type": "function", **tool, "function": {**function, **described}}
 
 
-def _completed(schema: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:
+def _completed(schema: dict[str, Any], root: Place, is_nested: bool = True) -> dict[str, Any]:
     def part(given: Any) -> dict[str, Any]:
         given = given if isinstance(given, dict) else {}
         kind = given.get("type")
         if not isinstance(kind, str) or kind == "null":  # templates take one plain type
-            kind = max(Place([given], root).types - {"null"}, default="string")
+            kind = max(root.within([given]).types - {"null"}, default="string")
         return _completed({**given, "type": kind, "description": given.get("description") or ""}, root)
 
-    is_nested, schema = schema is not root, dict(schema)
+    schema = dict(schema)
     if isinstance(properties := schema.get("properties"), dict):
         schema["properties"] = {key: part(each) for key, each in properties.items()}
     if schema["type"] == "array":

@@ -191,6 +191,16 @@ def test_an_effort_is_a_budget_where_the_template_knows_none(model):
     assert lengths == {"minimal": 256, "high": 300}
 
 
+@pytest.mark.parametrize("reference", ["#/$defs/a%20code", "#code", "code.json"])
+def test_every_kind_of_reference_is_read_and_held(model, reference):
+    code = {"$anchor": "code", "$id": "code.json", "enum": ["123"]}
+    parameters = {"properties": {"x": {"$ref": reference}}, "required": ["x"], "$defs": {"a code": code}}
+    options = {"tools": [{"name": "f", "parameters": parameters}], "template": TAGGED}
+    for wished in "123", "456":
+        done = model.chat(HI, **options, **wishing(model, f"<call=f><arg=x>{wished}</arg></call>"))
+        assert done.tool_calls == (ToolCall("f", {"x": "123"}),)
+
+
 def test_only_a_schema_that_has_to_hold_is_refused(model):
     unique = {"name": "f", "parameters": {"properties": {"x": {"type": "array", "uniqueItems": True}}}}
     broken = {"name": "f", "parameters": {"properties": {"x": {"$ref": "#/nowhere"}}}}

@@ -61,6 +61,7 @@ class Arguments:
         self._is_by_key = isinstance(properties, dict) and not self._schema.keys() & _NOT_BY_KEY
         if self._is_by_key:
             self._schema.setdefault("additionalProperties", False)  # a function takes no others
+        self._root = Place.of(self._schema)
         self._takes_others = not self._is_by_key or self._schema["additionalProperties"] is not False
         self._properties = properties if isinstance(properties, dict) else {}
         self.required = (
@@ -151,7 +152,7 @@ class Arguments:
         return is_ambiguous and not self._is_forced and place.takes_any_text and not regex_of(place)
 
     def _place(self, key: str | None) -> Place:
-        return Place([self._schema], self._schema).member(key or "")
+        return self._root.member(key or "")
 
     def _schema_of(self, key: str | None) -> Any:
         return part_of(self._schema, "properties", key) if key and key in self._properties else {}

@@ -15,13 +15,11 @@ class Watch:
     def __init__(self, pattern: re.Pattern[str]) -> None:
         self._pattern = pattern
         self._held = ""
-        self.before = ""  # the character before the mark
 
     def push(self, text: str) -> re.Match[str] | None:
         """A match in a text that begins with the mark and ends with `END`."""
         begun = self._pattern.search(held := self._held + text)
-        start = begun.start() if begun else len(held)
-        self._held, self.before = held[start:], held[:start][-1:] or self.before
+        self._held = held[begun.start() :] if begun else ""
         found = self._pattern.match(self._held + END) if self._held else None
         if found:
             self._held = self._held[found.end() :]

@@ -19,7 +19,6 @@ from framework.generation.constraints.table import Mask, TokenTable
 from framework.plugin.reply_forms import CallForm
 
 _BEFORE_ANSWER = Regex(r"\n{0,4}| ")  # only what the reader takes for no part of the text
-_BEFORE_MENTION = {*" `'\"(*\u201c\u2018"}  # a tag after one of these is part of a sentence
 
 logger = logging.getLogger(__name__)
 
@@ -88,9 +87,9 @@ class Guide:
         opened, named = (self._opened_by(text), self._naming.push(text)) if self._forms else (None, None)
         is_complete = self._advance(token, text)
         if not (self._steps or was_in_call):
-            if named and self._is_call(named) and self._hold_arguments(named):
+            if named and reader.may_be_call(named[0].strip()) and self._hold_arguments(named):
                 return self._has_ended()
-            if opened and not self._constraint and self._is_call(opened):
+            if opened and not self._constraint and reader.may_be_call(opened[0].strip()):
                 self._hold_name(opened)
         if self._budget is not None and reader.is_reasoning and not self._steps:
             self._budget -= 1
@@ -101,8 +100,7 @@ class Guide:
     def _opened_by(self, text: str) -> re.Match[str] | None:
         """To hold a model that only speaks of the tag would make it invent a call."""
         tag, lead = self._opening.push(text), self._leading.push(text)
-        is_mentioned = tag and self._opening.before in _BEFORE_MENTION and tag[0][0] not in self._tokens
-        return lead or (None if is_mentioned else tag)
+        return lead or (None if tag and self._reader.may_be_mention(tag[0]) else tag)
 
     def _advance(self, token: int, text: str) -> bool:
         if not (constraint := self._constraint):
@@ -197,12 +195,6 @@ class Guide:
             self._constraint = Constraint(self._table, Sequence(forced, _BEFORE_ANSWER, self._answer))
         elif rest.strip():
             self._take_steps(_only(Sequence(forced, SPACE)))
-
-    def _is_call(self, cue: re.Match[str]) -> bool:
-        """What the reader has let through as text or reasoning is none."""
-        reader = self._reader
-        is_drafted = reader.is_reasoning and not self._dialect.form.calls_end_reasoning
-        return not is_drafted and not reader.is_quoting and cue[0].strip() in reader.undecided
 
     def _arguments(self, form: CallForm, name: str) -> Arguments:
         function = self._prompt.tools[name]["function"]

@@ -58,8 +58,7 @@ class CallReader:
         self.is_open = True
         self._name, self._id, self._parts = name, new_id(), ["{"]
         self.deltas.append(ToolCallDelta(self._index, "{", name, self._id))
-        parameters = self._tools[name]["function"].get("parameters")
-        return Place([parameters], parameters)
+        return Place.of(self._tools[name]["function"].get("parameters"))
 
     def _emit(self, text: str) -> None:
         self._parts.append(text)

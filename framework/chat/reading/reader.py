@@ -6,73 +6,13 @@ from collections.abc import Iterable, Sequence
 from framework.chat.calls import ToolCall, ToolCallDelta
 from framework.chat.reading.calls import CallReader
 from framework.chat.reading.mark_patterns import without_codes
+from framework.chat.reading.prose import Prose
 from framework.chat.reading.scanner import END, Reading, Scanner
 from framework.chat.reading.syntax import CallSyntax, Syntax
 from framework.chat.reading.values import MalformedError
 from framework.chat.tools import Tools
 
-
-class _Prose:
-    """Collects text or reasoning, without the white space that only sets it off from markup."""
-
-    def __init__(self, holds_space: bool) -> None:
-        self._holds_space = holds_space
-        self._space: list[str] = []
-        self._space_before_markup: str | None = None  # None unless markup came last
-        self._has_begun = False
-        self._given = ""
-        self._backticks = 0  # in the last line
-        self.is_quoting = False  # the last character opens inline code
-        self.unsent = ""
-
-    def add(self, text: str) -> None:
-        if text := without_codes(text):
-            self._count_backticks(text)
-        if self._given:
-            given, self._given = self._given, self._given[len(text) :]
-            text = text[len(given) :]
-        is_after_markup = self._space_before_markup is not None
-        body = text.rstrip() if self._holds_space or (is_after_markup and text.isspace()) else text
-        if body:
-            lead, self._space = "".join(self._space), []
-            self.unsent += self._resumed(lead + body) if is_after_markup else lead + body
-            self._has_begun = True
-        if len(body) < len(text):
-            self._space.append(text[len(body) :])
-
-    def _count_backticks(self, text: str) -> None:
-        _, line_break, line = text.rpartition("\n")
-        self._backticks = line.count("`") + (0 if line_break else self._backticks)
-        is_fence = self._backticks == len("```")
-        self.is_quoting = line.endswith("`") and self._backticks % 2 == 1 and not is_fence
-
-    def _resumed(self, text: str) -> str:
-        before, self._space_before_markup = self._space_before_markup, None
-        body = text.lstrip()
-        space = text[: len(text) - len(body)]
-        if self._has_begun:
-            return (before or space or "\n") + body
-        return space.rpartition("\n")[2] + body if "\n" in space else body  # an indent stays
-
-    def hold(self, space: str) -> None:
-        self._space.append(space)
-
-    def interrupt(self) -> None:
-        self._space_before_markup = self._space_before_markup or "".join(self._space)
-        self._space, self._given = [], ""
-        self._backticks, self.is_quoting = 0, False
-
-    def forget(self, undecided: str) -> None:
-        """All so far was the prompt's, and so is `undecided`, should that turn out to be prose."""
-        self.unsent, self._space, self._given = "", [], undecided
-
-    def close(self) -> None:
-        if self._space_before_markup is None:
-            self.unsent += "".join(self._space)
-
-    def take(self) -> str:
-        text, self.unsent = self.unsent, ""
-        return text
+_BEFORE_MENTION = {*" `'\"(*\u201c\u2018"}
 
 
 class ReplyReader:
@@ -85,8 +25,8 @@ class ReplyReader:
         self._codes = syntax.patterns.codes
         self._scanner = Scanner()
         self._calls = CallReader(self._scanner, syntax.patterns, tools)
-        self._text = _Prose(holds_space=bool(tools or syntax.form.texts))
-        self._reasoning = _Prose(holds_space=True)
+        self._text = Prose(holds_space=bool(tools or syntax.form.texts))
+        self._reasoning = Prose(holds_space=True)
         self._last_call: CallSyntax | None = None
         self.is_reasoning = False
         self._reading = self._read()
@@ -104,10 +44,16 @@ class ReplyReader:
         """Past the name of a call, and before the end of its arguments."""
         return self._calls.is_open
 
-    @property
-    def is_quoting(self) -> bool:
-        """What comes next is inline code, and so no call."""
-        return self._text.is_quoting
+    def may_be_call(self, cue: str) -> bool:
+        """Of a text just read. What has been let through as prose is none, nor is inline code or a draft."""
+        is_drafted = self.is_reasoning and not self._syntax.form.calls_end_reasoning
+        return not is_drafted and not self._text.is_quoting and cue in self.undecided
+
+    def may_be_mention(self, tag: str) -> bool:
+        """Of a tag just read, which is spelt out in mid-sentence. Only what follows can make it a call."""
+        prose = self._reasoning if self.is_reasoning else self._text
+        before = self.undecided.rpartition(tag)[0][-1:] or prose.last
+        return before in _BEFORE_MENTION and tag[0] not in self._codes.values()
 
     @property
     def undecided(self) -> str:
@@ -168,7 +114,9 @@ class ReplyReader:
         scanner, syntax = self._scanner, self._syntax
         stop, closing = syntax.in_text(self._last_call)
         while (yield from scanner.until(stop, self._text.add)):
-            if is_call := (yield from self._read_calls(() if self.is_quoting else syntax.calls_in_text)):
+            if is_call := (
+                yield from self._read_calls(() if self._text.is_quoting else syntax.calls_in_text)
+            ):
                 return
             if is_call is not None:
                 continue

@@ -2,11 +2,11 @@
 
 import math
 import reprlib
-import urllib.parse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from framework.generation.constraints import ecma
+from framework.generation.constraints.references import References, inside
 
 Schema = dict[str, Any]
 
@@ -68,10 +68,6 @@ _RESTRICTS: dict[str, Callable[[Any, Schema], bool]] = {
 }
 
 
-def _inside(place: str, key: str | int) -> str:
-    return f"{place}/{str(key).replace('~', '~0').replace('/', '~1')}"
-
-
 class Rewriting:
     """Raises a ValueError that names the place, as a JSON pointer, of what is wrong."""
 
@@ -80,10 +76,9 @@ class Rewriting:
         self.nodes: list[tuple[str, Schema]] = []  # each rewritten schema, after those inside it
         self.omissions: list[str] = []
         self.definitions: Schema = {}
-        self._document = document
+        self._references = References(document)
         self._numbers: dict[tuple[str, str | None], int] = {}
         self._referred: list[tuple[Any, str, str | None]] = []
-        self._anchors: dict[str, str] | None = None
         self.root = self._rewrite(document, "#")
         for number, referred in enumerate(self._referred):  # it grows meanwhile
             self.definitions[str(number)] = self._rewrite(*referred)
@@ -113,18 +108,16 @@ class Rewriting:
                 union = "oneOf"
         result: Schema = {}
         for key, value in schema.items():  # their order is the order of the properties
-            inner = _inside(place, key)
+            inner = inside(place, key)
             if key == "$ref":
                 result[key] = self._reference(value, place, tag)
             elif key in (*_COMBINATORS, "prefixItems") or (key == "items" and isinstance(value, list)):
                 passed = tag if key in _COMBINATORS else None
-                members = [self._rewrite(each, _inside(inner, at), passed) for at, each in enumerate(value)]
+                members = [self._rewrite(each, inside(inner, at), passed) for at, each in enumerate(value)]
                 result[union if key == "oneOf" else key] = members
             elif key in ("properties", "patternProperties"):
                 spell = ecma.respelt if key == "patternProperties" else str
-                result[key] = {
-                    spell(name): self._rewrite(value[name], _inside(inner, name)) for name in value
-                }
+                result[key] = {spell(name): self._rewrite(value[name], inside(inner, name)) for name in value}
             elif key in ("items", "additionalItems", "additionalProperties"):
                 result[key] = self._rewrite(value, inner)
             elif key in ("const", "enum") and not _is_exact(value):
@@ -155,7 +148,7 @@ class Rewriting:
                 if key in schema:
                     schema.setdefault(plain, schema.pop(key))
         if "propertyNames" in schema:
-            self._restate_names(schema, _inside(place, "propertyNames"))
+            self._restate_names(schema, inside(place, "propertyNames"))
         return schema
 
     def _restate_names(self, schema: Schema, place: str) -> None:
@@ -201,38 +194,9 @@ class Rewriting:
         return f"#/$defs/{self._numbers[pointer, tag]}"
 
     def _resolve(self, reference: str, place: str) -> tuple[Any, str]:
-        base, _, fragment = urllib.parse.unquote(reference).partition("#")
-        try:
-            if fragment[:1] in ("", "/"):
-                pointer = (self._anchor(base) if base else "#") + fragment
-            else:
-                pointer = self._anchor(f"#{fragment}")
-            target: Any = self._document
-            for step in pointer.split("/")[1:]:
-                key = step.replace("~1", "/").replace("~0", "~")
-                target = target[int(key) if isinstance(target, list) else key]
-        except (LookupError, TypeError, ValueError):
-            raise ValueError(f"at {place}: the $ref {reference[:200]!r} is not in this schema") from None
-        return target, pointer
-
-    def _anchor(self, name: str) -> str:
-        if self._anchors is None:
-            self._anchors = dict(_anchors(self._document, "#", ""))
-        root = self._document.get("$id")
-        return self._anchors.get(name) or self._anchors[urllib.parse.urljoin(str(root or ""), name)]
-
-
-def _anchors(value: Any, place: str, base: str) -> Iterator[tuple[str, str]]:
-    """The names that `$id` and `$anchor` give, with their places."""
-    if isinstance(value, dict):
-        if isinstance(name := value.get("$id", value.get("id")), str):
-            base = urllib.parse.urljoin(base, name)
-            yield from ((name.rstrip("#"), place), (base, place))
-        if isinstance(name := value.get("$anchor"), str):
-            yield f"#{name}", place
-    if isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _anchors(inner, _inside(place, key), base)
+        if (found := self._references.resolve(reference)) is None:
+            raise ValueError(f"at {place}: the $ref {reference[:200]!r} is not in this schema")
+        return found
 
 
 def _checked(given: Schema, place: str) -> Schema:
