@@ -10,6 +10,7 @@ from framework.cli import generating, options
 from framework.cli.generating import Tally
 from framework.cli.keyboard import ReadLine, edited_lines, plain_lines, read_turn
 from framework.cli.terminal import allow_colour, note, write
+from framework.cli.texts import has_pipe, read_text, text_or_file
 from framework.errors import Error, OptionError
 
 if TYPE_CHECKING:
@@ -137,9 +138,15 @@ class Chat:
         return "Set the system prompt."
 
     def _do_retry(self, _: str) -> str | None:
+        before = self._conversation.messages.copy()
         if (text := self._conversation.undo()) is None:
             return "There is no reply yet."
-        self._ask(text)
+        n_earlier = len(self._conversation.messages)
+        try:
+            self._ask(text)
+        finally:
+            if len(self._conversation.messages) == n_earlier:  # no new reply came, so the old one stays
+                self._conversation.messages = before
         return None
 
     def _do_undo(self, _: str) -> str:
@@ -197,8 +204,8 @@ def _path(name: str, verb: str) -> Path:
 def _only_message(prompt: str | None, file: Path | None) -> str | None:
     if prompt is None and file is None:
         return None
-    has_document = file or options.has_pipe()
-    parts = options.read_text(file).rstrip("\n") if has_document else "", prompt
+    has_document = file or has_pipe()
+    parts = read_text(file).rstrip("\n") if has_document else "", prompt
     if not (text := "\n\n".join(filter(None, parts))):
         raise click.UsageError("the message is empty")
     return text
@@ -226,9 +233,9 @@ def command(**given: Any) -> None:
     conversation, only = Conversation(), _only_message(given["prompt"], given["file"])
     if given["load"]:
         conversation.load(given["load"])
-    system = options.text_or_file(given, "system")
+    system = text_or_file(given, "system")
     conversation.system = conversation.system if system is None else system.strip()
-    template = options.text_or_file(given, "template")
+    template = text_or_file(given, "template")
     form = options.pick(ChatOptions, {**given, "template": template})
     ChatOptions(**form)  # a bad option should not have to wait for the model
     with generating.prepared(location, given) as (model, settings):

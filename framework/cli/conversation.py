@@ -7,7 +7,7 @@ from pathlib import Path
 
 from framework import atomic
 from framework.chat.messages import Message, read_messages
-from framework.cli.options import read_text
+from framework.cli.texts import read_text
 from framework.errors import Error, FormatError, OptionError
 
 

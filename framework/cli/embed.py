@@ -8,6 +8,7 @@ import click
 
 from framework.cli import options
 from framework.cli.terminal import progress_bar, write
+from framework.cli.texts import read_prompt
 from framework.errors import Error
 
 _AT_ONCE = 256  # texts, so that memory does not grow with their number
@@ -45,7 +46,7 @@ def command(texts: tuple[str, ...], lines: bool, **given: Any) -> None:
 
     location, texts = options.model_and_texts(given, texts)
     if not texts or given["prompt"] is not None or given["file"]:
-        texts += (options.read_prompt(given["prompt"], given["file"]),)
+        texts += (read_prompt(given["prompt"], given["file"]),)
     if lines:
         texts = tuple(line for text in texts for line in text.split("\n") if line.strip())
     settings = options.pick(EmbeddingOptions, given | {"prompt": given["prefix"]})

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from framework.cli.options import Decorator, load_model, option, pick, section, text_or_file, together
+from framework.cli.options import Decorator, load_model, option, pick, section, together
+from framework.cli.texts import text_or_file
 from framework.errors import Error
 from framework.generation.options import GenerationOptions
 from framework.validation import Option

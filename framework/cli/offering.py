@@ -12,6 +12,7 @@ import click
 import framework
 from framework.cli import generating, options
 from framework.cli.presets import read_presets
+from framework.cli.texts import text_or_file
 from framework.generation.options import GenerationOptions
 
 if TYPE_CHECKING:
@@ -135,7 +136,7 @@ def _offer(given: Given) -> "Offer":
     from framework.runtime.options import LoadOptions
     from framework.server import Offer
 
-    chat = options.pick(ChatOptions, {**given, "template": options.text_or_file(given, "template")})
+    chat = options.pick(ChatOptions, {**given, "template": text_or_file(given, "template")})
     defaults = generating.chosen_defaults(given)
     loading = {**options.loading(given), "generation_defaults": defaults}
     # A bad option should not have to wait for a request.

@@ -6,6 +6,7 @@ import click
 
 from framework.cli import options
 from framework.cli.terminal import note, progress_bar, write
+from framework.cli.texts import read_prompt
 
 _WINDOW = 512  # llama.cpp's, so that the figures can be compared
 
@@ -21,7 +22,7 @@ def command(as_json: bool, **given: Any) -> None:
     The text is cut into windows of -c tokens, here 512 by default, and the second half of each is scored.
     """
     location = options.model_location(given)
-    text = options.read_prompt(given["prompt"], given["file"])
+    text = read_prompt(given["prompt"], given["file"])
     with options.load_model(location, given) as model, progress_bar("Scoring") as progress:
         window = given["context_length"] or min(_WINDOW, model.context_length)
         started = time.perf_counter()

@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from framework.cli.habits import SWITCHES, in_our_flags, takes_no_value
-from framework.cli.options import read_text
+from framework.cli.texts import read_text
 from framework.errors import FormatError
 
 _FOR_ALL = "*"

@@ -6,6 +6,7 @@ import click
 
 from framework.cli import options
 from framework.cli.terminal import progress_bar, write
+from framework.cli.texts import has_pipe, read_text
 
 
 @click.command("rerank", cls=options.Sectioned)
@@ -25,9 +26,9 @@ def command(texts: tuple[str, ...], top: int | None, file: Path | None, **given:
         raise click.UsageError("give a QUERY after the model")
     query, *documents = texts
     if file or not documents:
-        if not (file or options.has_pipe()):
+        if not (file or has_pipe()):
             raise click.UsageError("give the documents after the query, with -f FILE or through a pipe")
-        documents += filter(str.strip, options.read_text(file).split("\n"))
+        documents += filter(str.strip, read_text(file).split("\n"))
     with options.load_model(location, given) as model, progress_bar("Reranking") as progress:
         scores = model.rerank(query, documents, progress=progress, **options.pick(RerankOptions, given))
     for index in (-scores).argsort(kind="stable")[:top].tolist():

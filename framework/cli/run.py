@@ -12,6 +12,7 @@ import click
 from framework.cli import generating, options
 from framework.cli.generating import Tally
 from framework.cli.terminal import note, write
+from framework.cli.texts import read_prompt
 
 if TYPE_CHECKING:
     from framework.api.model import Model
@@ -55,7 +56,7 @@ def _prompt_text(given: dict[str, Any], interactive: bool) -> str:
         return random.Random(given["seed"]).choice(_OPENINGS)
     if interactive and prompt is None and file is None:
         return ""  # a pipe holds the user's turns
-    text = options.read_prompt(prompt, file)
+    text = read_prompt(prompt, file)
     # Editors and `echo` end the last line, which the writer meant to be continued.
     return text.removesuffix("\n") if prompt is None else text
 

@@ -7,6 +7,7 @@ import click
 import framework
 from framework.cli import options
 from framework.cli.terminal import write
+from framework.cli.texts import read_prompt
 
 
 @click.command("tokenize")
@@ -30,7 +31,9 @@ def command(
     """Print a text's token ids, as a JSON list."""
     from framework.loading.options import ReadOptions
 
-    text = options.read_prompt(prompt if text is None else text, file)
+    if text is not None and prompt is not None:
+        raise click.UsageError("give the text after the model or with -p, not both")
+    text = read_prompt(prompt if text is None else text, file)
     tokenizer = framework.load_tokenizer(model, **options.pick(ReadOptions, given))
     ids = tokenizer.encode(text, add_bos=bos, special=special)
     write(options.listed_tokens(tokenizer, ids) if pieces else json.dumps(ids) + "\n")

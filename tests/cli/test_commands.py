@@ -84,6 +84,15 @@ def test_perplexity_and_embed_give_the_figures_of_the_library(cli, tiny, tiny_fo
         np.testing.assert_allclose([*map(json.loads, printed.splitlines())], expected, atol=1e-6)
 
 
+def test_embed_counts_a_bad_texts_place_among_all(cli, tiny_folder):
+    status, _, complaint = cli("embed", tiny_folder, "--lines", "-c", 8, stdin=b"a\n" * 258 + b"a" * 20)
+    assert status == 1 and complaint.startswith("error: texts[258]: the text has")
+
+
+def test_tokenize_ignores_no_text(cli, tiny_folder):
+    assert "not both" in cli("tokenize", tiny_folder, "one", "-p", "two")[2]
+
+
 def test_classic_flags_in_both_spellings(cli, tiny, tiny_folder):
     classic = "--n_predict 12 --top_k 50 --top_p 0.9 --repeat_last_n 8 --repeat_penalty=1.3 --ctx_size 64"
     classic += " --batch_size 4 --ignore_eos --temp 0.7 --min_p 0.01 -s 3 -t 1 --mlock"

@@ -5,6 +5,7 @@ import json
 import pytest
 from support.thinkers import REASONING, thinker
 
+from framework.cli import chat
 from framework.generation.generator import Generator
 
 
@@ -77,6 +78,19 @@ def test_chat_commands(cli, scripted, prompts, tmp_path):
     assert cli("chat", scripted, "--template-file", template, stdin=typed.encode())[0] == 0
     assert prompts == ["S|1|c", "S|1|de|2|c", *["S|1|de|/3|c"] * 2, "S|4|c", "S|1|de|/3|de|5|c"]
     assert cli("chat", scripted, "--load", saved, stdin=b"/history\n")[1].startswith("system: S\n\nuser: 1\n")
+
+
+def test_a_retry_that_is_stopped_keeps_the_turn(cli, scripted, monkeypatch):
+    shows = [chat._show]
+
+    def stopped_the_second_time(stream):
+        if not shows:
+            raise KeyboardInterrupt
+        shows.pop()(stream)
+
+    monkeypatch.setattr(chat, "_show", stopped_the_second_time)
+    status, printed, _ = cli("chat", scripted, "-n", 2, stdin=b"1\n/retry\n/history\n")
+    assert status == 0 and "user: 1\n\nassistant: " in printed
 
 
 def test_saving_replaces_no_other_kind_of_file(cli, scripted, tmp_path):
