@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from framework.server.apis.common.admission import admitted
+from framework.server.apis.common.retrieval import MOST_INPUTS, embed
 from framework.server.apis.ollama.fields import RunningFields
 from framework.server.apis.ollama.reply import durations
-from framework.server.apis.retrieval import MOST_INPUTS, embed
 from framework.server.served import Served
 from framework.server.service import Work
 from framework.server.wire.errors import too_long
