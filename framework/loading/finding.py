@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -13,12 +13,19 @@ from framework.formats.gguf import Gguf
 from framework.formats.huggingface import HuggingFaceFolder
 from framework.formats.metadata import Metadata
 from framework.loading.generation_defaults import checkpoint_keys
-from framework.loading.identify import Identified, identify, open_container, with_vocabulary
+from framework.loading.identify import Identified, identify, open_container
 from framework.loading.info import ModelInfo
 from framework.loading.options import ReadOptions, SniffOptions
 from framework.loading.preset import Preset
 from framework.loading.registry import Registry, default_registry
 from framework.loading.sources import Located, Location, locate, tokenizer_folder
+from framework.loading.vocabularies import (
+    adjusted,
+    tokenizer_for,
+    with_pre_tokenizers,
+    with_vocabulary,
+    with_vocabulary_adjusted,
+)
 from framework.plugin.architecture import Checkpoint
 from framework.plugin.predictors import PredictorAloneError
 from framework.text.embedded import own_vocabulary
@@ -76,7 +83,7 @@ def load_tokenizer(path: Location, **options: Any) -> "Tokenizer":
     A GGUF file or a checkpoint needs no plugin for this, and no tensors.
     """
     reading = parse_options(ReadOptions, options)
-    return _ready_tokenizer(reading) or _build_tokenizer(_read_vocabulary(path, reading), _registry(reading))
+    return _ready_tokenizer(reading) or tokenizer_for(_read_vocabulary(path, reading), _registry(reading))
 
 
 def find_model(path: Location, options: ReadOptions) -> Identified:
@@ -112,7 +119,7 @@ def _identify(container: Container, preset: Preset, options: ReadOptions) -> Ide
     given = _given_vocabulary(options)
     with blaming(container.source.path):
         found = _with_preset(identify(container, _registry(options), options), preset, options)
-        found = _with_vocabulary_adjusted(found, _registry(options))
+        found = with_vocabulary_adjusted(found, _registry(options))
         found = with_vocabulary(found, given, options.overrides or {})
         defaults = checkpoint_keys(container, found.blueprint.context_length)
     checkpoint = _with_format_chosen(found.checkpoint, options.format)
@@ -124,36 +131,15 @@ def _identify(container: Container, preset: Preset, options: ReadOptions) -> Ide
         finally:
             if given is None:
                 container.require_unchanged()
-        return None if vocabulary is None else _with_pre_tokenizers(vocabulary, _registry(options))
+        return None if vocabulary is None else with_pre_tokenizers(vocabulary, _registry(options))
 
     return attrs.evolve(found, checkpoint=attrs.evolve(checkpoint, read_vocabulary=read_vocabulary))
-
-
-def _with_vocabulary_adjusted(found: Identified, registry: Registry) -> Identified:
-    def read_vocabulary(values: Mapping[str, Any]) -> "Vocabulary | None":
-        vocabulary = found.checkpoint.read_vocabulary(values)
-        return vocabulary and _adjusted(vocabulary, values, registry)
-
-    return attrs.evolve(found, checkpoint=attrs.evolve(found.checkpoint, read_vocabulary=read_vocabulary))
-
-
-def _adjusted(vocabulary: "Vocabulary", values: Mapping[str, Any], registry: Registry) -> "Vocabulary":
-    metadata = Metadata(values if "tokenizer.ggml.tokens" in values else {})
-    answers = registry.ask("adjust_vocabulary", vocabulary=vocabulary, metadata=metadata)
-    return next((answer for _, answer in answers), vocabulary)
 
 
 def _with_preset(found: Identified, preset: Preset, options: ReadOptions) -> Identified:
     changes = preset.changes(found.checkpoint.values)
     kept = {key: changes[key] for key in changes if key not in (options.overrides or ())}
     return attrs.evolve(found, checkpoint=found.checkpoint.stating(kept), preset=preset)
-
-
-def _with_pre_tokenizers(vocabulary: "Vocabulary", registry: Registry) -> "Vocabulary":
-    from framework.text.choosing import with_pre_tokenizers
-
-    offered = [each for _, named in registry.ask("pre_tokenizers") for each in named.items()]
-    return with_pre_tokenizers(vocabulary, dict(reversed(offered)))
 
 
 def _with_format_chosen(checkpoint: Checkpoint, chosen: str | None) -> Checkpoint:
@@ -194,12 +180,12 @@ def _read_vocabulary(path: Location, options: ReadOptions) -> "Vocabulary":
         source = Source((folder,))
     with blaming(source.path):
         if not needs_model and source.path.exists() and (vocabulary := read_loose_vocabulary(source.path)):
-            return _adjusted(vocabulary, {}, _registry(options))
+            return adjusted(vocabulary, {}, _registry(options))
         container = _open(source, options)
         if not needs_model and (vocabulary := own_vocabulary(container, _default_pre(container, options))):
             stated = container.values if isinstance(container, Gguf) else {}
             vocabulary = restated(vocabulary, Metadata(located.preset.changes(stated)))
-            return _adjusted(vocabulary, stated, _registry(options))
+            return adjusted(vocabulary, stated, _registry(options))
         checkpoint = _identify(container, located.preset, options).checkpoint
         vocabulary = checkpoint.read_vocabulary(checkpoint.values)
         if vocabulary is None:
@@ -215,14 +201,6 @@ def _default_pre(container: Container, options: ReadOptions) -> str:
     return "default"
 
 
-def _build_tokenizer(vocabulary: "Vocabulary", registry: Registry) -> "Tokenizer":
-    from framework.text.choosing import build_tokenizer
-
-    for _, tokenizer in registry.ask("build_tokenizer", vocabulary=vocabulary):
-        return cast("Tokenizer", tokenizer)
-    return build_tokenizer(_with_pre_tokenizers(vocabulary, registry))
-
-
 @reporting_memory()
 def tokenizer_of(checkpoint: Checkpoint, info: ModelInfo, options: ReadOptions) -> "Tokenizer | None":
     if ready := _ready_tokenizer(options):
@@ -232,4 +210,4 @@ def tokenizer_of(checkpoint: Checkpoint, info: ModelInfo, options: ReadOptions) 
         if vocabulary is None:
             return None
         is_encoder = not checkpoint.settings.flag("attention.causal", True)
-        return _build_tokenizer(attrs.evolve(vocabulary, closes_texts=is_encoder), _registry(options))
+        return tokenizer_for(attrs.evolve(vocabulary, closes_texts=is_encoder), _registry(options))

@@ -1,10 +1,11 @@
 """Works out what a file is: its container, then the first reading of it that fits."""
 
 import collections
+import contextlib
 import functools
 import math
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import attrs
@@ -22,10 +23,10 @@ from framework.formats.container import Container, Source
 from framework.formats.file import TruncatedError
 from framework.formats.foreign import explain
 from framework.formats.legacy import PartlyReadError
-from framework.formats.metadata import Metadata
 from framework.loading import generation_defaults, judges, pooling
 from framework.loading.info import Assumption, DroppedReading, ModelInfo
 from framework.loading.options import ReadOptions
+from framework.loading.overrides import Watched, no_such_setting
 from framework.loading.preset import Preset
 from framework.loading.registry import Registry, reason_of
 from framework.loading.sentence_files import with_sentence_files
@@ -33,10 +34,9 @@ from framework.loading.weight_sizes import weight_sizes
 from framework.native.library import extension_problem
 from framework.plugin.architecture import Blueprint, Checkpoint, Reading
 from framework.plugin.classifiers import HEAD_TENSOR
-from framework.validation import suggestion
 
 if TYPE_CHECKING:
-    from framework.text.vocabulary import Vocabulary
+    pass
 
 
 @attrs.frozen
@@ -54,13 +54,8 @@ class Identified:
         if context_length is None:
             return self
         checkpoint = attrs.evolve(self.checkpoint, asked_context=int(context_length))
-        with blaming(self.container.source.path):
-            try:
-                blueprint = self.reading.architecture.describe(checkpoint)
-            except Error:
-                raise
-            except Exception as bug:
-                raise plugin_failure(self.plugin, bug) from bug
+        with blaming(self.container.source.path), blaming_plugin(self.plugin):
+            blueprint = self.reading.architecture.describe(checkpoint)
             blueprint.check(checkpoint.tensors)
         return attrs.evolve(self, checkpoint=checkpoint, blueprint=blueprint)
 
@@ -204,18 +199,6 @@ def _candidates(
     return candidates
 
 
-class _Watched(dict[str, Any]):
-    """Notes which keys are asked for, so that an override that nothing reads can be reported."""
-
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        super().__init__(values)
-        self.asked: set[str] = set()
-
-    def get(self, key: str, default: Any = None, /) -> Any:
-        self.asked.add(key)
-        return super().get(key, default)
-
-
 def _attempt(
     container: Container, reading: Reading, overrides: Mapping[str, Any]
 ) -> tuple[Checkpoint, Blueprint]:
@@ -225,7 +208,7 @@ def _attempt(
         stated = judges.as_judge_if_named(container, stated, architecture.judge)
     stated = with_sentence_files(container, stated)
     overrides = {stated.full_key(key): value for key, value in overrides.items()}
-    values = _Watched({**stated.values, **overrides})
+    values = Watched({**stated.values, **overrides})
     assumed = {key: grounds for key, grounds in stated.assumed.items() if key not in overrides}
     trial = stated.trial if stated.trial and stated.full_key(stated.trial.key) in assumed else None
     checkpoint = attrs.evolve(stated, values=values, assumed=assumed, trial=trial)
@@ -235,7 +218,7 @@ def _attempt(
     read_later = generation_defaults.KEYS | set(map(stated.full_key, pooling.KEYS))
     for key in overrides.keys() - values.asked - stated.values.keys() - {"general.name", *read_later}:
         if not key.startswith("tokenizer."):  # those are checked with the vocabulary
-            raise _no_such_setting(key, values.asked | read_later)
+            raise no_such_setting(key, values.asked | read_later)
     if architecture.judge:
         checkpoint = judges.with_verdicts(checkpoint, architecture.judge)
     return checkpoint, blueprint
@@ -250,52 +233,18 @@ def _with_head_apart(checkpoint: Checkpoint, blueprint: Blueprint) -> Checkpoint
     return attrs.evolve(checkpoint, tensors=tensors, head={**head, **checkpoint.head}) if head else checkpoint
 
 
-def with_vocabulary(
-    found: Identified, given: "Vocabulary | None", overrides: Mapping[str, Any]
-) -> Identified:
-    """With the user's vocabulary in place of the model's own, and the user's `tokenizer.*` overrides."""
-    checkpoint = found.checkpoint
-    changes = _Watched({key: value for key, value in overrides.items() if key.startswith("tokenizer.")})
-    if given is None and not changes:
-        return found
-    values = _Watched(checkpoint.values)
-    vocabulary = given or checkpoint.read_vocabulary(values)
-    if vocabulary is None:
-        raise OptionError("this model has no tokenizer whose settings could be overridden; give it one")
-    if given:
-        if len(given) > found.blueprint.n_vocab:
-            raise OptionError(
-                f"the tokenizer has {len(given)} tokens, but the model only {found.blueprint.n_vocab}; "
-                "give the one that it was trained with"
-            )
-        template = given.chat_template or Metadata(values).text("tokenizer.chat_template", "") or None
-        for_tools = given.tool_use_template
-        if not given.chat_template:
-            for_tools = for_tools or Metadata(values).text("tokenizer.chat_template.tool_use", "") or None
-        opening = given.chat_opening or Metadata(values).text("tokenizer.chat_opening", "") or None
-        vocabulary = attrs.evolve(
-            given, chat_template=template, tool_use_template=for_tools, chat_opening=opening
-        )
-        checkpoint = attrs.evolve(
-            checkpoint, values=_without_tokenizer(values), assumed=_without_tokenizer(checkpoint.assumed)
-        )
-    from framework.text.files import restated
-
-    vocabulary = restated(vocabulary, Metadata(changes))
-    for key in changes.keys() - changes.asked - values.asked:
-        raise _no_such_setting(key, changes.asked | values.asked)
-    return attrs.evolve(found, checkpoint=attrs.evolve(checkpoint, read_vocabulary=lambda _: vocabulary))
+@contextlib.contextmanager
+def blaming_plugin(plugin: str) -> Iterator[None]:
+    """What is no `Error` is the plugin's bug."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as bug:
+        raise _plugin_failure(plugin, bug) from bug
 
 
-def _without_tokenizer(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if not key.startswith("tokenizer.")}
-
-
-def _no_such_setting(key: str, known: set[str]) -> OptionError:
-    return OptionError(f"this model has no setting {key} to override{suggestion(key, known)}")
-
-
-def plugin_failure(plugin: str, bug: BaseException, doing: str = "on this file") -> PluginError:
+def _plugin_failure(plugin: str, bug: BaseException, doing: str = "on this file") -> PluginError:
     error = PluginError(f"the plugin {plugin} failed {doing}: {reason_of(bug)}{_raised_at(bug)}")
     error.__cause__ = bug
     return error
@@ -310,12 +259,12 @@ def _nothing_fits(container: Container, registry: Registry, attempts: _Attempts,
     failures = attempts.mismatches
     # A reading that understood the file explains more than the bug of a plugin that may have no part in it.
     if attempts.bugs and not any(_evidence(mismatch) for _, mismatch in failures):
-        return plugin_failure(*next(iter(attempts.bugs.items())))
+        return _plugin_failure(*next(iter(attempts.bugs.items())))
     if not failures:
         stated = container.stated_architecture
         for plugin, bug in registry.import_errors.items():
             if stated and stated.replace("_", "-").startswith(plugin.partition("@")[0].replace("_", "-")):
-                return plugin_failure(plugin, bug, "to load")
+                return _plugin_failure(plugin, bug, "to load")
         subject = f"the architecture {stated!r}" if stated else f"this {container.label} file"
         error = UnsupportedError(
             f"no plugin implements {subject} (installed: {', '.join(registry.architectures()) or 'none'}); "

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from framework.errors import Error, OptionError, VersionMismatchError, blaming
+from framework.errors import OptionError, VersionMismatchError, blaming
 from framework.formats.container import SNAPSHOTS, Source, cached_repository
 from framework.loading import gguf_names
-from framework.loading.identify import Identified, open_container, plugin_failure
+from framework.loading.identify import Identified, blaming_plugin, open_container
 from framework.loading.registry import Registry
 from framework.plugin.architecture import EMBEDDINGS, Checkpoint, Predictor, Reading
 
@@ -30,7 +30,7 @@ def predictor_in(source: Source, found: Identified, registry: Registry) -> Predi
 
 def _read(found: Identified, reading: Reading) -> tuple[Checkpoint, Predictor] | None:
     describe = found.reading.architecture.predictor
-    try:
+    with blaming_plugin(found.plugin):
         if not (describe and (layers := reading.read_predictor())):
             return None
         table, n_vocab = layers.tensors.get(EMBEDDINGS), found.blueprint.n_vocab
@@ -38,10 +38,6 @@ def _read(found: Identified, reading: Reading) -> tuple[Checkpoint, Predictor] |
             raise VersionMismatchError(f"it is for {table.n_rows} tokens, and this model has {n_vocab}")
         predictor = describe(found.checkpoint, layers)
         predictor.blueprint.check(predictor.tensors)
-    except Error:
-        raise
-    except Exception as bug:
-        raise plugin_failure(found.plugin, bug) from bug
     return layers, predictor
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from framework.formats.codecs import Floats
 from framework.loading.finding import FORMAT, read_again
-from framework.loading.identify import Identified
+from framework.loading.identify import Identified, blaming_plugin
 from framework.loading.info import DroppedReading
 from framework.loading.options import ReadOptions
 from framework.text.choosing import build_tokenizer
@@ -69,7 +69,8 @@ def settle(found: Identified, options: ReadOptions, evaluate: Evaluate) -> Ident
 
 def _with_value(found: Identified, key: str, value: object) -> Identified:
     checkpoint = attrs.evolve(found.checkpoint.stating({key: value}), trial=None)
-    blueprint = found.reading.architecture.describe(checkpoint)
+    with blaming_plugin(found.plugin):
+        blueprint = found.reading.architecture.describe(checkpoint)
     return attrs.evolve(found, checkpoint=checkpoint, blueprint=blueprint)
 
 

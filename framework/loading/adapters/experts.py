@@ -15,9 +15,8 @@ from framework.loading.adapters.applying import joined_right, lazy_stack
 from framework.loading.adapters.changes import Base, Changes, LowRank
 
 # In the order in which models declare them.
-STACKS = FUSED, GATE, UP, DOWN = tuple(
-    f"ffn_{name}_exps.weight" for name in ("gate_up", "gate", "up", "down")
-)
+STACKS = tuple(f"ffn_{name}_exps.weight" for name in ("gate_up", "gate", "up", "down"))
+FUSED, GATE, UP = STACKS[:3]
 
 
 def block_and_layer(name: str) -> tuple[str, str]:
