@@ -71,12 +71,13 @@ void multiply_page(const float* left, int64_t left_stride, int rows, const std::
                out_stride,
                add,
                next - page};
-  for (; columns >= 2 * kLanes; columns -= 2 * kLanes) {
-    multiply_tile<Element, 2>(tile, rows);
-    tile.right += 2 * kLanes * Element::kBytes;
-    tile.out += 2 * kLanes;
+  constexpr int kColumns = kTileVectors * kLanes;
+  for (; columns >= kColumns; columns -= kColumns) {
+    multiply_tile<Element, kTileVectors>(tile, rows);
+    tile.right += kColumns * Element::kBytes;
+    tile.out += kColumns;
   }
-  if (columns > 0) multiply_tile<Element, 1>(tile, rows);
+  if (kColumns > 16 && columns > 0) multiply_tile<Element, 1>(tile, rows);
 }
 
 // Turns scores[begin, end), of which a query sees [first, last], into weights. `stats` gets the top and the

@@ -13,7 +13,9 @@ struct GroupBlock {
   const std::byte* start;
   size_t gap;
 
-  INLINE Columns<Format> columns(int row) const { return {start + row / kPanelRows * gap, row % kPanelRows}; }
+  INLINE Columns<Format> columns(unsigned row) const {
+    return {start + row / kPanelRows * gap, row % kPanelRows};
+  }
   INLINE Words quants(int row, int s, int j) const { return Format::quants(columns(row), s, j); }
 };
 

@@ -30,7 +30,7 @@ struct F16 : BlockLayout<kSlice, 2 * kSlice, kSlice> {
 
 struct BF16 : F16 {
   struct Element : Half {
-    static INLINE Floats read(const std::byte* from) { return Floats(widen(load<Halves>(from)) << 16); }
+    static INLINE Floats read(const std::byte* from) { return Floats(as_high_halves(load<Halves>(from))); }
   };
 };
 
@@ -63,26 +63,26 @@ void multiply_floats(const Multiplication& job) {
   const size_t gap = job.gap;
   const int n_tokens = job.n_tokens;
   // Storing the sums after every slice would take a tenth of a prompt's time.
-  const int at_once = n_tokens > kTileRows ? 4 : 1;
+  const int at_once = n_tokens > kTileRows || kMultipliesByLane ? 4 : 1;
   Claims claims(job, (job.n_blocks + at_once - 1) / at_once * ((n_tokens + kTileRows - 1) / kTileRows));
   for (int b = 0; b < job.n_blocks; b += at_once) {
     for (int t = 0; t < n_tokens; t += kTileRows) {
       claims.advance();
-      for (int first = 0; first < kGroupRows; first += 2 * kLanes) {
-        multiply_tile<Element, 2>({.left = x + (int64_t(b) * n_tokens + t) * Format::kDepth,
-                                   .left_stride = Format::kDepth,
-                                   .right = job.panel + b * Format::kPanelBytes + first / kPanelRows * gap +
-                                            first % kPanelRows * Element::kBytes,
-                                   .right_stride = kPanelRows * Element::kBytes,
-                                   .vector_gap = kVectorPerPanel ? gap : kLanes * Element::kBytes,
-                                   .depth = Format::kDepth,
-                                   .out = job.sums + t * kGroupRows + first,
-                                   .out_stride = kGroupRows,
-                                   .add = b > 0,
-                                   .ahead = at_once > 1 ? at_once * Format::kPanelBytes : kPrefetchBytes,
-                                   .n_slices = int(least(at_once, job.n_blocks - b)),
-                                   .slice_stride = n_tokens * Format::kDepth},
-                                  least(kTileRows, n_tokens - t));
+      for (int first = 0; first < kGroupRows; first += kTileVectors * kLanes) {
+        multiply_tile<Element, kTileVectors>(
+            {.left = x + (int64_t(b) * n_tokens + t) * Format::kDepth,
+             .left_stride = Format::kDepth,
+             .right = job.panel + b * Format::kPanelBytes + first / kPanelRows * gap,
+             .right_stride = kPanelRows * Element::kBytes,
+             .vector_gap = kVectorPerPanel ? gap : kLanes * Element::kBytes,
+             .depth = Format::kDepth,
+             .out = job.sums + t * kGroupRows + first,
+             .out_stride = kGroupRows,
+             .add = b > 0,
+             .ahead = at_once > 1 ? at_once * Format::kPanelBytes : kPrefetchBytes,
+             .n_slices = int(least(at_once, job.n_blocks - b)),
+             .slice_stride = n_tokens * Format::kDepth},
+            least(kTileRows, n_tokens - t));
       }
     }
   }

@@ -133,10 +133,12 @@ class Claims {
 template <class Format>
 struct Columns {
   const std::byte* block;
-  int row;
+  size_t row;
 
-  INLINE Words word(int i) const { return load<Words>(block + Format::word_offset(i, row)); }
-  INLINE Floats half(int i) const { return to_floats(load<Halves>(block + Format::half_offset(i, row))); }
+  INLINE Words word(int i) const { return load<Words>(block + 4 * row + Format::word_offset(i, 0)); }
+  INLINE Floats half(int i) const {
+    return to_floats(load<Halves>(block + 2 * row + Format::half_offset(i, 0)));
+  }
   INLINE Words byte() const { return Words(widen_bytes(block + Format::byte_offset(row))) & 0xff; }
 };
 

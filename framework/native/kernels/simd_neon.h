@@ -8,6 +8,8 @@
 namespace framework::kernels {
 namespace {
 
+constexpr bool kMultipliesByLane = true;
+
 INLINE Floats splat(float value) { return vdupq_n_f32(value); }
 INLINE Words splat_word(const void* from) { return vdupq_n_u32(load<uint32_t>(from)); }
 INLINE Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
@@ -18,7 +20,7 @@ INLINE Ints max(Ints a, Ints b) { return vmaxq_s32(a, b); }
 INLINE Floats sqrt(Floats x) { return vsqrtq_f32(x); }
 INLINE Ints nearest(Floats x) { return vcvtnq_s32_f32(x); }
 INLINE float to_float(uint16_t half) { return load<__fp16>(&half); }
-INLINE Words widen(Halves x) { return vmovl_u16(x); }
+INLINE Words as_high_halves(Halves x) { return vshll_n_u16(x, 16); }
 INLINE Floats to_floats(Halves x) { return vcvt_f32_f16(vreinterpret_f16_u16(x)); }
 INLINE Floats low_half(Words x) { return to_floats(vmovn_u32(x)); }
 
@@ -81,24 +83,45 @@ INLINE FourWords zip_words(FourWords a, FourWords b, bool last) {
   return last ? vzip2q_u32(a, b) : vzip1q_u32(a, b);
 }
 
-// A product of bytes takes its inputs from any lane of a vector, so one load serves four words.
-struct InputWord {
-  Words four;
-  int lane;
+// A product takes one operand from any lane of a vector, so one load serves four.
+template <class Vector>
+struct Lane {
+  Vector four;
+  int index;
 
-  INLINE InputWord(Words words, int which = 0) : four(words), lane(which) {}
-  INLINE operator Words() const { return Words{} + four[lane]; }
+  INLINE Lane(Vector vector, int which = 0) : four(vector), index(which) {}
+  INLINE operator Vector() const { return Vector{} + four[index]; }
 };
+using InputWord = Lane<Words>;
 
 INLINE InputWord input_word(const int8_t* slice, int j) { return {load<Words>(slice + j / 4 * 16), j % 4}; }
+INLINE Lane<Floats> factor_at(const float* from, int i) { return {load<Floats>(from), i}; }
+
+// Assembly, because GCC surrounds the intrinsics with copies, and loads lanes one by one.
+#define BY_LANE(instruction, total, vector, lane)                                  \
+  switch (lane.index) {                                                            \
+    case 0:                                                                        \
+      asm volatile(instruction "[0]" : "+w"(total) : "w"(vector), "w"(lane.four)); \
+      break;                                                                       \
+    case 1:                                                                        \
+      asm volatile(instruction "[1]" : "+w"(total) : "w"(vector), "w"(lane.four)); \
+      break;                                                                       \
+    case 2:                                                                        \
+      asm volatile(instruction "[2]" : "+w"(total) : "w"(vector), "w"(lane.four)); \
+      break;                                                                       \
+    default:                                                                       \
+      asm volatile(instruction "[3]" : "+w"(total) : "w"(vector), "w"(lane.four)); \
+  }
+
+INLINE Floats fma(Floats a, Lane<Floats> b, Floats c) {
+  BY_LANE("fmla %0.4s, %1.4s, %2.s", c, a, b);
+  return c;
+}
 
 // `total`, plus the products of each word's signed bytes with the input's.
 INLINE Words add_products(Words total, Words weights, InputWord input) {
-  const int8x16_t w = int8x16_t(weights), x = int8x16_t(input.four);
-  return Words(input.lane == 0   ? vdotq_laneq_s32(Ints(total), w, x, 0)
-               : input.lane == 1 ? vdotq_laneq_s32(Ints(total), w, x, 1)
-               : input.lane == 2 ? vdotq_laneq_s32(Ints(total), w, x, 2)
-                                 : vdotq_laneq_s32(Ints(total), w, x, 3));
+  BY_LANE("sdot %0.4s, %1.16b, %2.4b", total, weights, input);
+  return total;
 }
 
 INLINE void settle(Floats& x) { asm volatile("" : "+w"(x)); }

@@ -25,10 +25,13 @@ using Raw = __m256i;
 using RawHalves = __m128i;
 #endif
 
+constexpr bool kMultipliesByLane = false;
+
 INLINE Floats splat(float value) { return INTRINSIC(set1_ps)(value); }
 INLINE Words splat_word(const void* from) { return Words(INTRINSIC(set1_epi32)(load<int32_t>(from))); }
 // Word `j` of a slice of inputs, as a product of bytes takes it.
 INLINE Words input_word(const int8_t* slice, int j) { return splat_word(slice + 4 * j); }
+INLINE Floats factor_at(const float* from, int i) { return splat(from[i]); }
 INLINE Floats fma(Floats a, Floats b, Floats c) { return INTRINSIC(fmadd_ps)(a, b, c); }
 // Gives `b` if either is NaN.
 INLINE Floats max(Floats a, Floats b) { return INTRINSIC(max_ps)(a, b); }
@@ -37,7 +40,7 @@ INLINE Ints max(Ints a, Ints b) { return Ints(INTRINSIC(max_epi32)(Raw(a), Raw(b
 INLINE Floats sqrt(Floats x) { return INTRINSIC(sqrt_ps)(x); }
 INLINE Ints nearest(Floats x) { return Ints(INTRINSIC(cvtps_epi32)(x)); }
 INLINE float to_float(uint16_t half) { return _cvtsh_ss(half); }
-INLINE Words widen(Halves x) { return Words(INTRINSIC(cvtepu16_epi32)(RawHalves(x))); }
+INLINE Words as_high_halves(Halves x) { return Words(INTRINSIC(cvtepu16_epi32)(RawHalves(x))) << 16; }
 INLINE Floats to_floats(Halves x) { return INTRINSIC(cvtph_ps)(RawHalves(x)); }
 // GCC narrows its own vector types a lane at a time.
 #ifdef __AVX512F__

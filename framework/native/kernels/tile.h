@@ -10,7 +10,7 @@ namespace {
 struct Single {
   static constexpr int kBytes = 4;
   static INLINE Floats read(const std::byte* from) { return load<Floats>(from); }
-  static INLINE Floats step(Floats row, Floats factor, Floats sum) { return fma(row, factor, sum); }
+  static INLINE Floats step(Floats row, auto factor, Floats sum) { return fma(row, factor, sum); }
 };
 
 struct Half : Single {
@@ -18,13 +18,13 @@ struct Half : Single {
   static INLINE Floats read(const std::byte* from) { return to_floats(load<Halves>(from)); }
 };
 
-// out[r][column] (+)= sum over k of left[r][k] * right[k][column], for one or two vectors of columns.
+// out[r][column] (+)= sum over k of left[r][k] * right[k][column], for a few vectors of columns.
 struct Tile {
   const float* left;
   int64_t left_stride;
   const std::byte* right;
   size_t right_stride;  // bytes from row to row
-  size_t vector_gap;    // bytes from the first vector of a row to the second
+  size_t vector_gap;    // bytes from one vector of a row to the next
   int depth;
   float* out;
   int64_t out_stride;
@@ -35,7 +35,11 @@ struct Tile {
   int64_t slice_stride = 0;
 };
 
-constexpr int kTileRows = kRegisters * 3 / 8;
+// A tile is at least a panel wide. On Arm a product takes its factor from any lane of a vector, so one load
+// serves several steps, and each row keeps a register for it.
+constexpr int kTileVectors = most(2, kPanelRows / kLanes);
+constexpr int kTileSteps = kMultipliesByLane ? kLanes : 1;
+constexpr int kTileRows = kMultipliesByLane ? kRegisters / (kTileVectors + 2) : kRegisters * 3 / 8;
 
 template <class Element, int kVectors, int kRows>
 INLINE void multiply_rows(const Tile& tile, int first) {
@@ -49,17 +53,25 @@ INLINE void multiply_rows(const Tile& tile, int first) {
   }
   const std::byte* right = tile.right;
   _Pragma("GCC unroll 1") for (int s = 0; s < tile.n_slices; ++s, left += tile.slice_stride) {
-    _Pragma("GCC unroll 1") for (int k = 0; k < tile.depth; ++k, right += tile.right_stride) {
+    const auto step = [&](auto factor_of) INLINED {
       Floats row[kVectors];
       UNROLL for (int v = 0; v < kVectors; ++v) {
         if (v == 0 || tile.vector_gap >= 64) __builtin_prefetch(right + v * tile.vector_gap + tile.ahead);
         row[v] = Element::read(right + v * tile.vector_gap);
       }
       UNROLL for (int r = 0; r < kRows; ++r) {
-        const Floats factor = Floats(splat_word(left + r * tile.left_stride + k));
+        const auto factor = factor_of(left + r * tile.left_stride);
         UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Element::step(row[v], factor, sums[r][v]);
       }
+      right += tile.right_stride;
+    };
+    int k = 0;
+    _Pragma("GCC unroll 1") for (; kTileSteps > 1 && k + kTileSteps <= tile.depth; k += kTileSteps) {
+      UNROLL for (int i = 0; i < kTileSteps; ++i)
+          step([&](const float* row) INLINED { return factor_at(row + k, i); });
     }
+    _Pragma("GCC unroll 1") for (; k < tile.depth; ++k)
+        step([&](const float* row) INLINED { return Floats(splat_word(row + k)); });
   }
   UNROLL for (int r = 0; r < kRows; ++r) {
     UNROLL for (int v = 0; v < kVectors; ++v) store(out + r * tile.out_stride + v * kLanes, sums[r][v]);
