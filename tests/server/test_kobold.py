@@ -193,3 +193,14 @@ def test_errors_have_kobolds_shape(server):
     assert (response.status_code, response.json()["detail"]["type"]) == (400, "bad_input")
     assert server.post("/api/extra/tokencount", json={"prompt": 1}).json()["value"] == -1
     assert server.post("/api/extra/detokenize", json={"ids": [-1]}).json()["success"] is False
+
+
+@pytest.mark.parametrize(
+    ("name", "off", "on"),
+    [("adaptive_target", -0.01, 0.5), ("render_special", False, True), ("grammar_retain_state", False, True)],
+)
+def test_what_would_change_the_text_is_not_ignored(server, name, off, on):
+    request = {"prompt": "a", "max_length": 1, "grammar": 'root ::= "b"'}
+    assert server.post("/api/v1/generate", json=request | {name: off}).status_code == 200
+    refused = server.post("/api/v1/generate", json=request | {name: on})
+    assert refused.status_code == 400 and name in refused.text

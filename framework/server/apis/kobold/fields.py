@@ -8,7 +8,7 @@ from framework import smart_cut
 from framework.server.apis.common.sampling import Sampling, Seed
 from framework.server.generation.request import GenerationRequest
 from framework.server.served import Served
-from framework.server.wire.fields import Fields, integer, named
+from framework.server.wire.fields import Fields, Number, integer, named, unimplemented, wrong
 
 _DEFAULTS = {"temperature": 0.75, "top_k": 100, "top_p": 0.92, "repetition_window": 320}
 _DEFAULTS |= {"xtc_threshold": 0.2, "dry_window": 320}
@@ -29,8 +29,15 @@ class GenerateFields(Sampling, Keyed):
     seed: Seed = named("sampler_seed", "seed", default=-1)
     trim_stop: bool = True
     logprobs: bool = False
+    adaptive_target: Number = -1
+    grammar_retain_state: bool = False
+    render_special: Annotated[None, unimplemented("read the tokens, with logprobs")] = None
 
     def request(self, served: Served) -> GenerationRequest:
+        if self.adaptive_target > 0:
+            raise wrong("adaptive_target", "0 or less, as adaptive-p is not implemented")
+        if self.grammar_retain_state and self.grammar:
+            raise wrong("grammar_retain_state", "false, as each request starts its grammar anew")
         stated = served.model.info.generation_defaults
         options = {
             name: _DEFAULTS[name] for name in _DEFAULTS if name not in stated
