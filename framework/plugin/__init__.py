@@ -21,10 +21,13 @@ from framework.plugin.architecture import (
     Blueprint,
     Checkpoint,
     HuggingFace,
+    OldFile,
     Predictor,
     Reading,
     Trial,
+    Unversioned,
 )
+from framework.plugin.classic import CLASSIC_LAYERS, CLASSIC_NAMES, classic_settings, huggingface_classic
 from framework.plugin.classifiers import Judge, Pooling, huggingface_classifier
 from framework.plugin.decoder import (
     ADJACENT_PAIRS,
@@ -65,15 +68,9 @@ from framework.plugin.rope_config import (
     huggingface_window_rope,
 )
 from framework.plugin.shapes import Shapes
-from framework.plugin.standard import standard_hooks, standard_readings
+from framework.plugin.standard import standard_architecture, standard_hooks, standard_readings
 from framework.plugin.transformer import Activation, Transformer, refuse_unless
-from framework.plugin.unversioned import (
-    OldFile,
-    Unversioned,
-    old_checkpoint,
-    require_sizes,
-    unversioned_readings,
-)
+from framework.plugin.unversioned import old_checkpoint, require_sizes, unversioned_readings
 from framework.plugin.windows import huggingface_windows, layer_count, layer_types, window_settings
 from framework.text.legacy import byte_vocabulary, from_llama_entries, from_world_list
 from framework.text.splitting import PreTokenizer
@@ -82,6 +79,8 @@ from framework.text.vocabulary import TokenType, Vocabulary
 __all__ = [
     "ADJACENT_PAIRS",
     "ATTENTION_LAYERS",
+    "CLASSIC_LAYERS",
+    "CLASSIC_NAMES",
     "DECODER_LAYERS",
     "DECODER_NAMES",
     "FEED_FORWARD_LAYERS",
@@ -133,6 +132,7 @@ __all__ = [
     "VersionMismatchError",
     "Vocabulary",
     "byte_vocabulary",
+    "classic_settings",
     "decoder_blueprint",
     "decoder_dimensions",
     "decoder_settings",
@@ -143,6 +143,7 @@ __all__ = [
     "group_fused_heads",
     "head_size",
     "hookimpl",
+    "huggingface_classic",
     "huggingface_classifier",
     "huggingface_experts",
     "huggingface_mamba",
@@ -164,6 +165,7 @@ __all__ = [
     "row_grid",
     "split_by_sizes",
     "split_evenly",
+    "standard_architecture",
     "standard_hooks",
     "standard_readings",
     "unversioned_readings",

@@ -8,6 +8,7 @@ import attrs
 
 from framework.errors import UnsupportedError, VersionMismatchError
 from framework.formats.metadata import Metadata
+from framework.formats.old_blocks import Era
 from framework.formats.quantisation import is_matrix
 from framework.formats.tensor import Shape, Tensor, squeezed
 from framework.formats.weight_scales import scale_name, scaled_weights
@@ -135,6 +136,34 @@ class HuggingFace:
     finish: Callable[[Checkpoint], Checkpoint] = lambda checkpoint: checkpoint  # what `naming` cannot do
 
 
+@attrs.frozen
+class OldFile:
+    """What a plugin may look at to finish a checkpoint."""
+
+    header: Mapping[str, Any]
+    entries: Sequence[bytes]  # the vocabulary
+    stored: Mapping[str, Tensor]  # the tensors' unconverted bytes, by the file's names
+
+
+@attrs.frozen(kw_only=True)
+class Unversioned:
+    """One family's layout of the `ggml` container."""
+
+    # Among the fields are n_vocab, n_ctx, n_embd, n_head, n_layer and ftype, and maybe n_rot and n_entries.
+    header: str
+    naming: Naming
+    activation: str  # by its name in transformers
+    name: str = "ggml"
+    float_fields: tuple[str, ...] = ()
+    required: tuple[str, ...] = ("output.weight",)  # what GGUF may leave out, but these files never did
+    unmarked_eras: tuple[Era, ...] = (Era.ADJACENT,)  # what an ftype without a version can mean
+    once_transposed: tuple[str, ...] = ()  # the layers that the first converter stored [outputs, inputs]
+    stop_tokens: tuple[bytes, ...] = ()
+    repair: Callable[[Sequence[bytes]], Sequence[bytes]] = list  # brings the vocabulary to raw bytes
+    finish: Callable[[Checkpoint, OldFile], Checkpoint] = lambda checkpoint, _: checkpoint
+    is_specific: bool = False  # as for a `Reading`
+
+
 @attrs.frozen(kw_only=True)
 class Predictor:
     """Guesses a model's next tokens from its hidden states. It changes the speed, and never the text."""
@@ -160,7 +189,9 @@ class Architecture:
     describe: Callable[[Checkpoint], Blueprint] = attrs.field(repr=False)
     gguf_names: tuple[str, ...] = ()  # values of `general.architecture`
     huggingface: tuple[HuggingFace, ...] = attrs.field(default=(), repr=False)
-    old_namings: tuple[Naming, ...] = attrs.field(default=(), repr=False)  # which `ggla` adapters may use
+    unversioned: tuple[Unversioned, ...] = attrs.field(default=(), repr=False)
+    # The names that `ggla` adapters may use, beside those of `unversioned`.
+    old_namings: tuple[Naming, ...] = attrs.field(default=(), repr=False)
     default_pre: str = "default"  # the pre-tokenizer for files that name none
     # Brings a GGUF file of any of the layouts that converters have written to the one that `describe` takes.
     from_gguf: Callable[[Checkpoint], Checkpoint] = attrs.field(default=lambda file: file, repr=False)

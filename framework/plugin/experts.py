@@ -38,7 +38,6 @@ class Experts:
     scale: float
     groups: int
     groups_used: int
-    first_layer: int  # the blocks before it have an ordinary feed-forward
     checkpoint: Checkpoint = attrs.field(repr=False, eq=False)
 
     @classmethod
@@ -63,7 +62,6 @@ class Experts:
             scale=stated.number("expert_weights_scale", 1) or 1,
             groups=groups,
             groups_used=groups_used,
-            first_layer=stated.integer("leading_dense_block_count", 0, least=0),
             checkpoint=checkpoint,
         )
 

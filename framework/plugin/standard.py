@@ -1,35 +1,53 @@
-"""Readings of GGUF files and Hugging Face checkpoints, which a plugin only has to describe."""
+"""Readings of the usual containers, which a plugin only has to describe."""
 
 import functools
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import attrs
 
-from framework.errors import FormatError, UnsupportedError, VersionMismatchError
+from framework.errors import FormatError
 from framework.formats.container import Container
 from framework.formats.gguf import Gguf
 from framework.formats.huggingface import HuggingFaceFolder
 from framework.formats.metadata import Metadata
-from framework.formats.tensor import Tensor
-from framework.plugin.architecture import Architecture, Checkpoint, HuggingFace, Reading
-from framework.plugin.classifiers import HEAD_TENSOR, LABELS, NO_OUTPUT
+from framework.plugin.architecture import Architecture, Blueprint, Checkpoint, HuggingFace, Reading
 from framework.plugin.decoder import with_separate_qkv
 from framework.plugin.experts import SEPARATE_EXPERTS
 from framework.plugin.hooks import hookimpl
+from framework.plugin.huggingface import Folder, text_config
 from framework.plugin.predictors import (
-    is_in_block,
-    like_last_block,
     only_predictor,
-    predictor_names,
     refuse_alone,
     without_predictor,
 )
 from framework.plugin.transformer import refuse_unless
-from framework.text.embedded import gguf_vocabulary, own_vocabulary
+from framework.plugin.unversioned import unversioned_readings
+from framework.text.embedded import gguf_vocabulary
 
-_TEXT_MODEL = re.compile(r"(model\.)?language_model\.|lm_head\.")
-_TIED = "tie_word_embeddings"
+
+def standard_architecture(
+    name: str,
+    extension: str,
+    describe: Callable[[Checkpoint], Blueprint],
+    *huggingface: HuggingFace,
+    fused_qkv: bool = False,
+    from_gguf: Callable[[Checkpoint], Checkpoint] = lambda file: file,
+    **fields: Any,
+) -> Architecture:
+    """An `Architecture` that has the same name in GGUF files, unless `fields` has `gguf_names`.
+
+    Without `fused_qkv`, a GGUF file's `attn_qkv` is cut into `attn_q`, `attn_k` and `attn_v`.
+    """
+    fields.setdefault("gguf_names", (name,))
+    return Architecture(
+        name=name,
+        extension=extension,
+        describe=describe,
+        huggingface=huggingface,
+        from_gguf=from_gguf if fused_qkv else lambda file: with_separate_qkv(from_gguf(file)),
+        **fields,
+    )
 
 
 def standard_hooks(
@@ -56,6 +74,8 @@ def standard_readings(
     """`separate_qkv` cuts a GGUF's `attn_qkv` into `attn_q`, `attn_k` and `attn_v`."""
     for format_name, file in _files(architecture, container, separate_qkv):
         yield Reading(architecture, format_name, file.model, read_predictor=file.predictor)
+    for layout in architecture.unversioned:
+        yield from unversioned_readings(architecture, container, layout)
     if assistant := architecture.assistant:
         named = attrs.evolve(architecture, gguf_names=assistant.gguf_names, huggingface=assistant.huggingface)
         refuse = functools.partial(refuse_alone, architecture.name)
@@ -65,13 +85,13 @@ def standard_readings(
 
 def _files(
     architecture: Architecture, container: Container, separate_qkv: bool
-) -> "Iterator[tuple[str, _GgufFile | _Folder]]":
+) -> "Iterator[tuple[str, _GgufFile | Folder]]":
     if isinstance(container, Gguf) and container.stated_architecture in architecture.gguf_names:
         yield f"gguf-v{container.version}", _GgufFile(architecture, container, separate_qkv)
     if isinstance(container, HuggingFaceFolder):
         for translation in architecture.huggingface:
-            if (config := _text_config(translation, container)) is not None and translation.applies(config):
-                yield "safetensors", _Folder(architecture, translation, container, config)
+            if (config := text_config(translation, container)) is not None and translation.applies(config):
+                yield "safetensors", Folder(architecture, translation, container, config)
 
 
 @attrs.frozen
@@ -108,100 +128,3 @@ class _GgufFile:
         if "expert_count" in checkpoint.settings:
             checkpoint = checkpoint.rearranged(SEPARATE_EXPERTS)
         return self.architecture.from_gguf(with_separate_qkv(checkpoint) if self.separate_qkv else checkpoint)
-
-
-@attrs.frozen
-class _Folder:
-    architecture: Architecture
-    translation: HuggingFace
-    folder: HuggingFaceFolder
-    config: Metadata
-
-    def model(self) -> Checkpoint:
-        return self._read({name: name for name in self._text_names()})
-
-    def predictor(self) -> Checkpoint | None:
-        if not (names := predictor_names(self.folder.entries, self.config)):
-            return None
-        names |= {name: name for name in self._text_names() if not is_in_block(name)}
-        return self.architecture.from_gguf(like_last_block(self._read(names)))
-
-    def assistant(self) -> Checkpoint:
-        return attrs.evolve(self.model(), is_predictor=True)
-
-    def _text_names(self) -> list[str]:
-        """Without the layers that predict further tokens, and the parts for images and sound."""
-        apart = predictor_names(self.folder.entries, self.config)
-        is_all_text = self.folder.stated_architecture in self.translation.model_types
-        return [
-            name
-            for name in self.folder.entries
-            if name not in apart and (is_all_text or _TEXT_MODEL.match(name))
-        ]
-
-    def _read(self, names: Mapping[str, str]) -> Checkpoint:
-        """`names` are the tensors to read, with what the translation is to take each for."""
-        entries, naming = self.folder.entries, self.translation.naming
-        stored = {new: entries[name].tensor() for name, new in names.items() if not naming.is_ignored(name)}
-        return _read_folder(self.architecture, self.translation, self.folder, self.config, stored)
-
-
-def _text_config(translation: HuggingFace, folder: HuggingFaceFolder) -> Metadata | None:
-    """The config of the text model, if it is one that `translation` is for."""
-    config = folder.config
-    if folder.stated_architecture in translation.model_types:
-        return config.defaulting(translation.defaults)
-    if folder.stated_architecture not in translation.multimodal:
-        return None
-    inner = config.nested("text_config")
-    if inner.text("model_type", f"{folder.stated_architecture}_text") not in translation.model_types:
-        return None
-    tied = config.flag(_TIED, inner.flag(_TIED, True))
-    values = {**(config.get("text_config") or {}), _TIED: tied}
-    return Metadata(values).defaulting(translation.defaults)
-
-
-def _read_folder(
-    architecture: Architecture,
-    translation: HuggingFace,
-    folder: HuggingFaceFolder,
-    config: Metadata,
-    stored: Mapping[str, Tensor],
-) -> Checkpoint:
-    for place in () if architecture.is_encoder else (folder.config, config):
-        refuse_unless(place, {"is_causal": True})
-        if (both_ways := place.get("use_bidirectional_attention")) and both_ways != "vision":
-            raise UnsupportedError("use_bidirectional_attention is not implemented; attention is causal")
-    name = architecture.gguf_name
-    translated = translation.settings(config)
-    computed = {key: value for key, value in translated.items() if isinstance(value, Tensor)}
-    values = {"general.architecture": name} | {
-        f"{name}.{key}": value
-        for key, value in translated.items()
-        if value is not None and key not in computed
-    }
-    tensors = translation.naming.apply(stored, Metadata(values).under(name)) | computed
-    is_classifier = f"{name}.{LABELS}" in values
-    if architecture.is_encoder:
-        values[f"{name}.attention.causal"] = False
-        # Any other head is for another task, or was never trained.
-        unused = {"output.weight", *(() if is_classifier else filter(HEAD_TENSOR.fullmatch, tensors))}
-        tensors = {key: each for key, each in tensors.items() if key not in unused}
-    elif config.flag(_TIED, translation.tied):
-        # safetensors keeps one of two tied names, and not always the same one.
-        if "output.weight" in tensors and "token_embd.weight" not in tensors:
-            tensors["token_embd.weight"] = tensors.pop("output.weight")
-    elif "output.weight" not in tensors:
-        if not is_classifier and not (folder.folder / "modules.json").exists():
-            raise VersionMismatchError(
-                "the output layer is missing, and config.json does not tie it to the embeddings"
-            )
-        values[f"{name}.{NO_OUTPUT}"] = True
-    return translation.finish(
-        Checkpoint(
-            values,
-            tensors,
-            lambda _: own_vocabulary(folder, architecture.default_pre),
-            is_encoder=architecture.is_encoder,
-        )
-    )

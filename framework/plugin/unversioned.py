@@ -1,7 +1,7 @@
 """Readings of the files that ggml's example programs wrote in 2023, which a plugin only has to describe."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -11,7 +11,7 @@ from framework.formats.container import Container
 from framework.formats.legacy import Legacy, LegacyReader, PartlyReadError
 from framework.formats.old_blocks import GGML_TYPE_IDS, Era
 from framework.formats.tensor import Tensor
-from framework.plugin.architecture import Architecture, Checkpoint, Reading
+from framework.plugin.architecture import Architecture, Checkpoint, OldFile, Reading, Unversioned
 from framework.plugin.naming import Naming
 from framework.text.legacy import from_raw_bytes
 
@@ -23,55 +23,28 @@ _ERA_NAMES = {Era.PLANAR: "planar", Era.ADJACENT: "q0", Era.SPLIT: "q1", Era.CUR
 _EARLY_IDS = {_Q4_2: {5: "q4_2"}, _Q4_3: {6: "q4_3"}}
 
 
-@attrs.frozen
-class OldFile:
-    """What a plugin may look at to finish a checkpoint."""
-
-    header: Mapping[str, Any]
-    entries: Sequence[bytes]  # the vocabulary
-    stored: Mapping[str, Tensor]  # the tensors' unconverted bytes, by the file's names
-
-
-@attrs.frozen(kw_only=True)
-class Unversioned:
-    """One family's layout of the `ggml` container."""
-
-    # Among the fields are n_vocab, n_ctx, n_embd, n_head, n_layer and ftype, and maybe n_rot and n_entries.
-    header: str
-    naming: Naming
-    activation: str  # by its name in transformers
-    name: str = "ggml"
-    float_fields: tuple[str, ...] = ()
-    required: tuple[str, ...] = ("output.weight",)  # what GGUF may leave out, but these files never did
-    unmarked_eras: tuple[Era, ...] = (Era.ADJACENT,)  # what an ftype without a version can mean
-    once_transposed: tuple[str, ...] = ()  # the layers that the first converter stored [outputs, inputs]
-    stop_tokens: tuple[bytes, ...] = ()
-    repair: Callable[[Sequence[bytes]], Sequence[bytes]] = list  # brings the vocabulary to raw bytes
-    finish: Callable[[Checkpoint, OldFile], Checkpoint] = lambda checkpoint, _: checkpoint
-
-
 def unversioned_readings(
     architecture: Architecture, container: Container, layout: Unversioned
 ) -> Iterator[Reading]:
     if not isinstance(container, Legacy) or container.name != "ggml":
         return
     read = functools.partial(_read, architecture, container, layout)
+    reading = functools.partial(Reading, architecture, is_specific=layout.is_specific)
     try:
         version, base = divmod(_header(container.reader(), layout)["ftype"], 1000)
     except VersionMismatchError:
         version, base = 0, _F16  # a reading's own attempt will say what is wrong
         layout = attrs.evolve(layout, once_transposed=())
     if base <= _F16:
-        yield Reading(architecture, layout.name, functools.partial(read, Era.CURRENT))
+        yield reading(layout.name, functools.partial(read, Era.CURRENT))
         if layout.once_transposed:
             transposed = functools.partial(read, Era.CURRENT, transposed=True)
-            yield Reading(architecture, f"{layout.name}-transposed", transposed)
+            yield reading(f"{layout.name}-transposed", transposed)
         return
     likely = (_VERSIONS[version],) if version else layout.unmarked_eras
     for era in dict.fromkeys((*likely, *_VERSIONS)):
         if era != Era.PLANAR or base in (_Q4_0, _Q4_1):
-            yield Reading(
-                architecture,
+            yield reading(
                 f"{layout.name}-{_ERA_NAMES[era]}",
                 functools.partial(read, era),
                 era=era.value,

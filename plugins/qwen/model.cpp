@@ -18,7 +18,7 @@ static Tensor forward(Graph graph) {
       q = rms_norm(block / "attn_q_norm", q, epsilon);
       k = rms_norm(block / "attn_k_norm", k, epsilon);
     }
-    attention.window = graph.numbers("windows").at(i);
+    attention.window = graph.integer("windows", i);
     x = x + linear(block / "attn_output", attend(attention, q, k, v));
     x = x + dense_or_experts(graph, block, rms_norm(block / "ffn_norm", x, epsilon), Activation::kSilu);
   }

@@ -17,7 +17,8 @@ def read_ggla(file: Legacy, base: Base, reorder: bool) -> Changes:
         raise FormatError(f"the header gives the rank {rank}: the file is damaged")
     pairs = paired(reader.tensors(Era.CURRENT), ".loraA", ".loraB")
     # Early files have the names of the old model files. Later ones have GGUF's, which pass unchanged.
-    naming = base.best_naming(base.found.reading.architecture.old_namings, pairs)
+    family = base.found.reading.architecture
+    naming = base.best_naming([*family.old_namings, *(each.naming for each in family.unversioned)], pairs)
     # The converter left PEFT's row order, although the base had been reordered.
     row_orders, settings = base.huggingface_naming(()), base.settings
     low_rank = {}

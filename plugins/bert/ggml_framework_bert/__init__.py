@@ -1,5 +1,6 @@
 """BERT, with RoBERTa, XLM-RoBERTa and DistilBERT, which GGUF counts as BERT; MPNet; and Nomic BERT."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,15 +23,11 @@ def blueprint(
     activation: str = "gelu",
     required: Mapping[str, plugin.Shape] | None = None,
 ) -> plugin.Blueprint:
-    model, stated = plugin.Transformer.of(checkpoint), checkpoint.settings
+    model = plugin.Transformer.of(checkpoint)
     n_segments = checkpoint.tensors[SEGMENTS].n_rows if SEGMENTS in checkpoint.tensors else 1
-    usual = {
-        "epsilon": stated.number("attention.layer_norm_epsilon"),
-        "activation": plugin.Activation.of(stated, activation),
-    }
     return model.blueprint(
         layers,
-        {**usual, **settings},
+        {**plugin.classic_settings(checkpoint, activation), **settings},
         biases=(*NORMS, "token_embd_norm"),
         learned_positions="rope_frequencies" not in settings,
         optional={SEGMENTS: (model.width, n_segments), **plugin.rope_shapes(checkpoint)},
@@ -77,33 +74,21 @@ def bert_from_gguf(checkpoint: plugin.Checkpoint) -> plugin.Checkpoint:
     ):
         grounds = "only DistilBERT has no segments, and its classifier has a ReLU"
         checkpoint = checkpoint.assuming("classifier.activation", "relu", grounds)
-    return plugin.with_separate_qkv(checkpoint)
+    return checkpoint
 
 
-BERT = plugin.Architecture(
-    name="bert",
-    extension=f"{__name__}._bert",
-    describe=describe_bert,
-    gguf_names=("bert",),
+encoder = functools.partial(plugin.standard_architecture, default_pre="gpt-2", is_encoder=True)
+EXTENSION = f"{__name__}._bert"
+BERT = encoder(
+    "bert",
+    EXTENSION,
+    describe_bert,
+    huggingface.BERT,
+    huggingface.ROBERTA,
+    huggingface.DISTILBERT,
     from_gguf=bert_from_gguf,
-    huggingface=(huggingface.BERT, huggingface.ROBERTA, huggingface.DISTILBERT),
-    default_pre="gpt-2",
-    is_encoder=True,
 )
-MPNET = attrs.evolve(
-    BERT,
-    name="mpnet",
-    describe=describe_mpnet,
-    gguf_names=("mpnet",),
-    from_gguf=plugin.with_separate_qkv,
-    huggingface=(huggingface.MPNET,),
-)
-NOMIC_BERT = attrs.evolve(
-    BERT,
-    name="nomic-bert",
-    describe=describe_nomic,
-    gguf_names=("nomic-bert",),
-    huggingface=(huggingface.NOMIC,),
-)
+MPNET = encoder("mpnet", EXTENSION, describe_mpnet, huggingface.MPNET)
+NOMIC_BERT = encoder("nomic-bert", EXTENSION, describe_nomic, huggingface.NOMIC, from_gguf=bert_from_gguf)
 
 architectures, read_model = plugin.standard_hooks(BERT, MPNET, NOMIC_BERT)

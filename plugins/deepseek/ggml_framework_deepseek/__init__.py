@@ -27,20 +27,16 @@ def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
         **plugin.rope_settings(checkpoint, latent.n_rope, scales_scores=True),
         **(experts.settings if experts else {}),
     }
-    return model.blueprint(
-        lambda i: attention | (experts.or_dense(model, i) if experts else dense),
-        settings,
-    )
+    return model.blueprint(lambda i: attention | (experts.or_dense(model, i) if experts else dense), settings)
 
 
-DEEPSEEK2 = plugin.Architecture(
-    name="deepseek2",
-    extension=f"{__name__}._deepseek",
-    describe=describe,
-    predictor=plugin.next_token_layer(describe),
-    gguf_names=("deepseek2",),
+DEEPSEEK2 = plugin.standard_architecture(
+    "deepseek2",
+    f"{__name__}._deepseek",
+    describe,
+    *TRANSLATIONS,
     from_gguf=compressed,
-    huggingface=TRANSLATIONS,
+    predictor=plugin.next_token_layer(describe),
 )
 
 architectures, read_model = plugin.standard_hooks(DEEPSEEK2)

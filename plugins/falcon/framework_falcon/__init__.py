@@ -4,29 +4,15 @@ from typing import Any
 
 import attrs
 
-from framework.plugin import (
-    Activation,
-    Architecture,
-    Blueprint,
-    Checkpoint,
-    HuggingFace,
-    Metadata,
-    Naming,
-    Transformer,
-    group_fused_heads,
-    huggingface_rope,
-    refuse_unless,
-    rope_settings,
-    standard_hooks,
-)
+from framework import plugin
 
 # GGUF's word for a fused projection that holds all queries, then all keys, then all values.
 LAYOUT = {"tensor_data_layout": "jploski"}
 
 
-def describe(checkpoint: Checkpoint) -> Blueprint:
-    model, stated = Transformer.of(checkpoint), checkpoint.settings
-    refuse_unless(stated, {**LAYOUT, "attention.max_alibi_bias": 0})
+def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
+    model, stated = plugin.Transformer.of(checkpoint), checkpoint.settings
+    plugin.refuse_unless(stated, {**LAYOUT, "attention.max_alibi_bias": 0})
     parallel = stated.flag("use_parallel_residual", True)
     layers = ["attn_norm", "attn_qkv", "attn_output", "ffn_up", "ffn_down"]
     if not parallel:
@@ -34,18 +20,17 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     if "blk.0.attn_norm_2.weight" in checkpoint.tensors:
         layers.append("attn_norm_2")
     settings = {
-        "epsilon": stated.number("attention.layer_norm_epsilon"),
-        "activation": Activation.of(stated, "gelu"),
+        **plugin.classic_settings(checkpoint, "gelu"),
         "parallel_residual": parallel,
-        **rope_settings(checkpoint, model.key_size),
+        **plugin.rope_settings(checkpoint, model.key_size),
     }
     blueprint = model.blueprint(layers, settings)
     norm_biases = {name: shape for name, shape in blueprint.optional.items() if "_norm" in name}
     return attrs.evolve(blueprint, required={**blueprint.required, **norm_biases})
 
 
-def settings_from_config(config: Metadata) -> dict[str, Any]:
-    refuse_unless(config, {"alibi": False})
+def settings_from_config(config: plugin.Metadata) -> dict[str, Any]:
+    plugin.refuse_unless(config, {"alibi": False})
 
     def integer(key: str, first_name: str, default: int | None = None) -> int:
         """The first release, as "RefinedWeb", had other names."""
@@ -67,11 +52,11 @@ def settings_from_config(config: Metadata) -> dict[str, Any]:
         "attention.layer_norm_epsilon": config.number("layer_norm_epsilon", 1e-5),
         "hidden_activation": config.text("activation", "gelu"),
         **LAYOUT,
-        **huggingface_rope(config, width // n_head),
+        **plugin.huggingface_rope(config, width // n_head),
     }
 
 
-HUGGING_FACE_NAMES = Naming(
+NAMES = plugin.Naming(
     {
         "word_embeddings": "token_embd",
         "h.{}.input_layernorm": "blk.{}.attn_norm",
@@ -87,23 +72,16 @@ HUGGING_FACE_NAMES = Naming(
     },
     prefixes=("transformer.",),
     ignored=r"\.inv_freq$",
-    row_orders={"attn_qkv": group_fused_heads},
+    row_orders={"attn_qkv": plugin.group_fused_heads},
+)
+CHECKPOINTS = plugin.HuggingFace(
+    model_types=("falcon", "RefinedWeb", "RefinedWebModel"),
+    settings=settings_from_config,
+    naming=NAMES,
+    tied=True,
+)
+FALCON = plugin.standard_architecture(
+    "falcon", f"{__name__}._falcon", describe, CHECKPOINTS, fused_qkv=True, default_pre="falcon"
 )
 
-FALCON = Architecture(
-    name="falcon",
-    extension=f"{__name__}._falcon",
-    describe=describe,
-    gguf_names=("falcon",),
-    huggingface=(
-        HuggingFace(
-            model_types=("falcon", "RefinedWeb", "RefinedWebModel"),
-            settings=settings_from_config,
-            naming=HUGGING_FACE_NAMES,
-            tied=True,
-        ),
-    ),
-    default_pre="falcon",
-)
-
-architectures, read_model = standard_hooks(FALCON)
+architectures, read_model = plugin.standard_hooks(FALCON)

@@ -72,7 +72,7 @@ def embedding_from_gguf(checkpoint: plugin.Checkpoint) -> plugin.Checkpoint:
             "--sentence-transformers-dense-modules; without them its vectors are not the published model's"
         )
         checkpoint = checkpoint.assuming("embedding.layers", [], grounds)
-    return plugin.with_separate_qkv(checkpoint)
+    return checkpoint
 
 
 def is_bidirectional(config: plugin.Metadata) -> bool:
@@ -105,46 +105,31 @@ def gemma3_keys(config: plugin.Metadata) -> dict[str, Any]:
     }
 
 
-GEMMA2 = plugin.Architecture(
-    name="gemma2",
-    extension=f"{__name__}._gemma",
-    describe=describe_gemma2,
-    gguf_names=("gemma2",),
-    from_gguf=plugin.with_separate_qkv,
-    huggingface=(
-        plugin.HuggingFace(
-            model_types=("gemma2",),
-            defaults={**DEFAULTS, "max_position_embeddings": 8192, ATTENTION_CAP: 50, FINAL_CAP: 30},
-            settings=gemma2_keys,
-            naming=NAMING,
-            tied=True,
-        ),
-    ),
+CHECKPOINTS_2 = plugin.HuggingFace(
+    model_types=("gemma2",),
+    defaults={**DEFAULTS, "max_position_embeddings": 8192, ATTENTION_CAP: 50, FINAL_CAP: 30},
+    settings=gemma2_keys,
+    naming=NAMING,
+    tied=True,
 )
-GEMMA3 = plugin.Architecture(
-    name="gemma3",
-    extension=f"{__name__}._gemma",
-    describe=describe_gemma3,
-    gguf_names=("gemma3",),
-    from_gguf=plugin.with_separate_qkv,
-    huggingface=(
-        plugin.HuggingFace(
-            model_types=("gemma3_text",),
-            multimodal=("gemma3",),
-            defaults={**DEFAULTS, "max_position_embeddings": 131072, "rope_theta": 1e6},
-            settings=gemma3_keys,
-            naming=NAMING,
-            tied=True,
-            applies=lambda config: not is_bidirectional(config),
-        ),
-    ),
+CHECKPOINTS_3 = plugin.HuggingFace(
+    model_types=("gemma3_text",),
+    multimodal=("gemma3",),
+    defaults={**DEFAULTS, "max_position_embeddings": 131072, "rope_theta": 1e6},
+    settings=gemma3_keys,
+    naming=NAMING,
+    tied=True,
+    applies=lambda config: not is_bidirectional(config),
 )
-EMBEDDING_GEMMA = attrs.evolve(
-    GEMMA3,
-    name="gemma-embedding",
-    gguf_names=("gemma-embedding",),
+EXTENSION = f"{__name__}._gemma"
+GEMMA2 = plugin.standard_architecture("gemma2", EXTENSION, describe_gemma2, CHECKPOINTS_2)
+GEMMA3 = plugin.standard_architecture("gemma3", EXTENSION, describe_gemma3, CHECKPOINTS_3)
+EMBEDDING_GEMMA = plugin.standard_architecture(
+    "gemma-embedding",
+    EXTENSION,
+    describe_gemma3,
+    attrs.evolve(CHECKPOINTS_3, applies=is_bidirectional),
     from_gguf=embedding_from_gguf,
-    huggingface=(attrs.evolve(GEMMA3.huggingface[0], applies=is_bidirectional),),
     is_encoder=True,
 )
 

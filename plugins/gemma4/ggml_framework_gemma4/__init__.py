@@ -6,13 +6,12 @@ from ggml_framework_gemma4.blueprint import describe
 from ggml_framework_gemma4.huggingface import GEMMA4_TEXT, UNIFIED_TEXT
 from ggml_framework_gemma4.vocabulary import adjust_vocabulary as adjust_vocabulary
 
-GEMMA4 = plugin.Architecture(
-    name="gemma4",
-    extension=f"{__name__}._gemma4",
-    describe=describe,
-    gguf_names=("gemma4",),
-    from_gguf=plugin.with_separate_qkv,
-    huggingface=(GEMMA4_TEXT, UNIFIED_TEXT),
+GEMMA4 = plugin.standard_architecture(
+    "gemma4",
+    f"{__name__}._gemma4",
+    describe,
+    GEMMA4_TEXT,
+    UNIFIED_TEXT,
     trained_scales=("ffn_down_exps",),
     predictor=predictor,
     assistant=ASSISTANT,

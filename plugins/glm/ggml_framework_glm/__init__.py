@@ -21,25 +21,17 @@ def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
     )
 
 
-GLM4 = plugin.Architecture(
-    name="glm4",
-    extension=f"{__name__}._glm",
-    describe=describe,
-    gguf_names=("glm4",),
-    from_gguf=plugin.with_separate_qkv,
-    huggingface=(
-        plugin.HuggingFace(
-            model_types=("glm4",),
-            defaults={
-                "max_position_embeddings": 131072,
-                "num_key_value_heads": 2,
-                "head_dim": 128,
-                "rms_norm_eps": 1.5625e-7,
-            },
-            settings=lambda config: plugin.decoder_settings(config, share=0.5),
-            naming=plugin.DECODER_NAMES | plugin.Naming.in_blocks(NAMES),
-        ),
-    ),
+CHECKPOINTS = plugin.HuggingFace(
+    model_types=("glm4",),
+    defaults={
+        "max_position_embeddings": 131072,
+        "num_key_value_heads": 2,
+        "head_dim": 128,
+        "rms_norm_eps": 1.5625e-7,
+    },
+    settings=lambda config: plugin.decoder_settings(config, share=0.5),
+    naming=plugin.DECODER_NAMES | plugin.Naming.in_blocks(NAMES),
 )
+GLM4 = plugin.standard_architecture("glm4", f"{__name__}._glm", describe, CHECKPOINTS)
 
 architectures, read_model = plugin.standard_hooks(GLM4)

@@ -35,22 +35,15 @@ def settings(config: plugin.Metadata) -> dict[str, Any]:
     return plugin.decoder_settings(config, share=0.5) | plugin.huggingface_experts(config)
 
 
-GLM4_MOE = plugin.Architecture(
-    name="glm4moe",
-    extension=f"{__name__}._glm_moe",
-    describe=describe,
-    predictor=plugin.next_token_layer(describe),
-    gguf_names=("glm4moe",),
-    from_gguf=plugin.with_separate_qkv,
-    huggingface=(
-        plugin.HuggingFace(
-            model_types=("glm4_moe", "glm4v_moe_text"),
-            multimodal=("glm4v_moe",),
-            defaults=DEFAULTS,
-            settings=settings,
-            naming=plugin.DECODER_NAMES | plugin.expert_naming() | plugin.PREDICTOR_NAMES | NAMES,
-        ),
-    ),
+CHECKPOINTS = plugin.HuggingFace(
+    model_types=("glm4_moe", "glm4v_moe_text"),
+    multimodal=("glm4v_moe",),
+    defaults=DEFAULTS,
+    settings=settings,
+    naming=plugin.DECODER_NAMES | plugin.expert_naming() | plugin.PREDICTOR_NAMES | NAMES,
+)
+GLM4_MOE = plugin.standard_architecture(
+    "glm4moe", f"{__name__}._glm_moe", describe, CHECKPOINTS, predictor=plugin.next_token_layer(describe)
 )
 
 architectures, read_model = plugin.standard_hooks(GLM4_MOE)

@@ -57,10 +57,8 @@ def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
 def from_gguf(checkpoint: plugin.Checkpoint) -> plugin.Checkpoint:
     stated = checkpoint.settings
     if TRUNCATE not in stated and all(stated.get(key) == value for key, value in PUBLISHED_ROPE.items()):
-        checkpoint = checkpoint.assuming(
-            TRUNCATE, False, "the published models' rope, which early files cut short"
-        )
-    return plugin.with_separate_qkv(checkpoint)
+        return checkpoint.assuming(TRUNCATE, False, "the published models' rope, which early files cut short")
+    return checkpoint
 
 
 def settings(config: plugin.Metadata) -> dict[str, Any]:
@@ -74,15 +72,11 @@ def settings(config: plugin.Metadata) -> dict[str, Any]:
     }
 
 
-GPT_OSS = plugin.Architecture(
-    name="gpt-oss",
-    extension=f"{__name__}._gpt_oss",
-    describe=describe,
-    gguf_names=("gpt-oss",),
-    from_gguf=from_gguf,
-    huggingface=(
-        plugin.HuggingFace(model_types=("gpt_oss",), defaults=DEFAULTS, settings=settings, naming=NAMING),
-    ),
+CHECKPOINTS = plugin.HuggingFace(
+    model_types=("gpt_oss",), defaults=DEFAULTS, settings=settings, naming=NAMING
+)
+GPT_OSS = plugin.standard_architecture(
+    "gpt-oss", f"{__name__}._gpt_oss", describe, CHECKPOINTS, from_gguf=from_gguf
 )
 
 architectures, read_model = plugin.standard_hooks(GPT_OSS)

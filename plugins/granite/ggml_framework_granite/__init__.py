@@ -1,8 +1,7 @@
 """Granite: dense, with experts, and with Mamba 2 layers."""
 
 from framework import plugin
-
-from . import huggingface
+from ggml_framework_granite import huggingface
 
 
 def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
@@ -28,14 +27,7 @@ def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
 
 
 GRANITE, GRANITE_MOE, GRANITE_HYBRID = (
-    plugin.Architecture(
-        name=name,
-        extension=f"{__name__}._granite",
-        describe=describe,
-        gguf_names=(name,),
-        from_gguf=plugin.with_separate_qkv,
-        huggingface=translations,
-    )
+    plugin.standard_architecture(name, f"{__name__}._granite", describe, *translations)
     for name, translations in huggingface.TRANSLATIONS.items()
 )
 

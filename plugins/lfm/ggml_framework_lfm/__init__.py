@@ -1,7 +1,8 @@
 """LFM2 and LFM2.5, dense or with experts."""
 
-from collections.abc import Callable
 from typing import Any
+
+import attrs
 
 from framework import plugin
 
@@ -77,32 +78,21 @@ NAMING = (
     )
 )
 DEFAULTS = {"max_position_embeddings": 128000, "num_key_value_heads": 8, "rope_theta": 1e6}
-
-
-def architecture(
-    name: str, model_type: str, settings: Callable[[plugin.Metadata], dict[str, Any]], **defaults: Any
-) -> plugin.Architecture:
-    translation = plugin.HuggingFace(
-        model_types=(model_type,),
-        multimodal=("lfm2_vl",),
-        defaults=DEFAULTS | defaults,
-        settings=settings,
-        naming=NAMING,
-        tied=True,
-    )
-    return plugin.Architecture(
-        name=name,
-        extension=f"{__name__}._lfm",
-        describe=describe,
-        gguf_names=(name,),
-        from_gguf=plugin.with_separate_qkv,
-        huggingface=(translation,),
-    )
-
-
-LFM2 = architecture("lfm2", "lfm2", dense_settings, block_ffn_dim_multiplier=1)
-LFM2_MOE = architecture(
-    "lfm2moe", "lfm2_moe", expert_settings, num_dense_layers=2, num_experts=32, num_experts_per_tok=4
+DENSE = plugin.HuggingFace(
+    model_types=("lfm2",),
+    multimodal=("lfm2_vl",),
+    defaults={**DEFAULTS, "block_ffn_dim_multiplier": 1},
+    settings=dense_settings,
+    naming=NAMING,
+    tied=True,
 )
+SPARSE = attrs.evolve(
+    DENSE,
+    model_types=("lfm2_moe",),
+    defaults={**DEFAULTS, "num_dense_layers": 2, "num_experts": 32, "num_experts_per_tok": 4},
+    settings=expert_settings,
+)
+LFM2 = plugin.standard_architecture("lfm2", f"{__name__}._lfm", describe, DENSE)
+LFM2_MOE = plugin.standard_architecture("lfm2moe", f"{__name__}._lfm", describe, SPARSE)
 
 architectures, read_model = plugin.standard_hooks(LFM2, LFM2_MOE)

@@ -33,6 +33,13 @@ def mixtral_settings(config: plugin.Metadata) -> dict[str, Any]:
 
 
 NAMING = plugin.DECODER_NAMES | plugin.ADJACENT_PAIRS
+DENSE = plugin.HuggingFace(
+    model_types=("llama", "mistral"),
+    multimodal=("mistral3",),
+    defaults={"sliding_window": 4096},
+    settings=settings_from_config,
+    naming=NAMING,
+)
 MIXTRAL = plugin.HuggingFace(
     model_types=("mixtral",),
     defaults={
@@ -49,23 +56,8 @@ MIXTRAL = plugin.HuggingFace(
     | plugin.expert_naming("block_sparse_moe", ("w1", "w3", "w2"))
     | plugin.expert_naming("mlp"),
 )
-LLAMA = plugin.Architecture(
-    name="llama",
-    extension=f"{__name__}._llama",
-    describe=describe,
-    gguf_names=("llama",),
-    from_gguf=plugin.with_separate_qkv,
-    huggingface=(
-        plugin.HuggingFace(
-            model_types=("llama", "mistral"),
-            multimodal=("mistral3",),
-            defaults={"sliding_window": 4096},
-            settings=settings_from_config,
-            naming=NAMING,
-        ),
-        MIXTRAL,
-    ),
-    old_namings=(OLD_NAMES,),
+LLAMA = plugin.standard_architecture(
+    "llama", f"{__name__}._llama", describe, DENSE, MIXTRAL, old_namings=(OLD_NAMES,)
 )
 
 architectures, read_model = plugin.standard_hooks(LLAMA, also=functools.partial(old_readings, LLAMA))

@@ -7,25 +7,9 @@ from typing import Any
 
 import attrs
 
-from framework.plugin import (
-    GGML_TYPE_IDS,
-    Architecture,
-    Checkpoint,
-    Container,
-    Era,
-    FormatError,
-    Legacy,
-    Naming,
-    NotFoundError,
-    Reading,
-    Tensor,
-    VersionMismatchError,
-    from_llama_entries,
-    old_checkpoint,
-    require_sizes,
-)
+from framework import plugin
 
-OLD_NAMES = Naming(
+OLD_NAMES = plugin.Naming(
     {
         "tok_embeddings": "token_embd",
         "layers.{}.attention_norm": "blk.{}.attn_norm",
@@ -45,21 +29,21 @@ OLD_NAMES = Naming(
 
 # For each container, the formats that it may be in.
 _FORMATS = {
-    "ggml": {"ggml": Era.ADJACENT, "ggml-planar": Era.PLANAR},
-    "ggmf": {"ggmf-v1": Era.ADJACENT},
-    "ggjt": {"ggjt-v1": Era.ADJACENT, "ggjt-v2": Era.SPLIT, "ggjt-v3": Era.CURRENT},
+    "ggml": {"ggml": plugin.Era.ADJACENT, "ggml-planar": plugin.Era.PLANAR},
+    "ggmf": {"ggmf-v1": plugin.Era.ADJACENT},
+    "ggjt": {"ggjt-v1": plugin.Era.ADJACENT, "ggjt-v2": plugin.Era.SPLIT, "ggjt-v3": plugin.Era.CURRENT},
 }
 _EMBEDDINGS = "tok_embeddings.weight"
 _CUT_ACROSS_ROWS = (_EMBEDDINGS, ".wo.weight", ".w2.weight")
 _MOSTLY_Q8_0 = 7
 
 
-def old_readings(architecture: Architecture, container: Container) -> Iterator[Reading]:
+def old_readings(architecture: plugin.Architecture, container: plugin.Container) -> Iterator[plugin.Reading]:
     formats = _FORMATS.get(container.name, {})
-    if isinstance(container, Legacy) and container.label in formats:
+    if isinstance(container, plugin.Legacy) and container.label in formats:
         for name, era in formats.items():
             read = functools.partial(_read, architecture, container, era)
-            yield Reading(
+            yield plugin.Reading(
                 architecture, name, read, era=era.value, only_if_forced=not name.startswith(container.label)
             )
 
@@ -69,57 +53,59 @@ class _Part:
     header: Mapping[str, Any]
     entries: list[bytes]
     scores: list[float]
-    tensors: Mapping[str, Tensor]
+    tensors: Mapping[str, plugin.Tensor]
 
 
-def _read_part(container: Legacy, era: Era, path: Path | None = None) -> _Part:
+def _read_part(container: plugin.Legacy, era: plugin.Era, path: Path | None = None) -> _Part:
     reader, is_first_format = container.reader(path), container.name == "ggml"
     header = reader.header("n_vocab n_embd n_mult n_head n_layer n_rot ftype")
-    require_sizes(header, "n_vocab n_embd n_head n_layer")
+    plugin.require_sizes(header, "n_vocab n_embd n_head n_layer")
     entries, scores = reader.vocabulary(header["n_vocab"] - is_first_format, scored=not is_first_format)
     if is_first_format:
         # GPT4All's header counts a padding token that the file does not list.
         entries += [b"<pad>"] if reader.is_at_tensor() else reader.vocabulary(1)[0]
     # For one day Q8_0 had the id that Q5_0 has since.
-    early_ids = {6: "q8_0"} if era == Era.ADJACENT and header["ftype"] == _MOSTLY_Q8_0 else {}
+    early_ids = {6: "q8_0"} if era == plugin.Era.ADJACENT and header["ftype"] == _MOSTLY_Q8_0 else {}
     tensors = reader.tensors(
-        era, GGML_TYPE_IDS | early_ids, belongs=OLD_NAMES.knows, maybe_planar=is_first_format
+        era, plugin.GGML_TYPE_IDS | early_ids, belongs=OLD_NAMES.knows, maybe_planar=is_first_format
     )
     return _Part(header, entries, scores, tensors)
 
 
-def _later_parts(container: Legacy, first: _Part) -> list[Path]:
+def _later_parts(container: plugin.Legacy, first: _Part) -> list[Path]:
     """No file states their number, but each has an equal share of every embedding."""
     if _EMBEDDINGS not in first.tensors:
-        raise VersionMismatchError(f"the tensor {_EMBEDDINGS} is missing")
+        raise plugin.VersionMismatchError(f"the tensor {_EMBEDDINGS} is missing")
     width, share = first.header["n_embd"], first.tensors[_EMBEDDINGS].width
     count, rest = divmod(width, share)
     if rest or count > 64:
-        raise VersionMismatchError(f"{_EMBEDDINGS} has a width of {share}, but the header says {width}")
+        raise plugin.VersionMismatchError(
+            f"{_EMBEDDINGS} has a width of {share}, but the header says {width}"
+        )
     path, *given = container.source.paths
     if given and len(given) + 1 != count:
-        raise FormatError(f"the model has {count} part(s), but {len(given) + 1} were given")
+        raise plugin.FormatError(f"the model has {count} part(s), but {len(given) + 1} were given")
     if not given and count > 1 and path.suffix[1:].isdigit():
-        raise FormatError(f"this is a later part of a split model; give the first, {path.stem}")
+        raise plugin.FormatError(f"this is a later part of a split model; give the first, {path.stem}")
     later = given or [path.with_name(f"{path.name}.{number}") for number in range(1, count)]
     for number, part in enumerate(later, 2):
         if not part.exists():
-            raise NotFoundError(f"part {number} of this model's {count} is missing: {part}")
+            raise plugin.NotFoundError(f"part {number} of this model's {count} is missing: {part}")
     return later
 
 
-def _joined(container: Legacy, era: Era, first: _Part) -> Mapping[str, Tensor]:
+def _joined(container: plugin.Legacy, era: plugin.Era, first: _Part) -> Mapping[str, plugin.Tensor]:
     parts = [first]
     for path in _later_parts(container, first):
         try:
             part = _read_part(container, era, path)
-        except VersionMismatchError as mismatch:
-            raise FormatError(f"the part {path.name} is damaged: {mismatch}") from None
+        except plugin.VersionMismatchError as mismatch:
+            raise plugin.FormatError(f"the part {path.name} is damaged: {mismatch}") from None
         if part.header != first.header or _outline(part) != _outline(first):
-            raise FormatError(f"{path.name} is cut short, or is not a part of this model")
+            raise plugin.FormatError(f"{path.name} is cut short, or is not a part of this model")
         parts.append(part)
     return {
-        name: Tensor.joined(
+        name: plugin.Tensor.joined(
             [part.tensors[name] for part in parts], 0 if name.endswith(_CUT_ACROSS_ROWS) else 1
         )
         if parts[1:] and len(tensor.shape) > 1
@@ -132,22 +118,22 @@ def _outline(part: _Part) -> dict[str, object]:
     return {name: (tensor.type, tensor.shape) for name, tensor in part.tensors.items()}
 
 
-def _read(architecture: Architecture, container: Legacy, era: Era) -> Checkpoint:
+def _read(architecture: plugin.Architecture, container: plugin.Legacy, era: plugin.Era) -> plugin.Checkpoint:
     first = _read_part(container, era)
     header, tensors = first.header, _joined(container, era, first)
-    checkpoint = old_checkpoint(architecture, header, OLD_NAMES, tensors, required=["output.weight"])
+    checkpoint = plugin.old_checkpoint(architecture, header, OLD_NAMES, tensors, required=["output.weight"])
     head_size = header["n_embd"] // header["n_head"]
     n_head_kv = max(1, checkpoint.shape("blk.0.attn_k.weight")[-1] // head_size)
     # Only quantising raised the version: the converter went on writing ggjt 1 until GGUF came.
     is_unquantised = header["ftype"] < 2
-    is_late = era == Era.CURRENT or (container.name == "ggjt" and is_unquantised)
+    is_late = era == plugin.Era.CURRENT or (container.name == "ggjt" and is_unquantised)
     context, epsilon, base, grounds = _generation(header, n_head_kv, is_late)
     return attrs.evolve(
         checkpoint.stating({"attention.head_count_kv": n_head_kv, "rope.dimension_count": head_size})
         .assuming("context_length", context, grounds)
         .assuming("attention.layer_norm_rms_epsilon", epsilon, grounds)
         .assuming("rope.freq_base", base, grounds),
-        read_vocabulary=lambda _: from_llama_entries(first.entries, first.scores or None),
+        read_vocabulary=lambda _: plugin.from_llama_entries(first.entries, first.scores or None),
     )
 
 

@@ -28,21 +28,13 @@ def settings_from_config(config: plugin.Metadata) -> dict[str, Any]:
     }
 
 
-MISTRAL3 = plugin.Architecture(
-    name="mistral3",
-    extension=f"{__name__}._mistral",
-    describe=describe,
-    gguf_names=("mistral3",),
-    from_gguf=plugin.with_separate_qkv,
-    huggingface=(
-        plugin.HuggingFace(
-            model_types=("ministral3",),
-            multimodal=("mistral3",),
-            defaults={**SIZES, "rms_norm_eps": 1e-5, "rope_parameters": ROPE},
-            settings=settings_from_config,
-            naming=plugin.DECODER_NAMES | plugin.ADJACENT_PAIRS,
-        ),
-    ),
+CHECKPOINTS = plugin.HuggingFace(
+    model_types=("ministral3",),
+    multimodal=("mistral3",),
+    defaults={**SIZES, "rms_norm_eps": 1e-5, "rope_parameters": ROPE},
+    settings=settings_from_config,
+    naming=plugin.DECODER_NAMES | plugin.ADJACENT_PAIRS,
 )
+MISTRAL3 = plugin.standard_architecture("mistral3", f"{__name__}._mistral", describe, CHECKPOINTS)
 
 architectures, read_model = plugin.standard_hooks(MISTRAL3)

@@ -90,20 +90,19 @@ def settings_from_config(config: plugin.Metadata) -> dict[str, Any]:
     }
 
 
-MODERN_BERT = plugin.Architecture(
-    name="modern-bert",
-    extension=f"{__name__}._modern_bert",
-    describe=describe,
-    gguf_names=("modern-bert",),
+CHECKPOINTS = plugin.HuggingFace(
+    model_types=("modernbert",),
+    defaults={"num_hidden_layers": 22, "local_rope_theta": WINDOW_BASE},
+    settings=settings_from_config,
+    naming=NAMING,
+)
+MODERN_BERT = plugin.standard_architecture(
+    "modern-bert",
+    f"{__name__}._modern_bert",
+    describe,
+    CHECKPOINTS,
+    fused_qkv=True,
     from_gguf=from_gguf,
-    huggingface=(
-        plugin.HuggingFace(
-            model_types=("modernbert",),
-            defaults={"num_hidden_layers": 22, "local_rope_theta": WINDOW_BASE},
-            settings=settings_from_config,
-            naming=NAMING,
-        ),
-    ),
     default_pre="modern-bert",
     is_encoder=True,
 )

@@ -3,37 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from framework.plugin import (
-    Activation,
-    Architecture,
-    Blueprint,
-    Checkpoint,
-    Era,
-    HuggingFace,
-    Metadata,
-    Naming,
-    OldFile,
-    Transformer,
-    UnsupportedError,
-    Unversioned,
-    refuse_unless,
-    standard_hooks,
-    unversioned_readings,
-)
-
-LAYERS = ("attn_norm", "attn_qkv", "attn_output", "ffn_norm", "ffn_up", "ffn_down")
+from framework import plugin
 
 
-def describe(checkpoint: Checkpoint) -> Blueprint:
-    model, stated = Transformer.of(checkpoint), checkpoint.settings
+def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
+    model, stated = plugin.Transformer.of(checkpoint), checkpoint.settings
     learned_positions = "position_embd.weight" in checkpoint.tensors
     shapes = model.layer_shapes()
-    layers = {name: shapes[name] for name in LAYERS}
+    layers = {name: shapes[name] for name in plugin.CLASSIC_LAYERS}
     if "blk.0.attn_q_norm.weight" in checkpoint.tensors:  # over all heads at once
         layers |= {"attn_q_norm": shapes["attn_q"][1:], "attn_k_norm": shapes["attn_k"][1:]}
     settings = {
-        "epsilon": stated.number("attention.layer_norm_epsilon"),
-        "activation": Activation.of(stated, "gelu"),
+        **plugin.classic_settings(checkpoint, "gelu"),
         "alibi_bias": stated.number("attention.max_alibi_bias", 0 if learned_positions else 8),
         "clip": stated.number("attention.clamp_kqv", 0),
         "scale": stated.number("attention.scale", 0),
@@ -41,10 +22,12 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     return model.blueprint(layers, settings, learned_positions=learned_positions)
 
 
-def settings_from_config(config: Metadata) -> dict[str, Any]:
+def settings_from_config(config: plugin.Metadata) -> dict[str, Any]:
     attention, feed_forward = config.nested("attn_config"), config.nested("ffn_config")
-    refuse_unless(config, {"logit_scale": None, "final_logit_softcapping": None, "block_overrides": None})
-    refuse_unless(
+    plugin.refuse_unless(
+        config, {"logit_scale": None, "final_logit_softcapping": None, "block_overrides": None}
+    )
+    plugin.refuse_unless(
         attention,
         {
             "prefix_lm": False,
@@ -54,9 +37,9 @@ def settings_from_config(config: Metadata) -> dict[str, Any]:
             "attn_logit_softcapping": None,
         },
     )
-    refuse_unless(feed_forward, {"ffn_type": "mptmlp", "ffn_act_fn": None})
+    plugin.refuse_unless(feed_forward, {"ffn_type": "mptmlp", "ffn_act_fn": None})
     if not (norm := config.text("norm_type", "layernorm")).endswith("layernorm"):
-        raise UnsupportedError(f"norm_type = {norm!r} is not implemented")
+        raise plugin.UnsupportedError(f"norm_type = {norm!r} is not implemented")
     width, n_head = config.integer("d_model"), config.integer("n_heads")
     n_head_kv = {"multiquery_attention": 1, "grouped_query_attention": attention.integer("kv_n_heads", 1)}
     n_ff = min(width * config.number("expansion_ratio", 4), 2**31)
@@ -75,7 +58,7 @@ def settings_from_config(config: Metadata) -> dict[str, Any]:
 
 
 # The old files kept the checkpoint's names.
-NAMES = Naming(
+NAMES = plugin.Naming(
     {
         "wte": "token_embd",
         "wpe": "position_embd",
@@ -108,33 +91,31 @@ def undo_double_encoding(entries: Sequence[bytes]) -> Sequence[bytes]:
     return [undo(entry) for entry in entries]
 
 
-def finish(checkpoint: Checkpoint, file: OldFile) -> Checkpoint:
+def finish(checkpoint: plugin.Checkpoint, file: plugin.OldFile) -> plugin.Checkpoint:
     clip = {"attention.clamp_kqv": file.header["clip_qkv"]} if file.header["clip_qkv"] else {}
     return checkpoint.stating({"attention.max_alibi_bias": file.header["alibi_bias_max"], **clip})
 
 
-OLD_FILES = Unversioned(
+CHECKPOINTS = plugin.HuggingFace(model_types=("mpt",), settings=settings_from_config, naming=NAMES, tied=True)
+OLD_FILES = plugin.Unversioned(
     header="n_embd n_ctx n_head n_layer n_vocab alibi_bias_max clip_qkv ftype",
     float_fields=("alibi_bias_max", "clip_qkv"),
     naming=NAMES,
     activation="gelu",
     required=(),
     # The quantiser is younger than version 0, but left the version out for three days.
-    unmarked_eras=(Era.SPLIT, Era.CURRENT),
+    unmarked_eras=(plugin.Era.SPLIT, plugin.Era.CURRENT),
     repair=undo_double_encoding,
     finish=finish,
 )
-
-MPT = Architecture(
-    name="mpt",
-    extension=f"{__name__}._mpt",
-    describe=describe,
-    gguf_names=("mpt",),
-    huggingface=(HuggingFace(model_types=("mpt",), settings=settings_from_config, naming=NAMES, tied=True),),
-    old_namings=(OLD_FILES.naming,),
+MPT = plugin.standard_architecture(
+    "mpt",
+    f"{__name__}._mpt",
+    describe,
+    CHECKPOINTS,
+    fused_qkv=True,
+    unversioned=(OLD_FILES,),
     default_pre="mpt",
 )
 
-architectures, read_model = standard_hooks(
-    MPT, also=lambda container: unversioned_readings(MPT, container, OLD_FILES)
-)
+architectures, read_model = plugin.standard_hooks(MPT)

@@ -2,11 +2,8 @@
 
 from typing import Any
 
-import attrs
-
 from framework import plugin
-
-from . import huggingface
+from ggml_framework_nemotron import huggingface
 
 
 def experts_by_layer(checkpoint: plugin.Checkpoint, n_layer: int) -> dict[int, plugin.Experts]:
@@ -61,16 +58,8 @@ def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
     return model.blueprint(layers, settings)
 
 
-NEMOTRON_H = plugin.Architecture(
-    name="nemotron_h",
-    extension=f"{__name__}._nemotron",
-    describe=describe,
-    gguf_names=("nemotron_h",),
-    from_gguf=plugin.with_separate_qkv,
-    huggingface=(huggingface.DENSE,),
-)
-NEMOTRON_H_MOE = attrs.evolve(
-    NEMOTRON_H, name="nemotron_h_moe", gguf_names=("nemotron_h_moe",), huggingface=(huggingface.SPARSE,)
-)
+EXTENSION = f"{__name__}._nemotron"
+NEMOTRON_H = plugin.standard_architecture("nemotron_h", EXTENSION, describe, huggingface.DENSE)
+NEMOTRON_H_MOE = plugin.standard_architecture("nemotron_h_moe", EXTENSION, describe, huggingface.SPARSE)
 
 architectures, read_model = plugin.standard_hooks(NEMOTRON_H, NEMOTRON_H_MOE)

@@ -7,49 +7,26 @@ from typing import Any
 import attrs
 import numpy as np
 
-from framework.plugin import (
-    Activation,
-    Architecture,
-    Blueprint,
-    Checkpoint,
-    Container,
-    Gguf,
-    HuggingFace,
-    Metadata,
-    Naming,
-    OldFile,
-    Reading,
-    TensorType,
-    Transformer,
-    Trial,
-    Unversioned,
-    group_fused_heads,
-    hookimpl,
-    huggingface_rope,
-    rope_settings,
-    standard_readings,
-    unversioned_readings,
-)
+from framework import plugin
 
-LAYERS = ("attn_norm", "attn_qkv", "attn_output", "ffn_norm", "ffn_up", "ffn_down")
 INTERLEAVED = "gguf-interleaved"
 
 
-def describe(checkpoint: Checkpoint) -> Blueprint:
-    model, stated = Transformer.of(checkpoint, grouped=False), checkpoint.settings
+def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
+    model, stated = plugin.Transformer.of(checkpoint, grouped=False), checkpoint.settings
     settings = {
-        "epsilon": stated.number("attention.layer_norm_epsilon"),
-        "activation": Activation.of(stated, "gelu"),
+        **plugin.classic_settings(checkpoint, "gelu"),
         "parallel_residual": stated.flag("use_parallel_residual"),
-        **rope_settings(checkpoint, model.key_size),
+        **plugin.rope_settings(checkpoint, model.key_size),
     }
     # attention_bias=False leaves attention without any.
-    blueprint = model.blueprint(LAYERS, settings, biases="blk.0.attn_qkv.bias" in checkpoint.tensors)
+    has_biases = "blk.0.attn_qkv.bias" in checkpoint.tensors
+    blueprint = model.blueprint(plugin.CLASSIC_LAYERS, settings, biases=has_biases)
     # With an F16 cache, a fifth of Pythia-70M's predictions move by over 0.05.
     return attrs.evolve(blueprint, cache_type="f32")
 
 
-def settings_from_config(config: Metadata) -> dict[str, Any]:
+def settings_from_config(config: plugin.Metadata) -> dict[str, Any]:
     width, n_head = config.integer("hidden_size"), config.integer("num_attention_heads")
     return {
         "context_length": config.integer("max_position_embeddings", 2048),
@@ -60,11 +37,11 @@ def settings_from_config(config: Metadata) -> dict[str, Any]:
         "attention.head_count": n_head,
         "attention.layer_norm_epsilon": config.number("layer_norm_eps", 1e-5),
         "hidden_activation": config.text("hidden_act", "gelu"),
-        **huggingface_rope(config, width // n_head, share=0.25),
+        **plugin.huggingface_rope(config, width // n_head, share=0.25),
     }
 
 
-HUGGING_FACE_NAMES = Naming(
+NAMES = plugin.Naming(
     {
         "embed_in": "token_embd",
         "layers.{}.input_layernorm": "blk.{}.attn_norm",
@@ -79,10 +56,10 @@ HUGGING_FACE_NAMES = Naming(
     },
     prefixes=("gpt_neox.",),
     ignored=r"\.attention\.(masked_)?bias$|\.inv_freq$",
-    row_orders={"attn_qkv": group_fused_heads},
+    row_orders={"attn_qkv": plugin.group_fused_heads},
 )
 
-RESIDUAL_TRIAL = Trial(
+RESIDUAL_TRIAL = plugin.Trial(
     "use_parallel_residual",
     (True, False),
     texts=(
@@ -93,7 +70,7 @@ RESIDUAL_TRIAL = Trial(
 )
 
 
-def with_residual(checkpoint: Checkpoint, file: OldFile) -> Checkpoint:
+def with_residual(checkpoint: plugin.Checkpoint, file: plugin.OldFile) -> plugin.Checkpoint:
     header = file.header
     if "par_res" in header:
         return checkpoint.stating({RESIDUAL_TRIAL.key: bool(header["par_res"])})
@@ -104,45 +81,43 @@ def with_residual(checkpoint: Checkpoint, file: OldFile) -> Checkpoint:
     return attrs.evolve(checkpoint.assuming(RESIDUAL_TRIAL.key, is_parallel, grounds), trial=RESIDUAL_TRIAL)
 
 
-OLD_FILES = Unversioned(
+OLD_FILES = plugin.Unversioned(
     header="n_vocab n_ctx n_embd n_head n_layer n_rot par_res ftype",
-    naming=HUGGING_FACE_NAMES,
+    naming=NAMES,
     activation="gelu",
     stop_tokens=(b"### End",),  # Dolly
     finish=with_residual,
 )
 # Until 13 May 2023 the header did not say how the residual runs.
 FIRST_FILES = attrs.evolve(OLD_FILES, name="ggml-short", header=OLD_FILES.header.replace(" par_res", ""))
-
-NEOX = Architecture(
-    name="neox",
-    extension=f"{__name__}._neox",
-    describe=describe,
+CHECKPOINTS = plugin.HuggingFace(model_types=("gpt_neox",), settings=settings_from_config, naming=NAMES)
+NEOX = plugin.standard_architecture(
+    "neox",
+    f"{__name__}._neox",
+    describe,
+    CHECKPOINTS,
+    fused_qkv=True,
     gguf_names=("gptneox",),
-    huggingface=(
-        HuggingFace(model_types=("gpt_neox",), settings=settings_from_config, naming=HUGGING_FACE_NAMES),
-    ),
-    old_namings=(OLD_FILES.naming,),
+    unversioned=(OLD_FILES, FIRST_FILES),
     default_pre="olmo",
 )
 
 
-def regrouped(reading: Reading) -> Checkpoint:
+def regrouped(reading: plugin.Reading) -> plugin.Checkpoint:
     checkpoint = reading.read()
     tensors = {
-        name: HUGGING_FACE_NAMES.reorder(name, tensor, checkpoint.settings)
-        for name, tensor in checkpoint.tensors.items()
+        name: NAMES.reorder(name, tensor, checkpoint.settings) for name, tensor in checkpoint.tensors.items()
     }
     return attrs.evolve(checkpoint, tensors=tensors)
 
 
-def biases_look_interleaved(checkpoint: Checkpoint) -> bool:
+def biases_look_interleaved(checkpoint: plugin.Checkpoint) -> bool:
     """Queries, keys and values have biases of different sizes, which shows where each kind lies."""
     n_head = checkpoint.settings.integer("attention.head_count")
     grouped = interleaved = 0.0
     for block in range(4):
         bias = checkpoint.tensors.get(f"blk.{block}.attn_qkv.bias")
-        if bias and bias.type == TensorType.F32 and not bias.size % (3 * n_head):
+        if bias and bias.type == plugin.TensorType.F32 and not bias.size % (3 * n_head):
             # Ranks, which one huge value cannot sway. Chance gives each sum about 2 a block.
             sizes = np.abs(bias.read(0, bias.n_rows).view("<f4")).ravel()
             ranks = np.searchsorted(np.sort(sizes), sizes) / bias.size
@@ -151,7 +126,7 @@ def biases_look_interleaved(checkpoint: Checkpoint) -> bool:
     return interleaved > max(grouped, 40)
 
 
-def with_layout(file: Gguf, usual: Reading) -> Checkpoint:
+def with_layout(file: plugin.Gguf, usual: plugin.Reading) -> plugin.Checkpoint:
     checkpoint = usual.read()
     # llama.cpp's converter has written the first since July 2024, and ours writes the second.
     is_recent = "tokenizer.ggml.pre" in file.values and file.values.keys() & {
@@ -160,29 +135,29 @@ def with_layout(file: Gguf, usual: Reading) -> Checkpoint:
     }
     if is_recent and not biases_look_interleaved(checkpoint):
         return checkpoint
-    trial = Trial("format", (usual.format, INTERLEAVED), RESIDUAL_TRIAL.texts)
+    trial = plugin.Trial("format", (usual.format, INTERLEAVED), RESIDUAL_TRIAL.texts)
     grounds = (
         "the file may be from before May 2024; loading (or inspect --probe) runs it both ways to settle it"
     )
     return attrs.evolve(checkpoint.assuming(trial.key, usual.format, grounds), trial=trial)
 
 
-def gguf_readings(file: Gguf) -> Iterable[Reading]:
+def gguf_readings(file: plugin.Gguf) -> Iterable[plugin.Reading]:
     """Until May 2024 the converters left queries, keys and values interleaved, with no key to say so."""
     is_early = file.version < 3 and "tokenizer.ggml.pre" not in file.values
-    for usual in standard_readings(NEOX, file):
-        interleaved = Reading(NEOX, INTERLEAVED, functools.partial(regrouped, usual))
+    for usual in plugin.standard_readings(NEOX, file):
+        interleaved = plugin.Reading(NEOX, INTERLEAVED, functools.partial(regrouped, usual))
         doubted = attrs.evolve(usual, read=functools.partial(with_layout, file, usual))
         yield from (interleaved, usual) if is_early else (doubted, interleaved)
 
 
-@hookimpl
-def architectures() -> Iterable[Architecture]:
+@plugin.hookimpl
+def architectures() -> Iterable[plugin.Architecture]:
     return [NEOX]
 
 
-@hookimpl
-def read_model(container: Container) -> Iterable[Reading]:
-    yield from gguf_readings(container) if isinstance(container, Gguf) else standard_readings(NEOX, container)
-    for layout in OLD_FILES, FIRST_FILES:
-        yield from unversioned_readings(NEOX, container, layout)
+@plugin.hookimpl
+def read_model(container: plugin.Container) -> Iterable[plugin.Reading]:
+    if isinstance(container, plugin.Gguf):
+        return gguf_readings(container)
+    return plugin.standard_readings(NEOX, container)

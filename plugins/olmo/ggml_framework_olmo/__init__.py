@@ -23,8 +23,8 @@ def from_gguf(checkpoint: plugin.Checkpoint) -> plugin.Checkpoint:
     scaling = checkpoint.settings.under("rope.scaling")
     usual = 1 + 0.1 * math.log(max(scaling.number("factor", 1), 1))
     if scaling.get("type") == "yarn" and math.isclose(scaling.number("attn_factor", 1), usual, rel_tol=1e-5):
-        checkpoint = checkpoint.stating({"rope.scaling.attn_factor": 1.0})
-    return plugin.with_separate_qkv(checkpoint)
+        return checkpoint.stating({"rope.scaling.attn_factor": 1.0})
+    return checkpoint
 
 
 def olmo3_settings(config: plugin.Metadata) -> dict[str, Any]:
@@ -37,21 +37,17 @@ def olmo3_settings(config: plugin.Metadata) -> dict[str, Any]:
     }
 
 
-OLMO2 = plugin.Architecture(
-    name="olmo2",
-    extension=f"{__name__}._olmo",
-    describe=describe,
-    gguf_names=("olmo2",),
-    from_gguf=from_gguf,
-    huggingface=tuple(
-        plugin.HuggingFace(
-            model_types=(name,), defaults={"rms_norm_eps": 1e-5, **defaults}, settings=settings, naming=NAMING
-        )
-        for name, settings, defaults in [
-            ("olmo2", plugin.decoder_settings, {}),
-            ("olmo3", olmo3_settings, {"sliding_window": 4096, "rope_theta": 5e5}),
-        ]
-    ),
+CHECKPOINTS_2 = plugin.HuggingFace(
+    model_types=("olmo2",), defaults={"rms_norm_eps": 1e-5}, settings=plugin.decoder_settings, naming=NAMING
+)
+CHECKPOINTS_3 = plugin.HuggingFace(
+    model_types=("olmo3",),
+    defaults={"rms_norm_eps": 1e-5, "sliding_window": 4096, "rope_theta": 5e5},
+    settings=olmo3_settings,
+    naming=NAMING,
+)
+OLMO2 = plugin.standard_architecture(
+    "olmo2", f"{__name__}._olmo", describe, CHECKPOINTS_2, CHECKPOINTS_3, from_gguf=from_gguf
 )
 
 architectures, read_model = plugin.standard_hooks(OLMO2)

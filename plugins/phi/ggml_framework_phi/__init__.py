@@ -21,20 +21,13 @@ def settings_from_config(config: plugin.Metadata) -> dict[str, Any]:
     return plugin.decoder_settings(config, share=1) | {"attention.sliding_window": window}
 
 
-PHI3 = plugin.Architecture(
-    name="phi3",
-    extension=f"{__name__}._phi",
-    describe=describe,
-    gguf_names=("phi3",),
-    huggingface=(
-        plugin.HuggingFace(
-            model_types=("phi3",),
-            defaults={"max_position_embeddings": 4096, "rms_norm_eps": 1e-5},
-            settings=settings_from_config,
-            naming=plugin.DECODER_NAMES
-            | plugin.Naming.in_blocks({"self_attn.qkv_proj": "attn_qkv", "mlp.gate_up_proj": "ffn_up"}),
-        ),
-    ),
+CHECKPOINTS = plugin.HuggingFace(
+    model_types=("phi3",),
+    defaults={"max_position_embeddings": 4096, "rms_norm_eps": 1e-5},
+    settings=settings_from_config,
+    naming=plugin.DECODER_NAMES
+    | plugin.Naming.in_blocks({"self_attn.qkv_proj": "attn_qkv", "mlp.gate_up_proj": "ffn_up"}),
 )
+PHI3 = plugin.standard_architecture("phi3", f"{__name__}._phi", describe, CHECKPOINTS, fused_qkv=True)
 
 architectures, read_model = plugin.standard_hooks(PHI3)

@@ -86,13 +86,12 @@ def family(
         settings=settings_from_config,
         naming=NAMING,
     )
-    return plugin.Architecture(
-        name=name,
-        extension=f"{__package__}._qwen",
-        describe=describe,
+    return plugin.standard_architecture(
+        name,
+        f"{__package__}._qwen",
+        describe,
+        translation,
         gguf_names=(name, *VISION_GGUFS.get(name, ())),
-        from_gguf=plugin.with_separate_qkv,
-        huggingface=(translation,),
         default_pre="qwen2",
         judge=RERANKER if name == "qwen3" else None,
     )
@@ -102,11 +101,5 @@ DECODERS = (
     family("qwen2", dense(())),
     family("qwen3", dense(plugin.HEAD_NORMS), head_dim=128),
     family("qwen2_moe", describe_qwen2_moe, num_experts=60, num_experts_per_tok=4),
-    family(
-        "qwen3_moe",
-        describe_qwen3_moe,
-        num_experts=128,
-        num_experts_per_tok=8,
-        norm_topk_prob=False,
-    ),
+    family("qwen3_moe", describe_qwen3_moe, num_experts=128, num_experts_per_tok=8, norm_topk_prob=False),
 )

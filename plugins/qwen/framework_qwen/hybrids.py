@@ -111,14 +111,14 @@ def family(
     name: str, translation: plugin.HuggingFace, is_next: bool, has_experts: bool
 ) -> plugin.Architecture:
     described = functools.partial(describe, is_next=is_next, has_experts=has_experts)
-    return plugin.Architecture(
-        name=name,
-        extension=f"{__package__}._hybrid",
-        describe=described,
-        predictor=plugin.next_token_layer(described),
-        gguf_names=(name,),
+    return plugin.standard_architecture(
+        name,
+        f"{__package__}._hybrid",
+        described,
+        translation,
+        fused_qkv=True,
         from_gguf=with_separate_projections,
-        huggingface=(translation,),
+        predictor=plugin.next_token_layer(described),
         default_pre="qwen2" if is_next else "qwen35",
     )
 

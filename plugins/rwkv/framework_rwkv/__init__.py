@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Iterator
 
-from framework.plugin import Architecture, Container, Legacy, Reading, standard_hooks
+from framework import plugin
 from framework_rwkv import huggingface, rwkv_cpp
 from framework_rwkv.blueprint import VERSIONS, describe
 from framework_rwkv.layout import modernised
 
-RWKV = Architecture(
+RWKV = plugin.Architecture(
     name="rwkv",
     extension=f"{__name__}._rwkv",
     describe=describe,
@@ -19,10 +19,14 @@ RWKV = Architecture(
 )
 
 
-def old_readings(container: Container) -> Iterator[Reading]:
-    if isinstance(container, Legacy) and container.name == "ggmf" and container.version in rwkv_cpp.ERAS:
+def old_readings(container: plugin.Container) -> Iterator[plugin.Reading]:
+    if (
+        isinstance(container, plugin.Legacy)
+        and container.name == "ggmf"
+        and container.version in rwkv_cpp.ERAS
+    ):
         read = functools.partial(rwkv_cpp.read, container)
-        yield Reading(RWKV, container.label, read, era=rwkv_cpp.ERAS[container.version].value)
+        yield plugin.Reading(RWKV, container.label, read, era=rwkv_cpp.ERAS[container.version].value)
 
 
-architectures, read_model = standard_hooks(RWKV, also=old_readings)
+architectures, read_model = plugin.standard_hooks(RWKV, also=old_readings)

@@ -1,6 +1,6 @@
 """The tensors that each version of RWKV has, in GGUF's terms."""
 
-from framework.plugin import Blueprint, Checkpoint, Shape, VersionMismatchError, refuse_unless
+from framework import plugin
 
 VERSIONS = {"rwkv4": 4, "rwkv5": 5, "rwkv6": 6, "rwkv7": 7}
 # A recurrence has no limit, and this is how GGUF files say so.
@@ -14,17 +14,17 @@ RANKS_7 = {
 }
 
 
-def describe(checkpoint: Checkpoint) -> Blueprint:
+def describe(checkpoint: plugin.Checkpoint) -> plugin.Blueprint:
     settings = checkpoint.settings
     version = VERSIONS.get(settings.prefix.removesuffix("."))
     if version is None:
-        raise VersionMismatchError(f"general.architecture must be one of {', '.join(VERSIONS)}")
-    refuse_unless(settings, {"token_shift_count": 2})
+        raise plugin.VersionMismatchError(f"general.architecture must be one of {', '.join(VERSIONS)}")
+    plugin.refuse_unless(settings, {"token_shift_count": 2})
     width, n_vocab = settings.integer("embedding_length"), checkpoint.shape("token_embd.weight")[-1]
     n_layer = settings.integer("block_count", most=len(checkpoint.tensors))
     head_size = settings.integer("wkv.head_size") if version > 4 else 0
     if head_size and width % head_size:
-        raise VersionMismatchError(f"heads of {head_size} channels do not fit a width of {width}")
+        raise plugin.VersionMismatchError(f"heads of {head_size} channels do not fit a width of {width}")
 
     layer = _time_mix(checkpoint, version, width, head_size) | _channel_mix(checkpoint, version, width)
     weights = {f"blk.{i}.{name}": shape for i in range(n_layer) for name, shape in layer.items()}
@@ -40,7 +40,7 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     required = {f"{name}.weight": shape for name, shape in weights.items()}
     required |= {f"{name}.{part}": (width,) for name in norms for part in ("weight", "bias")}
     epsilon = settings.number("attention.layer_norm_epsilon", 1e-5)
-    return Blueprint(
+    return plugin.Blueprint(
         settings={
             "version": version,
             "n_layer": n_layer,
@@ -59,11 +59,13 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     )
 
 
-def _time_mix(checkpoint: Checkpoint, version: int, width: int, head_size: int) -> dict[str, Shape]:
+def _time_mix(
+    checkpoint: plugin.Checkpoint, version: int, width: int, head_size: int
+) -> dict[str, plugin.Shape]:
     settings = checkpoint.settings
     inner = settings.integer("attention.hidden_size", width) if version == 4 else width
     gated = version == 6 or (version == 5 and "blk.0.time_mix_gate.weight" in checkpoint.tensors)
-    shapes: dict[str, Shape] = dict.fromkeys(("receptance", "key", "value"), (width, inner))
+    shapes: dict[str, plugin.Shape] = dict.fromkeys(("receptance", "key", "value"), (width, inner))
     shapes["output"] = (inner, width)
     shapes["lerp_fused"] = (width, 1, 1, {6: 5, 7: 6}.get(version, 3 + gated))
     if gated:
@@ -83,9 +85,9 @@ def _time_mix(checkpoint: Checkpoint, version: int, width: int, head_size: int) 
     return {f"time_mix_{name}": shape for name, shape in shapes.items()}
 
 
-def _channel_mix(checkpoint: Checkpoint, version: int, width: int) -> dict[str, Shape]:
+def _channel_mix(checkpoint: plugin.Checkpoint, version: int, width: int) -> dict[str, plugin.Shape]:
     n_ff = checkpoint.settings.integer("feed_forward_length")
-    shapes: dict[str, Shape] = {"lerp_k": (width,), "key": (width, n_ff), "value": (n_ff, width)}
+    shapes: dict[str, plugin.Shape] = {"lerp_k": (width,), "key": (width, n_ff), "value": (n_ff, width)}
     if version < 7:
         shapes |= {"lerp_r": (width,), "receptance": (width, width)}
     return {f"channel_mix_{name}": shape for name, shape in shapes.items()}

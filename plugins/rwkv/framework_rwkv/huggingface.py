@@ -5,15 +5,15 @@ from typing import Any
 import attrs
 import numpy as np
 
-from framework.plugin import Checkpoint, HuggingFace, Metadata, Naming
+from framework import plugin
 from framework_rwkv.blueprint import CONTEXT_LENGTH
-from framework_rwkv.layout import blocks, computed, fuse_blends, reverse_blends, take
+from framework_rwkv.layout import blocks, fuse_blends, reverse_blends, take
 from framework_rwkv.vocabulary import with_vocabulary_by_size
 
 _PROJECTIONS = ("key", "value", "receptance")
 
 
-def _settings(config: Metadata) -> dict[str, Any]:
+def _settings(config: plugin.Metadata) -> dict[str, Any]:
     # `rescale_every` is left out: transformers applies it when running, against overflow in 16 bits, and a
     # checkpoint holds the weights as they were trained.
     width = config.integer("hidden_size")
@@ -43,14 +43,13 @@ def _layer_names() -> dict[str, str]:
     return {f"blocks.{{}}.{theirs}": f"blk.{{}}.{ours}" for theirs, ours in names.items()}
 
 
-def _converted(checkpoint: Checkpoint) -> Checkpoint:
+def _converted(checkpoint: plugin.Checkpoint) -> plugin.Checkpoint:
     """Does the arithmetic that renaming cannot."""
     tensors = dict(checkpoint.tensors)
     for block in blocks(tensors):
         fuse_blends(tensors, block, "kvr")
         name = f"{block}.time_mix_decay.weight"
-        decay = take(tensors, name)
-        tensors[name] = computed(decay.shape, [decay], lambda w: -np.exp(w))
+        tensors[name] = take(tensors, name).mapped(lambda w: -np.exp(w))
     reverse_blends(tensors)
     by_size = with_vocabulary_by_size(checkpoint).read_vocabulary
     return attrs.evolve(
@@ -60,10 +59,10 @@ def _converted(checkpoint: Checkpoint) -> Checkpoint:
     )
 
 
-TRANSLATION = HuggingFace(
+TRANSLATION = plugin.HuggingFace(
     model_types=("rwkv",),
     settings=_settings,
-    naming=Naming(
+    naming=plugin.Naming(
         {
             "embeddings": "token_embd",
             "blocks.{}.pre_ln": "token_embd_norm",

@@ -4,24 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from framework.plugin import (
-    GGML_TYPE_IDS,
-    Checkpoint,
-    Era,
-    Legacy,
-    Metadata,
-    Naming,
-    Tensor,
-    TensorType,
-    VersionMismatchError,
-)
+from framework import plugin
 from framework_rwkv.blueprint import CONTEXT_LENGTH, RANKS_7
-from framework_rwkv.layout import Tensors, blocks, computed, fuse_blends, modernised, reverse_blends, take
+from framework_rwkv.layout import Tensors, as_floats, blocks, fuse_blends, modernised, reverse_blends, take
 from framework_rwkv.vocabulary import with_vocabulary_by_size
 
-ERAS = {100: Era.ADJACENT, 101: Era.CURRENT}
+ERAS = {100: plugin.Era.ADJACENT, 101: plugin.Era.CURRENT}
 # rwkv.cpp put a type of its own at 4, which moved the later ones up.
-_TYPE_IDS = {4: "q4_1_o"} | {number + (number >= 4): name for number, name in GGML_TYPE_IDS.items()}
+_TYPE_IDS = {4: "q4_1_o"} | {number + (number >= 4): name for number, name in plugin.GGML_TYPE_IDS.items()}
 
 
 def _layer_names() -> dict[str, str]:
@@ -47,7 +37,7 @@ def _layer_names() -> dict[str, str]:
     return {f"blocks.{{}}.{theirs}": f"blk.{{}}.{ours}" for theirs, ours in names.items()}
 
 
-_NAMES = Naming(
+_NAMES = plugin.Naming(
     {
         "emb": "token_embd",
         "blocks.{}.ln0": "token_embd_norm",
@@ -60,14 +50,16 @@ _NAMES = Naming(
 _MARKS = {"time_mix_r_k": 7, "time_mix_lerp_x": 6, "time_mix_ln": 5}
 
 
-def read(container: Legacy) -> Checkpoint:
+def read(container: plugin.Legacy) -> plugin.Checkpoint:
     reader = container.reader()
     header = reader.header("n_vocab n_embd n_layer type")
     stored = reader.tensors(ERAS[container.version], _TYPE_IDS, most_dims=3)
-    found = Checkpoint({}, _NAMES.apply(stored, Metadata({})))
+    found = plugin.Checkpoint({}, _NAMES.apply(stored, plugin.Metadata({})))
     n_vocab, width = header["n_vocab"], header["n_embd"]
     if (shape := found.shape("token_embd.weight")) != (width, n_vocab):
-        raise VersionMismatchError(f"emb.weight is {list(shape)}, but the header says {[width, n_vocab]}")
+        raise plugin.VersionMismatchError(
+            f"emb.weight is {list(shape)}, but the header says {[width, n_vocab]}"
+        )
     found.shape("output.weight")  # rwkv.cpp never ties it, so a file without one is cut short
     version = next((number for name, number in _MARKS.items() if f"blk.0.{name}.weight" in found.tensors), 4)
     settings = {
@@ -85,10 +77,10 @@ def read(container: Legacy) -> Checkpoint:
         reverse_blends(tensors)
     name = f"rwkv{version}"
     values = {"general.architecture": name} | {f"{name}.{key}": value for key, value in settings.items()}
-    return with_vocabulary_by_size(modernised(Checkpoint(values, tensors)))
+    return with_vocabulary_by_size(modernised(plugin.Checkpoint(values, tensors)))
 
 
-def _sizes(found: Checkpoint, version: int, width: int) -> dict[str, Any]:
+def _sizes(found: plugin.Checkpoint, version: int, width: int) -> dict[str, Any]:
     """The settings that only the shapes tell."""
 
     def extent(name: str, axis: int, layer: int = 0) -> int:
@@ -98,7 +90,7 @@ def _sizes(found: Checkpoint, version: int, width: int) -> dict[str, Any]:
     if version > 4:
         n_head = extent("time_mix_r_k", 1) if version == 7 else extent("time_mix_decay", 2)
         if width % n_head:
-            raise VersionMismatchError(f"{n_head} heads do not fit a width of {width}")
+            raise plugin.VersionMismatchError(f"{n_head} heads do not fit a width of {width}")
         sizes["wkv.head_size"] = width // n_head
     if version == 6:
         sizes["time_mix_extra_dim"] = extent("time_mix_w2", 0)
@@ -118,7 +110,7 @@ def _arrange(tensors: Tensors, block: str, version: int, width: int, head_size: 
         tensor = take(tensors, name)
         if version == 5 and tensor.size * head_size == width:
             tensor = _repeated(tensor, head_size)
-        tensors[name] = computed(shape, [tensor])
+        tensors[name] = as_floats(tensor, shape)
 
     if version < 6:
         fuse_blends(tensors, block, "kvrg" if f"{block}.time_mix_gate.weight" in tensors else "kvr")
@@ -130,9 +122,9 @@ def _arrange(tensors: Tensors, block: str, version: int, width: int, head_size: 
         reshape("r_k", width)
 
 
-def _repeated(per_head: Tensor, head_size: int) -> Tensor:
+def _repeated(per_head: plugin.Tensor, head_size: int) -> plugin.Tensor:
     """Version 5.1 has one number for all the channels of a head."""
     shape = (per_head.size * head_size,)
-    return Tensor(
-        TensorType.F32, shape, lambda *_: np.repeat(per_head.floats(), head_size)[None].view(np.uint8)
+    return plugin.Tensor(
+        plugin.TensorType.F32, shape, lambda *_: np.repeat(per_head.floats(), head_size)[None].view(np.uint8)
     )

@@ -28,21 +28,13 @@ def settings_from_config(config: plugin.Metadata) -> dict[str, Any]:
     return plugin.decoder_settings(config) | windows | {ROPED: roped}
 
 
-SMOLLM3 = plugin.Architecture(
-    name="smollm3",
-    extension=f"{__name__}._smollm",
-    describe=describe,
-    gguf_names=("smollm3",),
-    from_gguf=plugin.with_separate_qkv,
-    huggingface=(
-        plugin.HuggingFace(
-            model_types=("smollm3",),
-            defaults={"max_position_embeddings": 32768, "num_key_value_heads": 4, "rope_theta": 2e6},
-            settings=settings_from_config,
-            naming=plugin.DECODER_NAMES | plugin.ADJACENT_PAIRS,
-            tied=True,
-        ),
-    ),
+CHECKPOINTS = plugin.HuggingFace(
+    model_types=("smollm3",),
+    defaults={"max_position_embeddings": 32768, "num_key_value_heads": 4, "rope_theta": 2e6},
+    settings=settings_from_config,
+    naming=plugin.DECODER_NAMES | plugin.ADJACENT_PAIRS,
+    tied=True,
 )
+SMOLLM3 = plugin.standard_architecture("smollm3", f"{__name__}._smollm", describe, CHECKPOINTS)
 
 architectures, read_model = plugin.standard_hooks(SMOLLM3)
