@@ -21,6 +21,10 @@ class Error(Exception):
     def __str__(self) -> str:
         return ("{}[{}]: ".format(*self.item) if self.item else "") + super().__str__()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Unpickling would otherwise pass the finished message to an `__init__` that expects something else.
+        return BaseException.__new__, (type(self), *self.args), vars(self)
+
 
 class NotFoundError(Error):
     """A file, folder or hub repository is missing or cannot be read."""

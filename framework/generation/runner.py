@@ -4,7 +4,7 @@ import functools
 import reprlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
 import numpy as np
@@ -84,6 +84,11 @@ class Runner:
         self._smaller_model: Runner | None = None
         self._reloading = threading.Lock()
         self._use(engine)
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError(
+            "a model or a session cannot be pickled; call framework.load in each process that needs it"
+        )
 
     def _use(self, engine: Engine) -> None:
         budget = Budget(engine, self._options.cache_bytes, self._options.prefix_cache_bytes)
