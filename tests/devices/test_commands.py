@@ -8,7 +8,7 @@ import pytest
 from support.cli import run_cli
 
 import framework
-from framework.runtime.devices import backends
+from framework.runtime.devices import backends, building
 from framework.runtime.devices import worker as serving
 
 
@@ -34,6 +34,48 @@ def test_a_failed_build_keeps_the_backend_that_was_there(backends_folder, tmp_pa
     done = run_cli("backends", "add", "rpc", env=env)
     assert done.returncode == 1 and "pip must be able to reach its index" in done.stderr
     assert [each.name for each in tmp_path.glob("copy/*/*")] == ["libggml-rpc.so"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "missing"),
+    [
+        ("vulkan", ["Vulkan_GLSLC_EXECUTABLE=/nowhere"], ["glslc", "1.3.272 or newer"]),
+        ("cuda", ["CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"], ["nvcc"]),
+    ],
+)
+def test_a_missing_toolchain_is_named_before_anything_is_fetched(
+    name, settings, missing, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FRAMEWORK_BACKENDS", str(tmp_path))
+    monkeypatch.setattr(building, "_fetch_source", None)
+    (tmp_path / "vulkan").mkdir()
+    for header in "vulkan_core.h", "vulkan.hpp":
+        (tmp_path / "vulkan" / header).write_text("#define VK_HEADER_VERSION 239\n")
+    with pytest.raises(building.BuildError) as refusal:
+        building.add(name, [*settings, f"Vulkan_INCLUDE_DIR={tmp_path}"])
+    assert all(each in str(refusal.value) for each in missing)
+
+
+def test_a_missing_compiler_is_named(tmp_path):
+    env = {"FRAMEWORK_BACKENDS": str(tmp_path), "PATH": str(tmp_path)}
+    assert "a C++ compiler" in run_cli("backends", "add", "rpc", env=env).stderr
+
+
+@pytest.mark.parametrize(
+    ("cause", "blames_memory"),
+    [
+        ("a.cpp:7:3: error: 'LayerSettingEXT' is not a member of 'vk'", False),
+        ("c++: fatal error: Killed signal terminated program cc1plus", True),
+    ],
+)
+def test_a_failed_build_shows_its_first_error(cause, blames_memory, tmp_path):
+    progress = "[ 50%] Building CXX object\n" * 100
+    script = "import sys; print(sys.argv[1]); sys.exit(2)"
+    output = f"{progress}{cause}\n{progress}gmake: *** [all] Error 2"
+    with pytest.raises(building.BuildError) as failure:
+        building._run("compiling", [sys.executable, "-c", script, output], tmp_path)
+    assert cause in str(failure.value)
+    assert ("memory" in str(failure.value)) == blames_memory
 
 
 def test_a_broken_backend_is_reported_and_the_cpu_still_works(tiny_folder, tmp_path, monkeypatch):
@@ -75,6 +117,7 @@ def test_listing_devices(workers):
 def test_running_on_workers(workers, tiny_folder):
     common = ["run", tiny_folder, "-p", "Hello", "-n", 12, "--temp", 0, "--cache-type", "f32", "-t", 1]
     flags = ["--rpc", workers[0], "--rpc", workers[1], "-ngl", "all", "-ts", "1,2", "-ot", "ffn_down=CPU"]
+    flags += ["-cmoe", "-ncmoe", 1, "--offload-batch", 2]
     done = run_cli(*common, *flags, "-dev", "RPC1,RPC0", "--main-device", "rpc1")
     assert (done.returncode, done.stdout) == (0, run_cli(*common, "--device", "cpu").stdout)
 

@@ -4,6 +4,7 @@ import importlib.metadata
 import importlib.util
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 from framework.errors import Error
 from framework.native.bindings import native
 from framework.native.cpu import available_cores
-from framework.runtime.devices import backends
+from framework.runtime.devices import backends, toolchains
 
 _PACKAGE = "libggml-python"
 _SETTINGS = (
@@ -32,6 +33,14 @@ _SETTINGS = (
     "CMAKE_BUILD_WITH_INSTALL_RPATH=ON",
     "CMAKE_INSTALL_RPATH_USE_LINK_PATH=ON",
 )
+_ERROR = re.compile(r"\b(error|ERROR):|CMake Error|undefined reference|cannot compile|nvcc fatal|\*\*\* ")
+_CAUSES = {
+    r"Killed|out of memory|cannot allocate memory|memory exhausted|Error 137": (
+        "memory ran out, so give fewer --jobs"
+    ),
+    r"No space left": "the disk is full",
+}
+_LINES_SHOWN, _LONGEST_LINE = 20, 300
 
 logger = logging.getLogger(__name__)
 
@@ -53,26 +62,26 @@ def add(name: str, settings: Sequence[str] = (), jobs: int | None = None) -> Pat
 
 
 def _build(name: str, settings: Sequence[str], jobs: int, work: Path) -> Path:
+    settings = [*toolchains.suiting_this_machine(name), *settings]
+    _require(name, toolchains.missing_basics(settings))
     cmake = _find_cmake(work)
+    defines = [f"-D{each}" for each in (*_SETTINGS, f"GGML_{name.upper()}=ON", *settings)]
+    if name in toolchains.REQUIREMENTS:
+        toolchains.write_probe(name, work / "probe")
+        _run("looking for its toolchain", [cmake, "-S", "probe", "-B", "probe/build", *defines], work)
+        _require(name, toolchains.missing_after_probe(name, work / "probe"))
     source = _fetch_source(cmake, work)
-    # Without a card to ask, ggml must be told to compile for all the usual ones.
-    fit = ["GGML_NATIVE=OFF"] if name == "cuda" and not shutil.which("nvidia-smi") else []
-    defines = [f"-D{each}" for each in (*_SETTINGS, *fit, f"GGML_{name.upper()}=ON", *settings)]
-    _run(
-        f"configuring the {name} backend",
-        [cmake, "-S", source, "-B", "build", *defines],
-        work,
-        "it needs a C++ compiler, make, and the backend's own toolkit",
-    )
-    _run(
-        "compiling",
-        [cmake, "--build", "build", "--target", f"ggml-{name}", "--parallel", str(jobs)],
-        work,
-        "if memory ran out, give fewer --jobs",
-    )
+    _run(f"configuring the {name} backend", [cmake, "-S", source, "-B", "build", *defines], work)
+    _run("compiling", [cmake, "--build", "build", "--target", f"ggml-{name}", "--parallel", str(jobs)], work)
     for module in (work / "build").rglob(backends.path_of(name).name):
         return module.resolve()
     raise BuildError(f"the build made no {backends.path_of(name).name}")
+
+
+def _require(name: str, missing: Sequence[toolchains.Requirement]) -> None:
+    if missing:
+        listed = "".join(f"\n  {each}" for each in missing)
+        raise BuildError(f"the {name} backend needs what this machine lacks:{listed}")
 
 
 def _fetch_source(cmake: str, work: Path) -> Path:
@@ -87,7 +96,7 @@ def _fetch_source(cmake: str, work: Path) -> Path:
         )
     wanted = f"{_PACKAGE}=={version}"
     _pip(f"fetching {wanted}", ["download", "--no-deps", "--no-binary", _PACKAGE, wanted], work)
-    _run("unpacking it", [cmake, "-E", "tar", "xf", *work.glob("*.tar.gz")], work, "the disk may be full")
+    _run("unpacking it", [cmake, "-E", "tar", "xf", *work.glob("*.tar.gz")], work)
     for source in work.glob("*/ggml/CMakeLists.txt"):
         return source.parent
     raise BuildError(f"the source package of {wanted} does not hold ggml")
@@ -106,7 +115,7 @@ def _pip(doing: str, arguments: Sequence[str], work: Path) -> None:
     _run(doing, [sys.executable, "-m", "pip", *arguments], work, "pip must be able to reach its index")
 
 
-def _run(doing: str, command: Sequence[str | os.PathLike[str]], work: Path, advice: str) -> None:
+def _run(doing: str, command: Sequence[str | os.PathLike[str]], work: Path, advice: str = "") -> None:
     logger.info("%s", doing)
     done = subprocess.run(
         command,
@@ -118,5 +127,13 @@ def _run(doing: str, command: Sequence[str | os.PathLike[str]], work: Path, advi
         errors="replace",
     )
     if done.returncode != 0:
-        last_words = "\n".join(done.stdout.splitlines()[-25:])
-        raise BuildError(f"{doing} failed; {advice}. Its last words:\n{last_words}")
+        raise BuildError(f"{doing} failed{_diagnosis(done.stdout, advice)}")
+
+
+def _diagnosis(output: str, advice: str) -> str:
+    """The first error is the cause. What follows it is its consequences, and other compilers' progress."""
+    lines = [line[:_LONGEST_LINE] for line in output.splitlines()]
+    first = next((i for i, line in enumerate(lines) if _ERROR.search(line)), len(lines) - _LINES_SHOWN)
+    shown = "\n".join(lines[max(0, first - 2) :][: _LINES_SHOWN + 2])
+    advice = next((words for sign, words in _CAUSES.items() if re.search(sign, shown, re.I)), advice)
+    return f"{'; ' if advice else ''}{advice}:\n{shown}"
