@@ -65,6 +65,21 @@ device_options: tuple[Any, ...] = (
         callback=_patterns,
         help="Put the tensors whose names match there. Repeatable.",
     ),
+    click.option("-cmoe", "--cpu-moe", is_flag=True, default=None, help="Keep all experts on the CPU."),
+    click.option(
+        "-ncmoe",
+        "--n-cpu-moe",
+        type=int,
+        metavar="N",
+        help="Keep the experts of the first N layers on the CPU.  [default: those that do not fit]",
+    ),
+    click.option(
+        "--offload-batch",
+        type=int,
+        metavar="N",
+        help="Send the CPU's weights to a device for passes of N tokens or more; 0 never does.  "
+        "[default: where that is faster]",
+    ),
     _rpc_option,
     click.option("--rpc-timeout", type=float, help="Seconds to wait for a worker.  [default: 120]"),
     click.option("--numa", metavar="POLICY", help="distribute or isolate."),

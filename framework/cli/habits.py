@@ -25,7 +25,6 @@ _SPELLINGS = {
     "--no-conversation": "-no-cnv",
     "--alias": "-a",
     "--single-turn": "-st",
-    "--cpu-moe": "-cmoe",
     "--kv-unified": "-kvu",
     "--mmproj": "-mm",
     "--model-url": "-mu",
@@ -48,7 +47,7 @@ SWITCHES: dict[str, bool | None] = {
 # They ask for what is always so.
 _ALWAYS = {"--jinja", "--cont-batching", "--kv-unified", "--no-warmup", "--no-mmproj", "--no-context-shift"}
 _ALWAYS |= {"--metrics", "--embedding", "--embeddings", "--rerank", "--reranking", "--no-conversation"}
-_ALWAYS |= {"--simple-io", "--cache-prompt"}
+_ALWAYS |= {"--simple-io", "--cache-prompt", "--op-offload"}
 # They take a value, and change no result.
 _IDLE = {
     "--parallel": "requests are computed together as they come, each with the whole context",
@@ -56,7 +55,7 @@ _IDLE = {
     "--threads-batch": "-t sets the threads of every pass",
     "--cache-reuse": "every prompt starts from the closest text in the cache",
 }
-_PLAIN = {"--context-shift": ["--overflow", "shift"], "--cpu-moe": ["--override-tensor", "_exps=CPU"]}
+_PLAIN = {"--context-shift": ["--overflow", "shift"], "--no-op-offload": ["--offload-batch", "0"]}
 _VALUED: dict[str, Callable[[str], list[str]]] = {
     "--override-kv": lambda value: ["--override", re.sub("=(int|float|bool|str):", "=", value, count=1)],
     "--rope-freq-base": lambda value: ["--override", f"rope.freq_base={value}"],

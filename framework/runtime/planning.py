@@ -1,5 +1,7 @@
 """Joins the loader to the placement: what a model needs of its devices, and what it then gets."""
 
+from collections.abc import Sequence
+
 from framework.formats.tensor import Tensor
 from framework.native.bindings import native
 from framework.plugin.architecture import EMBEDDINGS, OUTPUT, Blueprint
@@ -38,16 +40,24 @@ def plan(
     batch_size = options.batch_size_for(blueprint, model.is_encoder())
     one = footprint.of(n_cells, batch_size)
     cache = (options.cache_bytes or one + min(prefixes, _MOST_PREFIXES * one)) // max(blueprint.n_layer, 1)
-    widest = max((max(each.shape) for name, each in tensors.items() if name.startswith("blk.")), default=0)
+    in_blocks = [each for name, each in tensors.items() if name.startswith("blk.")]
+    widest = max((_widest_activation(each, blueprint) for each in in_blocks), default=0)
     # A token's share of a step: its logits, some of the widest activations, and its row of the mask.
     per_token = 4 * (blueprint.n_vocab + 6 * widest) + 2 * n_cells
     # One layer's cache more, for while it grows.
     workspace = _SPARE + cache + min(batch_size, n_cells) * per_token
+    offloaded = 0 if options.offload_batch == 0 else max((each.nbytes for each in in_blocks), default=0)
 
-    placed = place(Needs(sizes, blueprint.n_layer, cache, workspace), options, host.devices())
+    placed = place(Needs(sizes, blueprint.n_layer, cache, workspace, offloaded), options, host.devices())
     if is_tied and placed[OUTPUT] != placed[EMBEDDINGS]:
         tensors[OUTPUT] = tensors[EMBEDDINGS]
     return placed
+
+
+def _widest_activation(weight: Tensor, blueprint: Blueprint) -> int:
+    """A stack has a result for each of a token's experts."""
+    used = blueprint.settings.get("experts_used", 1) if len(weight.shape) > 2 else 1
+    return max(weight.shape[:2]) * int(max(used) if isinstance(used, Sequence) else used)
 
 
 def room_left(host: Host) -> dict[str, int]:

@@ -79,6 +79,8 @@ def start_engine(found: Identified, options: LoadOptions) -> Engine:
             )
         if placed:
             _report(model, tensors)
+            if options.offload_batch is not None:
+                model.offload_from(options.offload_batch)
         borrowed = fill(model, tensors, options, interleave=options.numa == "distribute" and len(nodes) > 1)
         if options.mlock:
             model.lock_in_memory()

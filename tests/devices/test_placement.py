@@ -1,9 +1,11 @@
 """The plan, for made-up GPUs."""
 
 import os
+import re
 import subprocess
 import sys
 
+import attrs
 import numpy as np
 import pytest
 
@@ -102,6 +104,64 @@ def test_refusals(options, message):
         layers(machine(450), **options)
 
 
+# Each block has 200 bytes of experts besides.
+SPARSE = attrs.evolve(
+    NEEDS,
+    tensors=SIZES | {f"blk.{i}.ffn_{name}_exps.weight": 100 for i in range(7) for name in ("up", "down")},
+    offloaded=100,
+)
+
+
+def layers_and_experts(devices, **options):
+    homes = place(SPARSE, DeviceOptions(**options), devices)
+    assert all(
+        homes[f"blk.{i}.ffn_up_exps.weight"] == homes[f"blk.{i}.ffn_down_exps.weight"] for i in range(7)
+    )
+    return " ".join(
+        "".join(homes[f"blk.{i}.{name}.weight"][-1] for i in range(7)) for name in ("up", "ffn_up_exps")
+    )
+
+
+@pytest.mark.parametrize(
+    ("free", "options", "expected"),
+    [
+        ([2250], {}, "0000000 0000000"),
+        ([2149], {}, "0000000 UU00000"),  # and room for a matrix that a long prompt sends
+        ([1150], {}, "0000000 UUUUUU0"),
+        ([850], {}, "0000000 UUUUUUU"),
+        ([550], {}, "UUUU000 UUUUUUU"),
+        ([1150], {"device": "cuda"}, "0000000 UUUUUU0"),
+        ([950, 950], {}, "0000111 UU00U11"),
+        ([950, 950], {"main_device": "CUDA0"}, "1111000 UU11U00"),
+        ([950, 950], {"tensor_split": [1, 3]}, "0011111 00UUUU1"),
+        ([9000], {"cpu_moe": True}, "0000000 UUUUUUU"),
+        ([9000], {"n_cpu_moe": 2}, "0000000 UU00000"),
+        ([9000], {"n_cpu_moe": 99, "gpu_layers": 3}, "UUUUU00 UUUUUUU"),
+        ([1150], {"n_cpu_moe": 2}, "0000000 UUUUUU0"),
+        ([9000], {"cpu_moe": True, "tensor_devices": {r"\.0\.ffn": "CUDA0"}}, "0000000 0UUUUUU"),
+        ([], {"cpu_moe": True}, "UUUUUUU UUUUUUU"),
+    ],
+)
+def test_experts_are_the_first_to_stay_on_the_cpu(free, options, expected):
+    assert layers_and_experts(machine(*free), **options) == expected
+
+
+@pytest.mark.parametrize(
+    "options", [{"gpu_layers": -1}, {"gpu_layers": 6}, {"device": "cuda", "n_cpu_moe": 1}], ids=str
+)
+def test_a_refusal_says_how_many_experts_to_keep_back(options):
+    with pytest.raises(framework.EngineError, match=r"n_cpu_moe=\d") as refusal:
+        layers_and_experts(machine(1300), **options)
+    enough = int(re.search(r"n_cpu_moe=(\d)", str(refusal.value))[1])
+    assert layers_and_experts(machine(1300), **options | {"n_cpu_moe": enough}).endswith("0")
+    with pytest.raises(framework.EngineError):
+        layers_and_experts(machine(1300), **options | {"n_cpu_moe": enough - 1})
+
+
+def test_a_dense_model_has_no_experts_to_keep_back():
+    assert layers(machine(850), cpu_moe=True) == "00000000"
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -110,6 +170,9 @@ def test_refusals(options, message):
         *({"tensor_split": each} for each in ([], [0, 0], [-1, 2], [float("nan")], "3,1", 2)),
         *({"tensor_devices": each} for each in ({"(": "cpu"}, {"a": 1}, ["a"])),
         {"gpu_layers": -2},
+        {"cpu_moe": 3},
+        {"n_cpu_moe": -1},
+        {"offload_batch": -1},
         {"rpc_timeout": 0},
         {"numa": "mirror"},
     ],

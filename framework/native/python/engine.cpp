@@ -106,6 +106,7 @@ void bind_loading(nb::class_<Engine>& engine) {
         self.weights().round_from(target.weights().find(source), name, first_row, n_rows, workers);
       },
       ReleaseGil());
+  engine.def("offload_from", [](Engine& self, int64_t n_tokens) { self.offload().least_tokens = n_tokens; });
   engine.def("lock_in_memory", [](Engine& self) { self.weights().lock_in_memory(); }, ReleaseGil());
 }
 

@@ -28,7 +28,7 @@ Builder::Builder(Resources& resources, Forward forward, Shape asked, size_t capa
   if (shape.n_hidden > 0)
     hidden_ = add_result(select(final_states_, shape.n_hidden, resources.batch.hidden_rows));
   if (shape.n_logits > 0 && !is_encoder_) logits_ = add_result(logits);
-  placement.keep_views_at_home(graph_);
+  placement.order(graph_);
   link_streams();
 }
 
@@ -125,6 +125,8 @@ void Builder::run_operation(ggml_tensor* out, int thread, int, void* data) {
   const auto& operation = *static_cast<Operation*>(data);
   Builder& builder = *operation.builder;
   if (thread != 0 || builder.failure) return;
+  // An offloaded matrix may have had this node's memory, and a device may still be reading it.
+  if (!builder.offloaded.empty()) builder.wait_for_devices();
   if (operation.next_to_stream) builder.resources.workers->look_ahead(operation.next_to_stream->starts);
   try {
     operation.compute(out, operation.from_first_output ? builder.resources.batch.first_output : 0);

@@ -7,6 +7,7 @@
 
 #include "framework/blocks.h"
 #include "runtime/batch.h"
+#include "runtime/offload_policy.h"
 #include "runtime/placement.h"
 #include "runtime/weights.h"
 
@@ -23,8 +24,9 @@ struct Resources {
   int n_threads;
   int64_t token_limit = INT32_MAX, position_limit = INT32_MAX;  // the rows of the tables that they index
   int64_t segment_limit = INT32_MAX;
-  bool amplifies_rounding = false;  // set by the blocks that do; see rounding.h
+  bool amplifies_rounding = false, has_delta_rule = false;  // set by the blocks; see rounding.h
 
+  OffloadPolicy offload = {};
   Batch batch = {};
   Workers* workers = nullptr;
   Memory scratch_memory = {};
@@ -126,6 +128,11 @@ class Builder {
   const Weight* output_matrix = nullptr;
   const ggml_tensor* bare_logits = nullptr;  // its product
   int64_t given_width = 0;
+
+  // See offload.h.
+  Device offloads_to = nullptr;
+  std::map<std::pair<const Weight*, Device>, Weight> offloaded;
+  std::function<void()> wait_for_devices;
 
   // Exceptions cannot cross ggml, so an operation leaves its own here.
   std::exception_ptr failure;

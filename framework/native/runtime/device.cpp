@@ -41,6 +41,12 @@ void copy_rows(ggml_tensor* from, int64_t from_row, ggml_tensor* to, int64_t to_
   ggml_backend_tensor_copy(rows(from, from_row), rows(to, to_row));
 }
 
+void add_up_in_f32(ggml_tensor* node) {
+  const bool is_product = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
+  // BF16 is always added up in F32. ggml's setter refuses a stack, although backends read it there too.
+  if (is_product && node->src[0]->type != GGML_TYPE_BF16) node->op_params[0] = GGML_PREC_F32;
+}
+
 bool can_multiply(Device device, const ggml_tensor* matrix) {
   const ggml_context_ptr owner = new_context(4);
   ggml_context* context = owner.get();

@@ -23,6 +23,9 @@ ggml_backend_buffer_ptr allocate_on(Device device, ggml_context* context, const 
 // Copies rows between two matrices of one type and width, without passing through the host.
 void copy_rows(ggml_tensor* from, int64_t from_row, ggml_tensor* to, int64_t to_row, int64_t count);
 
+// A GPU otherwise adds up a batch's products in F16, which loses a digit and overflows in some models.
+void add_up_in_f32(ggml_tensor* node);
+
 // Asked before loading, since data that a device cannot use would be copied back for every token.
 bool can_multiply(Device device, const ggml_tensor* matrix);
 bool can_gather(Device device, const ggml_tensor* table);

@@ -41,6 +41,7 @@ class FRAMEWORK_API Engine {
 
   const std::vector<Demand>& demands() const { return demands_; }
   WeightStore& weights() { return resources_.weights; }
+  OffloadPolicy& offload() { return resources_.offload; }
   Cache& cache() { return resources_.cache; }
   int n_threads() const { return resources_.n_threads; }
   int64_t n_vocab() const { return n_vocab_; }

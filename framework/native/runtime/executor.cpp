@@ -94,6 +94,7 @@ void Executor::reserve(Builder& program) {
 
 void Executor::load(Builder& program) {
   program_ = &program;
+  program.wait_for_devices = [this] { std::ranges::for_each(backends_, ggml_backend_synchronize); };
   stretches_.clear();
   for (int i = 0; i < ggml_graph_n_nodes(program.graph()); ++i) {
     const ggml_tensor* node = ggml_graph_node(program.graph(), i);

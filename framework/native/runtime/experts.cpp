@@ -1,5 +1,6 @@
 // Layers that are a stack of matrices: experts, and a matrix for each head. Adapters are stacks too.
 #include "runtime/elementwise.h"
+#include "runtime/offload.h"
 #include "runtime/product.h"
 #include "runtime/rounding.h"
 #include "runtime/routing.h"
@@ -96,8 +97,10 @@ class Stack {
                    : stock_product(*matrix, x, ids_);
     if (scale) {
       Tensor factors = builder.wrap(*scale).apply(ggml_reshape_2d, 1, n_matrices_);
-      if (ids_)
-        factors = factors.apply(ggml_repeat_4d, 1, n_matrices_, n_tokens, 1).apply(ggml_get_rows, ids_);
+      if (ids_) {
+        factors = builder.on(matrix->device, factors.apply(ggml_repeat_4d, 1, n_matrices_, n_tokens, 1))
+                      .apply(ggml_get_rows, ids_);
+      }
       y = y.apply(ggml_mul, factors);
     }
     if (bias)
@@ -184,11 +187,21 @@ Experts experts(Graph graph, Activation activation) {
 
 Tensor routed_feed_forward(const Weights& block, const Experts& experts, Tensor x, Tensor scores) {
   x = as_rows(x, block.name());
-  const auto [ids, shares] = route(block, experts, scores);
+  auto [ids, shares] = route(block, experts, scores);
   if (scores->ne[1] != x->ne[1]) throw Error("the router of " + block.name() + " must score every token");
+  Builder& builder = x.builder();
+  const Weights down = block / "ffn_down_exps";
+  const Offload offload(down, kStack, x, double(experts.n_used) / scores.width());
+  const Device home = builder.placement.of(x), device = use_matrix(down / "weight", kStack).device;
+  if (device != home) {
+    // All that the experts need is computed first, so that the graph crosses over once, and once back.
+    for (const Tensor each : {x, ids, shares}) ggml_build_forward_expand(builder.graph(), each);
+    if (builder.uses_ggml_form(device))
+      x = brought_to(device, x), ids = brought_to(device, ids), shares = brought_to(device, shares);
+  }
   const Stack stack(ids, scores.width());
-  return weighted_sum(
-      stack.linear({block / "ffn_down_exps"}, inner_layer(block, experts, stack, x), false)[0], shares);
+  const Tensor each = stack.linear({down}, inner_layer(block, experts, stack, x), false)[0];
+  return brought_to(home, weighted_sum(each, shares));
 }
 
 Tensor shared_feed_forward(const Weights& block, Tensor x, Activation activation) {

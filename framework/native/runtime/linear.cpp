@@ -4,6 +4,7 @@
 // adapters of a layer into one pair, lora_a [in, rank] and lora_b [rank, out], with the strengths folded in.
 // An embedding has lora_rows [rank, n_vocab] in place of lora_a.
 #include "runtime/elementwise.h"
+#include "runtime/offload.h"
 #include "runtime/product.h"
 #include "runtime/rounding.h"
 
@@ -12,7 +13,7 @@ namespace {
 
 const Weight& matrix_of(const Weights& layer, std::string_view child, Use use) {
   const std::string name = (layer / child).name();
-  const Weight& weight = layer.builder().resources.weights.use(name, use);
+  const Weight& weight = use_matrix(layer / child, use);
   if (!ggml_is_matrix(weight.tensor))
     throw Error(name + " is " + describe(weight.tensor) + ", expected a matrix");
   return weight;
@@ -30,10 +31,15 @@ Projection project(const Weights& layer, Tensor x, std::string_view child = "wei
 Tensor multiply(Projection projection, Tensor x, Activation activation = Activation::kNone) {
   projection.activation = activation;
   if (!x.builder().uses_ggml_form(projection.matrix->device)) return product({projection}, {x});
+  if (const Device device = x.builder().offloads_to) x = brought_to(device, x);
   // ggml's repacked kernels read four rows as one run of memory, which a slice is not.
   x = contiguous(x);
   const bool twice = needs_remainders(x.builder(), *projection.matrix);
+  const int64_t n_tokens = x->ne[1];
+  const bool singly = n_tokens > 1 && goes_token_by_token(x.builder(), *projection.matrix);
+  if (singly) x = x.apply(ggml_reshape_3d, x.width(), 1, n_tokens);
   Tensor y = x.builder().wrap(*projection.matrix).apply(ggml_mul_mat, twice ? with_remainders(x) : x);
+  if (singly) y = y.apply(ggml_reshape_2d, y.width(), n_tokens);
   if (twice) y = adding_remainders(y, y.width());
   if (projection.scale) y = y.apply(ggml_mul, projection.scale->tensor);
   return ggml_activation(projection.bias ? y.apply(ggml_add, projection.bias->tensor) : y, activation);
@@ -83,8 +89,7 @@ Tensor gather(const Weight& table, Tensor ids) {
 
 Projection projection_of(const Weights& layer, std::string_view child, Use use) {
   Builder& builder = layer.builder();
-  const Weight& matrix = use == kStack ? builder.resources.weights.use((layer / child).name(), use)
-                                       : matrix_of(layer, child, use);
+  const Weight& matrix = use == kStack ? use_matrix(layer / child, use) : matrix_of(layer, child, use);
   if (matrix.tensor->ne[3] != 1) throw Error((layer / child).name() + " has four dimensions");
   if (child != "weight") return {&matrix, nullptr, nullptr};
   const Weight* bias = builder.bias_of(layer, matrix.device);
@@ -108,8 +113,9 @@ Tensor embed(const Weights& table, Tensor ids) {
 
 Tensor linear(const Weights& layer, Tensor x, Activation activation) {
   x = as_rows(x, layer.name());
-  if (!layer.has("lora_a")) return multiply(project(layer, x), x, activation);
-  return activate(adapted(layer, x, multiply(project(layer, x), x)), activation);
+  const Offload offload(layer, kMatrix, x);
+  if (!layer.has("lora_a")) return offload.back(multiply(project(layer, x), x, activation));
+  return offload.back(activate(adapted(layer, x, multiply(project(layer, x), x)), activation));
 }
 
 std::vector<Tensor> linear_each(std::span<const Weights> layers, Tensor x) {
@@ -131,7 +137,8 @@ std::vector<Tensor> linear_each(const std::vector<Linear>& each) {
     projection.input = std::ranges::find(inputs, x) - inputs.begin();
     if (projection.input == int(inputs.size())) inputs.push_back(x);
   }
-  if (!can_fuse(layers) || inputs.size() >= GGML_MAX_SRC) {
+  const auto is_offloaded = [](const Linear& one) { return Offload(one.layer, kMatrix, one.x).device(); };
+  if (!can_fuse(layers) || inputs.size() >= GGML_MAX_SRC || std::ranges::any_of(each, is_offloaded)) {
     for (const auto& [layer, x, activation] : each) results.push_back(linear(layer, x, activation));
     return results;
   }
@@ -144,22 +151,26 @@ std::vector<Tensor> linear_each(const std::vector<Linear>& each) {
 }
 
 Tensor feed_forward(const Weights& block, Tensor x, Activation activation) {
-  return linear(block / "ffn_down", linear(block / "ffn_up", x, activation));
+  const Offload offload(block / "ffn_up", kMatrix, x);
+  return offload.back(linear(block / "ffn_down", linear(block / "ffn_up", x, activation)));
 }
 
 Tensor gated_linear(const Weights& gate, const Weights& up, Tensor x, Activation activation) {
   x = as_rows(x, up.name());
+  const Offload offload(up, kMatrix, x);
   const Weights layers[] = {gate, up};
   Projection first = project(gate, x), second = project(up, x);
   first.activation = activation;
   if (first.matrix->rows() != second.matrix->rows())
     throw Error(gate.name() + " and " + up.name() + " differ in shape");
   return can_fuse(layers) ? product({first, second}, {x}, Combine::kGated)
-                          : gated(linear(gate, x), linear(up, x), activation);
+                          : offload.back(gated(linear(gate, x), linear(up, x), activation));
 }
 
 Tensor gated_feed_forward(const Weights& block, Tensor x, Activation activation) {
-  return linear(block / "ffn_down", gated_linear(block / "ffn_gate", block / "ffn_up", x, activation));
+  const Offload offload(block / "ffn_up", kMatrix, x);
+  return offload.back(
+      linear(block / "ffn_down", gated_linear(block / "ffn_gate", block / "ffn_up", x, activation)));
 }
 
 Tensor logits(const Weights& model, Tensor hidden) {

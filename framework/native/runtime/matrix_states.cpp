@@ -172,7 +172,7 @@ Tensor gated_delta_rule(const Weights& block, const DeltaRule& rule, Tensor qkv,
   require_sizes(block, {rule.n_key_heads, rule.n_value_heads, rule.key_size, rule.value_size}, rule.key_size,
                 qkv.width() == 2 * keys + width && alpha.width() == n_heads && beta.width() == n_heads &&
                     n_heads % std::max(rule.n_key_heads, 1) == 0);
-  qkv.builder().resources.amplifies_rounding = true;
+  qkv.builder().resources.amplifies_rounding = qkv.builder().resources.has_delta_rule = true;
   const Tensor unit_qk = rms_norm(slice(qkv, 0, 2 * keys), rule.key_size, rule.epsilon / rule.key_size) *
                          (1 / std::sqrt(float(rule.key_size)));
   return scan({unit_qk, slice(qkv, 2 * keys, width), alpha, beta},

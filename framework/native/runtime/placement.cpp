@@ -13,7 +13,7 @@ Device if_able(Device device, const ggml_tensor* tensor) {
 }  // namespace
 
 void Placement::settle(const ggml_tensor* tensor, Device device) {
-  if (has_devices_) known_[tensor] = if_able(device, tensor);
+  if (has_devices_) known_[tensor] = sent_.contains(tensor) ? nullptr : if_able(device, tensor);
 }
 
 Device Placement::of(const ggml_tensor* tensor) {
@@ -30,9 +30,24 @@ Device Placement::following(std::span<ggml_tensor* const> operands) {
   return operands[0] ? of(operands[0]) : nullptr;
 }
 
-void Placement::keep_views_at_home(ggml_cgraph* graph) {
+void Placement::order(ggml_cgraph* graph) {
   if (!has_devices_) return;
   const std::span nodes(ggml_graph_nodes(graph), ggml_graph_n_nodes(graph));
+  if (!sent_.empty()) send_matrices_late(nodes);
+  keep_views_at_home(nodes);
+  std::ranges::for_each(nodes, add_up_in_f32);
+}
+
+void Placement::send_matrices_late(std::span<ggml_tensor*> nodes) const {
+  std::unordered_map<const ggml_tensor*, size_t> places;
+  for (size_t i = nodes.size(); i-- > 0;) {
+    places.try_emplace(nodes[i], i);
+    if (sent_.contains(nodes[i]->src[0])) places[nodes[i]->src[0]] = i;
+  }
+  std::ranges::stable_sort(nodes, {}, [&](const ggml_tensor* node) { return places[node]; });
+}
+
+void Placement::keep_views_at_home(std::span<ggml_tensor*> nodes) {
   std::unordered_map<const ggml_tensor*, size_t> places;
   std::unordered_map<Device, size_t> latest;
   Device running = nullptr;
@@ -54,6 +69,7 @@ Device Placement::choose(const ggml_tensor* node) {
       return nullptr;
     case GGML_OP_MUL_MAT:
     case GGML_OP_MUL_MAT_ID:
+      return sent_.contains(node->src[0]) ? sent_[node->src[0]] : of(node->src[0]);
     case GGML_OP_GET_ROWS:
     case GGML_OP_CPY:  // a cast is its own second operand
       return of(node->src[0]);

@@ -25,15 +25,21 @@ class Placement {
   Device of(const ggml_tensor* tensor);
   // Where an elementwise node on these operands would be.
   Device following(std::span<ggml_tensor* const> operands);
-  // The scheduler leaves a view among its neighbours, and a worker refuses a graph that names another's
-  // memory. So each view moves back to the last nodes of its own device.
-  void keep_views_at_home(ggml_cgraph* graph);
+  // The CPU computes this matrix, but its products run on `device`.
+  void send(const ggml_tensor* matrix, Device device) { sent_[matrix] = device; }
+  // Moves the nodes of a finished graph to where the scheduler needs them.
+  void order(ggml_cgraph* graph);
 
  private:
   Device choose(const ggml_tensor* node);
+  // Each just before its product, so that the next can have its memory.
+  void send_matrices_late(std::span<ggml_tensor*> nodes) const;
+  // The scheduler leaves a view among its neighbours, and a worker refuses a graph that names another's
+  // memory. So each view moves back to the last nodes of its own device.
+  void keep_views_at_home(std::span<ggml_tensor*> nodes);
 
   bool has_devices_;
-  std::unordered_map<const ggml_tensor*, Device> known_;
+  std::unordered_map<const ggml_tensor*, Device> known_, sent_;
 };
 
 }  // namespace framework

@@ -1,6 +1,6 @@
 // ggml's CPU rounds the input of an F16 matrix to F16. A router or a recurrence can turn that small error
 // into a large one, so in such a model what the rounding leaves out goes through the same product, as further
-// rows.
+// rows. A GPU rounds as well, but its attention adds as much again, so there only a delta rule repays that.
 #pragma once
 
 #include "runtime/builder.h"
@@ -8,8 +8,17 @@
 namespace framework {
 
 inline bool needs_remainders(const Builder& builder, const Weight& matrix) {
-  return builder.resources.amplifies_rounding && matrix.tensor->type == GGML_TYPE_F16 &&
-         (!matrix.device || is_remote(matrix.device));
+  const bool on_gpu = matrix.device && !is_remote(matrix.device);
+  return matrix.tensor->type == GGML_TYPE_F16 &&
+         (on_gpu ? builder.resources.has_delta_rule : builder.resources.amplifies_rounding);
+}
+
+// A GPU rounds even an F32 matrix for a batch, but not for a single token. A router is small enough to be
+// read again for each.
+inline bool goes_token_by_token(const Builder& builder, const Weight& matrix) {
+  constexpr int64_t kMostExperts = 512;
+  return matrix.device && !is_remote(matrix.device) && builder.resources.amplifies_rounding &&
+         matrix.tensor->type == GGML_TYPE_F32 && matrix.height() <= kMostExperts;
 }
 
 // The rows of x in F16's precision, and after them what is left of each.

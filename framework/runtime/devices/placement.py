@@ -1,7 +1,8 @@
 """Decides, before anything is loaded, which device each tensor goes to.
 
 The layers are the blocks `blk.N`, then the output as one more. The last of them go to the devices, each
-device taking a run. What comes before the first block, a lookup, is not worth a device's memory.
+device taking a run. What comes before the first block, a lookup, is not worth a device's memory. Where
+not all fits, experts are the first to stay on the CPU.
 """
 
 import collections
@@ -27,27 +28,43 @@ class Needs:
     n_layer: int
     cache: int  # of each block
     workspace: int  # of each device that is used
+    offloaded: int = 0  # the largest matrix that the CPU may send for a long prompt
 
 
 def place(needs: Needs, options: DeviceOptions, available: Sequence[Device]) -> dict[str, str]:
     """The name of a device for every tensor."""
     by_pattern = _match_patterns(list(needs.tensors), options.tensor_devices or {}, available)
-    layer_of = {name: _layer_of(name, needs) for name in needs.tensors.keys() - by_pattern.keys()}
-    costs = [needs.cache] * needs.n_layer + [0]
-    for name, layer in layer_of.items():
-        if layer is not None:
-            costs[layer] += needs.tensors[name]
     room = {each: each.free_bytes - needs.workspace for each in available if each.name != CPU}
     for name, device in by_pattern.items():
         if device in room:
             room[device] -= needs.tensors[name]
-    _require_room({device: 0 for device in by_pattern.values() if device in room}, room)
+    for device in by_pattern.values():
+        if room.get(device, 0) < 0:
+            raise _full(device, -room[device])
 
-    placed = _share_out(costs, options, _choose(options, available), room)
-    placed_by_layer = dict(enumerate(placed, len(costs) - len(placed)))
-    chosen = {name: placed_by_layer[layer] for name, layer in layer_of.items() if layer in placed_by_layer}
-    chosen |= by_pattern
+    n_cpu_moe = needs.n_layer if options.cpu_moe else options.n_cpu_moe or 0
+    layer_of = {
+        name: layer
+        for name in needs.tensors.keys() - by_pattern.keys()
+        if (layer := _layer_of(name, needs)) is not None and not (layer < n_cpu_moe and _is_expert(name))
+    }
+    costs, experts = [needs.cache] * needs.n_layer + [0], [0] * (needs.n_layer + 1)
+    for name, layer in layer_of.items():
+        (experts if _is_expert(name) else costs)[layer] += needs.tensors[name]
+
+    placed = _Sharing(needs, options, _choose(options, available), room).decide(costs, experts)
+    chosen = dict(by_pattern)
+    for name, layer in layer_of.items():
+        if (index := layer + len(placed) - len(costs)) >= 0:
+            device, holds_experts = placed[index]
+            if holds_experts or not _is_expert(name):
+                chosen[name] = device
     return {name: chosen[name].name if name in chosen else CPU for name in needs.tensors}
+
+
+def _is_expert(name: str) -> bool:
+    """Routed ones only, with their biases, scales and adapters."""
+    return bool(re.search(r"\.ffn_(up|down|gate|gate_up)_(ch)?exps\.", name))
 
 
 def _layer_of(name: str, needs: Needs) -> int | None:
@@ -101,35 +118,87 @@ def _choose(options: DeviceOptions, available: Sequence[Device]) -> dict[Device,
     return shares
 
 
-def _share_out(
-    costs: list[int], options: DeviceOptions, shares: Mapping[Device, float], room: Mapping[Device, int]
-) -> list[Device]:
-    """A device for each of the last layers."""
-    if options.gpu_layers not in (None, -1):
-        costs = costs[max(0, len(costs) - options.gpu_layers) :]
-    if not shares or not costs:
-        return []
-    spread = _in_proportion(len(costs), shares)
-    loads: dict[Device, int] = collections.Counter()
-    for device, cost in zip(spread, costs, strict=True):
+@attrs.frozen
+class _Sharing:
+    """Shares the last layers out among devices. An arrangement has a device for as many as it reaches."""
+
+    needs: Needs
+    options: DeviceOptions
+    shares: Mapping[Device, float]
+    room: Mapping[Device, int]
+
+    def decide(self, costs: Sequence[int], experts: Sequence[int]) -> list[tuple[Device, bool]]:
+        """Each layer's device, and whether its experts go there too. `costs` leave those out."""
+        options = self.options
+        count = len(costs) if options.gpu_layers in (None, -1) else min(len(costs), options.gpu_layers or 0)
+        if not self.shares or not count:
+            return []
+        n_before, costs, experts = len(costs) - count, costs[-count:], experts[-count:]
+
+        def with_experts_from(first: int) -> list[int]:
+            return [cost + experts[i] * (i >= first) for i, cost in enumerate(costs)]
+
+        if self._fits(whole := with_experts_from(0)):
+            return [(device, True) for device in self._arranged(whole)]
+        if not options.asks_for_devices:
+            return self._as_much_as_fits(costs, experts)
+        if not self._fits(costs):
+            raise self._refusal(whole)
+        if options.gpu_layers is None and options.n_cpu_moe is None:
+            return self._as_much_as_fits(costs, experts)
+        enough = next(first for first in range(count + 1) if self._fits(with_experts_from(first)))
+        raise self._refusal(whole, f"keep some experts on the CPU with n_cpu_moe={n_before + enough}")
+
+    def _as_much_as_fits(self, costs: Sequence[int], experts: Sequence[int]) -> list[tuple[Device, bool]]:
+        """A token reads all of a layer's other weights but few of its experts, so those are placed last."""
+        spared = {device: free - self.needs.offloaded for device, free in self.room.items()}
+        placed = _in_proportion(len(costs), self.shares)
+        if _overfull(placed, costs, self.room):
+            placed = self._arranged(costs) if self._fits(costs) else _packed(costs, list(self.shares), spared)
+        loads, holds = _loads(placed, costs), []
+        for device, size in zip(placed[::-1], experts[::-1], strict=False):
+            holds.append(size == 0 or loads[device] + size <= spared[device])
+            loads[device] += size * holds[-1]
+        if len(placed) < len(costs):
+            logger.warning("%s; the rest stay on the CPU", self._only(len(placed), len(costs), "layers"))
+        if n_left := holds.count(False):
+            n_sparse = sum(map(bool, experts[-len(placed) :]))
+            situation = self._only(n_sparse - n_left, n_sparse, "layers' experts")
+            logger.warning("%s; the other experts stay on the CPU", situation)
+        return list(zip(placed, holds[::-1], strict=True))
+
+    def _arranged(self, costs: Sequence[int]) -> list[Device]:
+        spread = _in_proportion(len(costs), self.shares)
+        if self.options.tensor_split or not (self.options.main_device or _overfull(spread, costs, self.room)):
+            return spread
+        return _packed(costs, list(self.shares), self.room)
+
+    def _fits(self, costs: Sequence[int]) -> bool:
+        placed = self._arranged(costs)
+        return len(placed) == len(costs) and not _overfull(placed, costs, self.room)
+
+    def _only(self, count: int, total: int, what: str) -> str:
+        free = gibibytes(sum(each.free_bytes for each in self.shares))
+        return f"only {count} of {total} {what} fit in {', '.join(map(str, self.shares))}, with {free} free"
+
+    def _refusal(self, costs: Sequence[int], advice: str = "") -> EngineError:
+        placed = self._arranged(costs)
+        for device in _overfull(placed, costs, self.room):
+            return _full(device, _loads(placed, costs)[device] - self.room[device], advice)
+        advice = advice or f"keep the rest on the CPU with gpu_layers={len(placed)}"
+        situation = self._only(len(placed), len(costs), "layers")
+        return EngineError(f"{situation}; {advice}, or use a shorter context or smaller weights")
+
+
+def _loads(placed: Sequence[Device], costs: Sequence[int]) -> collections.Counter[Device]:
+    loads: collections.Counter[Device] = collections.Counter()
+    for device, cost in zip(placed[::-1], costs[::-1], strict=False):
         loads[device] += cost
-    fits = all(load <= room[device] for device, load in loads.items())
-    if options.tensor_split or (fits and not options.main_device):
-        _require_room(loads, room)
-        return spread
-    packed = _packed(costs, list(shares), room)
-    if len(packed) < len(costs):
-        situation = (
-            f"only {len(packed)} of {len(costs)} layers fit in {', '.join(map(str, shares))}, with "
-            f"{gibibytes(sum(each.free_bytes for each in shares))} free"
-        )
-        if options.asks_for_devices:
-            raise EngineError(
-                f"{situation}; keep the rest on the CPU with gpu_layers={len(packed)}, or use a shorter "
-                "context or smaller weights"
-            )
-        logger.warning("%s; the rest stay on the CPU", situation)
-    return packed
+    return loads
+
+
+def _overfull(placed: Sequence[Device], costs: Sequence[int], room: Mapping[Device, int]) -> list[Device]:
+    return [device for device, load in _loads(placed, costs).items() if load > room[device]]
 
 
 def _in_proportion(count: int, shares: Mapping[Device, float]) -> list[Device]:
@@ -149,11 +218,9 @@ def _packed(costs: Sequence[int], devices: Sequence[Device], room: Mapping[Devic
     return placed[::-1]
 
 
-def _require_room(loads: Mapping[Device, int], room: Mapping[Device, int]) -> None:
-    for device, load in loads.items():
-        if load > room[device]:
-            raise EngineError(
-                f"{device} is full: it has {gibibytes(device.free_bytes)} free, and needs "
-                f"{gibibytes(device.free_bytes + load - room[device])} with its cache and workspace; "
-                "give it less with gpu_layers, tensor_split or tensor_devices"
-            )
+def _full(device: Device, lacking: int, advice: str = "") -> EngineError:
+    return EngineError(
+        f"{device} is full: it has {gibibytes(device.free_bytes)} free, and needs "
+        f"{gibibytes(device.free_bytes + lacking)} with its cache and workspace; "
+        + (advice or "give it less with gpu_layers, tensor_split or tensor_devices")
+    )
