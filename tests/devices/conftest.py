@@ -2,6 +2,7 @@ import os
 
 import pytest
 from support.cli import run_cli
+from support.devices import DEVICE
 from support.workers import running_worker
 
 import framework
@@ -38,6 +39,17 @@ def shared_workers(workers, tiny_folder):
     """The same, with a model kept open, so that no test waits for a child process to start."""
     with framework.load(tiny_folder, rpc=workers):
         yield workers
+
+
+@pytest.fixture(scope="module")
+def on_devices(request):
+    """The options of `load` for the devices under test."""
+    return {"device": DEVICE} if DEVICE else {"rpc": request.getfixturevalue("shared_workers")}
+
+
+@pytest.fixture
+def on_one_device(on_devices):
+    return {"device": "RPC0"} | on_devices
 
 
 @pytest.fixture

@@ -25,10 +25,10 @@ def test_a_layer_reads_a_cache_on_another_device(shared_workers, tmp_path, optio
     [(random_gemma4, GEMMA4_SMALL), (random_checkpoint, DEEPSEEK3), (random_checkpoint, GPT_OSS)],
     ids=["shared", "latent", "sinks"],
 )
-def test_batches_and_saved_sessions(shared_workers, tmp_path, write, config):
+def test_batches_and_saved_sessions(on_devices, tmp_path, write, config):
     write(tmp_path, config)
     with (
-        framework.load(tmp_path, rpc=shared_workers, batch_size=16, **EXACT) as split,
+        framework.load(tmp_path, batch_size=16, **on_devices, **EXACT) as split,
         framework.load(tmp_path, device="cpu", **EXACT) as local,
     ):
         prompts = [IDS, IDS[5:9], IDS[::-2]]

@@ -1,4 +1,4 @@
-"""Experts and the delta net on workers, with an adapter on all of their layers."""
+"""Experts and the delta net on devices, with an adapter on all of their layers."""
 
 from support.adapters import random_adapter
 from support.corpus import relative_error
@@ -9,14 +9,14 @@ import framework
 from framework.testing import small_config
 
 
-def test_a_hybrid_with_experts(shared_workers, tmp_path):
+def test_a_hybrid_with_experts(on_devices, tmp_path):
     base = random_checkpoint(tmp_path, small_config("qwen3_next", **QWEN_HYBRID, **QWEN_EXPERTS))
     adapted = random_adapter(
         tmp_path / "lora", base, target_parameters=["experts.gate_up_proj", "experts.down_proj"]
     )
     ids, options = random_ids(40), {"lora": tmp_path / "lora", "cache_type": "f32", "threads": 1}
     with (
-        framework.load(tmp_path, rpc=shared_workers, batch_size=16, **options) as split,
+        framework.load(tmp_path, **on_devices, batch_size=16, **options) as split,
         framework.load(tmp_path, device="cpu", **options) as local,
     ):
         assert relative_error(split.logits(ids, all_positions=True), reference_logits(adapted, ids)) < 1e-4

@@ -1,4 +1,4 @@
-"""Recurrent layers whose states are on workers, against the same models on the CPU."""
+"""Recurrent layers whose states are on devices, against the same models on the CPU."""
 
 import pytest
 from support.corpus import relative_error
@@ -11,9 +11,12 @@ import framework
 EXACT = {"cache_type": "f32", "threads": 1}
 
 
-def expect_the_cpus_results(path, workers, tolerance=1e-4):
+def expect_the_cpus_results(path, on_devices, tolerance=1e-4):
     """Over batches of equal and unequal lengths, with states that move from either placement to the other."""
-    with framework.load(path, rpc=workers, **EXACT) as split, framework.load(path, **EXACT) as local:
+    with (
+        framework.load(path, **on_devices, **EXACT) as split,
+        framework.load(path, device="cpu", **EXACT) as local,
+    ):
         engines = split.runner.engine, local.runner.engine
         held = [[engine.create() for _ in range(3)] for engine in engines]
         for turn, lengths in enumerate([(5, 5, 32), (1, 1, 1), (7, 2, 2), (1, 1, 1)]):
@@ -32,23 +35,23 @@ def expect_the_cpus_results(path, workers, tolerance=1e-4):
 
 @pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("head_size", [7, 64, 80])
-def test_rwkv(tmp_path, shared_workers, version, head_size):
+def test_rwkv(tmp_path, on_devices, version, head_size):
     path = write_rwkv_cpp(tmp_path / "rwkv.bin", random_weights(version, n_head=2, head_size=head_size))
-    devices = expect_the_cpus_results(path, shared_workers)
+    devices = expect_the_cpus_results(path, on_devices)
     on_the_cpu = [name for name, device in devices.items() if device == "CPU" and name.startswith("blk.")]
     assert bool(on_the_cpu) == (version != 4 and head_size > 64)
 
 
-def test_rwkv_4_survives_keys_that_overflow_an_exponential(tmp_path, shared_workers):
+def test_rwkv_4_survives_keys_that_overflow_an_exponential(tmp_path, on_devices):
     weights = random_weights(4, n_layer=1)
     weights["blocks.0.att.key.weight"] *= 300
-    expect_the_cpus_results(write_rwkv_cpp(tmp_path / "rwkv.bin", weights), shared_workers, 1e-3)
+    expect_the_cpus_results(write_rwkv_cpp(tmp_path / "rwkv.bin", weights), on_devices, 1e-3)
 
 
 @pytest.mark.parametrize(
     "config", [LFM2_MOE, GRANITE_HYBRID, NEMOTRON_MOE], ids=lambda each: each["model_type"]
 )
-def test_a_hybrid(tmp_path, shared_workers, config):
+def test_a_hybrid(tmp_path, on_devices, config):
     random_checkpoint(tmp_path, config)
-    devices = expect_the_cpus_results(tmp_path, shared_workers)
+    devices = expect_the_cpus_results(tmp_path, on_devices)
     assert [name for name, device in devices.items() if device == "CPU"] == ["token_embd.weight"]

@@ -1,9 +1,9 @@
-"""Models split over two workers, against transformers, the corpus and the CPU."""
+"""Models split over two workers, against transformers and the CPU."""
 
 import numpy as np
 import pytest
-from support.adapters import ALL_MODELS, random_adapter
-from support.corpus import cases, relative_error
+from support.corpus import relative_error
+from support.devices import devices_of
 from support.generation import GREEDY, guessing_for_free
 from support.models import TINY_LLAMA, random_checkpoint, random_ids, reference_logits
 from support.rwkv import rwkv_folder  # noqa: F401
@@ -15,64 +15,10 @@ EXACT = {"cache_type": "f32", "threads": 1}
 DEEP = {**TINY_LLAMA, "num_hidden_layers": 4, "max_position_embeddings": 4096, "attention_bias": True}
 
 
-def devices_of(model):
-    return model.runner.engine.devices
-
-
 @pytest.fixture(scope="module")
 def deep(tmp_path_factory):
     folder, ids = tmp_path_factory.mktemp("deep"), random_ids(300)
     return folder, ids, reference_logits(random_checkpoint(folder, DEEP), ids)
-
-
-def architecture_of(name):
-    return max((each for each in framework.architectures() if f"{name}-".startswith(f"{each}-")), key=len)
-
-
-def test_every_decoder_is_among_the_models():
-    decoders = {name for name, each in framework.architectures().items() if not each.is_encoder}
-    assert set(map(architecture_of, ALL_MODELS)) == decoders
-
-
-@pytest.mark.parametrize("name", ALL_MODELS)
-def test_an_architecture_with_an_adapter_and_a_saved_session(name, shared_workers, tmp_path):
-    adapted = random_adapter(tmp_path / "lora", random_checkpoint(tmp_path / "base", ALL_MODELS[name]))
-    ids, options = random_ids(40), {"lora": tmp_path / "lora", **EXACT}
-    with (
-        framework.load(tmp_path / "base", rpc=shared_workers, tensor_split=[1, 2], **options) as split,
-        framework.load(tmp_path / "base", device="cpu", **options) as local,
-    ):
-        assert split.info.architecture == architecture_of(name)
-        assert set(devices_of(split).values()) == {"CPU", "RPC0", "RPC1"}
-        # ggml's GELU looks its values up in an F16 table.
-        assert relative_error(split.logits(ids), reference_logits(adapted, ids)[-1]) < 2e-3
-        assert relative_error(split.embed([ids]), local.embed([ids])) < 2e-3
-        if split.runner.engine.is_recurrent:  # which goes through its guesses one by one
-            with guessing_for_free():
-                guessed = split.generate(ids[:4], draft=local, **GREEDY)
-            assert guessed.timings.accepted_tokens
-            assert guessed.tokens == local.generate(ids[:4], **GREEDY).tokens
-        for writer, reader in ((split, local), (local, split)):
-            with writer.session() as session:
-                session.generate(ids, **GREEDY)
-                session.save(tmp_path / "saved")
-                expected = session.generate(**GREEDY)
-            with reader.restore_session(tmp_path / "saved") as session:
-                found = session.generate(**GREEDY)
-            assert found.tokens == expected.tokens
-            assert found.timings.cached_tokens >= len(ids)
-
-
-@pytest.mark.parametrize("case", cases())
-def test_the_corpus(case, shared_workers):
-    folder = case["folder"]
-    lora = folder / case["lora"] if case.get("lora") else None
-    with framework.load(folder / case["file"], rpc=shared_workers, lora=lora, threads=1) as model:
-        assert {"RPC0", "RPC1"} <= set(devices_of(model).values())
-        error = relative_error(model.logits(case["tokens"]), np.load(folder / case["logits"]))
-        assert error <= case["tolerance"]
-        if (expected := case["continuation_tokens"]) is not None:
-            assert model.generate(case["tokens"], max_tokens=len(expected), temperature=0).tokens == expected
 
 
 @pytest.mark.parametrize(
