@@ -124,5 +124,7 @@ ROWS = [
     ),
     *(Row(f"{name.lower()}-load", TINYLLAMA, name, {"load": 1}, LOAD) for name in ("Q4_0", "Q4_K_M", "F16")),
     Row("smollm2-load", shapes.SMOLLM2, "Q8_0", {"load": 1}, LOAD),
+    Row("gemma4-load", shapes.GEMMA4, "Q4_K_M", {"load": 1}, LOAD),
+    Row("gpt-oss-load", shapes.GPT_OSS, "MXFP4", {"load": 1}, LOAD),
     Row("smollm2-start", shapes.SMOLLM2, "Q8_0", {"start": 1}, LOAD),
 ]
