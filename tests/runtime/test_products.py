@@ -118,9 +118,12 @@ def assert_product(found, weights, inputs, tolerance):
     assert (np.abs(found - x @ weights.T.astype(np.float64)) <= tolerance * scale).all()
 
 
-def exact_inputs(n_tokens, width, largest, rng):
-    """Every 32 channels hold `largest` and smaller integers, so that rounding them loses nothing."""
+def exact_inputs(kernels, kind, n_tokens, width, rng):
+    """Every 32 channels hold the largest input and smaller integers, so that rounding them loses nothing."""
+    largest = largest_input(kernels, kind)
     inputs = rng.integers(-largest, largest + 1, (n_tokens, width)).astype(np.float64)
+    if kernels == "avx2" and kind in (TensorType.IQ2_XXS, TensorType.IQ2_XS, TensorType.IQ2_S):
+        inputs[:, ::2] //= 4  # eight neighbours that are all large get a coarser scale
     inputs[:, 5::32] = largest
     return inputs
 
@@ -140,7 +143,7 @@ def test_quantised_products_are_exact(kernels, kind):
     sizes = (1, 1, 1), (17, 3, 2), (5, 2, 3), (3, 19, 4), (33, 2, 7), (100, 5, 1), (47, 1, 203)
     for n_rows, n_blocks, n_tokens in sizes:
         rows = random_rows(kind, n_rows, n_blocks * kind.block_values, rng)
-        inputs = exact_inputs(n_tokens, n_blocks * kind.block_values, largest_input(kernels, kind), rng)
+        inputs = exact_inputs(kernels, kind, n_tokens, n_blocks * kind.block_values, rng)
         assert_product(multiply(kernels, kind, rows, inputs), decode(kind, rows), inputs, 2e-6)
 
 
@@ -154,6 +157,27 @@ def test_extreme_values_do_not_overflow(kernels, kind):
         assert_product(
             multiply(kernels, kind, rows, inputs[:count]), decode(kind, rows), inputs[:count], 2e-6
         )
+
+
+@pytest.mark.parametrize("kernels", OURS)
+@pytest.mark.parametrize("kind", QUANTISED, ids=str)
+def test_inputs_with_the_signs_of_the_weights_do_not_overflow(kernels, kind):
+    rng = np.random.default_rng(4)
+    blocks = rng.choice(np.array([0x00, 0xFF, 0xFF, 0x80, 0x7F, 0x0F], np.uint8), (200, kind.block_bytes))
+    rows = with_plain_scales(kind, blocks)
+    weights = decode(kind, rows)
+    inputs = np.where(weights < 0, -1.0, 1.0)
+    assert_product(multiply(kernels, kind, rows, inputs), weights, inputs, 2e-6)
+
+
+@pytest.mark.parametrize("kernels", OURS)
+@pytest.mark.parametrize("kind", QUANTISED, ids=str)
+def test_rounding_inputs_costs_about_what_it_does_in_ggml(kernels, kind):
+    rng = np.random.default_rng(5)
+    rows, inputs = random_rows(kind, 64, 1024, rng), rng.standard_t(3, size=(64, 1024))
+    truth = normalised(inputs) @ decode(kind, rows).T
+    ours, theirs = (np.std(multiply(name, kind, rows, inputs) - truth) for name in (kernels, "ggml"))
+    assert ours <= 1.02 * theirs * (127 / largest_input(kernels, kind) if kind.block_values == 32 else 1)
 
 
 @pytest.mark.parametrize("kernels", OURS)
@@ -194,7 +218,7 @@ def test_every_type_serves_as_output_and_as_tied_embedding(kernels, kind):
 @pytest.mark.parametrize("kind", WEIGHT_TYPES, ids=str)
 def test_a_result_depends_on_neither_batch_nor_threads(kernels, kind):
     rng = np.random.default_rng(2)
-    rows, inputs = random_rows(kind, 200, 256, rng), rng.normal(size=(101, 256))
+    rows, inputs = random_rows(kind, 200, 512, rng), rng.normal(size=(101, 512))
     together = multiply(kernels, kind, rows, inputs)
     assert np.array_equal(together, multiply(kernels, kind, rows, inputs, threads=32))
     for first, count in (0, 1), (53, 2), (20, 3), (7, 4), (96, 5):

@@ -23,7 +23,7 @@ template <class Format>
 struct Decoder : GroupBlock<Format> {
   INLINE Decoder(GroupBlock<Format> block) : GroupBlock<Format>(block) {}
   INLINE Scales scales(int row, int s) const {
-    Scales found;
+    Scales found = {};
     Format::scales(this->columns(row), s, found);
     return found;
   }
@@ -34,14 +34,14 @@ template <class Format>
   requires Format::kScalesAhead
 struct Decoder<Format> : GroupBlock<Format> {
   using GroupBlock<Format>::kSlices, GroupBlock<Format>::kVectors;
-  Scales all[kVectors][kSlices];
+  ScalesOf<Format> all[kVectors][kSlices];
 
   INLINE Decoder(GroupBlock<Format> block) : GroupBlock<Format>(block) {
     _Pragma("GCC unroll 1") for (int v = 0; v < kVectors; ++v) {
       UNROLL for (int s = 0; s < kSlices; ++s) Format::scales(block.columns(v * kLanes), s, all[v][s]);
     }
   }
-  INLINE const Scales& scales(int row, int s) const { return all[row / kLanes][s]; }
+  INLINE const auto& scales(int row, int s) const { return all[row / kLanes][s]; }
 };
 
 // A block of a grid format is split and looked up as a whole. Slice by slice, the chains of dependent
@@ -67,7 +67,7 @@ struct Decoder<Format> : GroupBlock<Format> {
   INLINE Words quants(int row, int s, int j) const {
     return Format::Grid::quants(runs[row / kLanes][s], slices[row / kLanes][s].signs, j);
   }
-  INLINE const Scales& scales(int row, int s) const { return slices[row / kLanes][s]; }
+  INLINE const Factors& scales(int row, int s) const { return slices[row / kLanes][s]; }
 };
 
 }  // namespace

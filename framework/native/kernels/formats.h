@@ -2,16 +2,30 @@
 // is bytes 4j to 4j + 3 of slice s, and `scales(block, s, out)` gives that slice's scales.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/packing.h"
 
 namespace framework::kernels {
 namespace {
 
-// A weight is scale * (quant - kZero) + offset. A slice has kParts runs, each with its own scale and offset.
+// A weight is scale * (quant - kZero) + offset. A slice has kParts runs, each with its own scale.
 struct Scales {
   Floats scales[2];
-  Floats offsets[2];
+  Floats offset;
 };
+
+// In a block of 256, each scale is a whole factor times the block's `unit(block)`, so the block is summed in
+// integers. An offset is a whole minimum times -half(1), and `minimums(block, i)` has the i-th pair of those.
+struct Factors {
+  Ints scales[2];
+};
+
+template <class Format>
+concept Nested = requires(Columns<Format> block) { Format::unit(block); };
+
+template <class Format>
+using ScalesOf = std::conditional_t<Nested<Format>, Factors, Scales>;
 
 constexpr int kSignedBytes = -1;  // as kLargest: quants are int8
 constexpr int kHasOffsets = -1;   // as kZero
@@ -41,7 +55,7 @@ template <bool kHasOffset = false>
 struct OneScale {
   static INLINE void scales(auto block, int, Scales& out) {
     out.scales[0] = block.half(0);
-    if constexpr (kHasOffset) out.offsets[0] = block.half(1);
+    if constexpr (kHasOffset) out.offset = block.half(1);
   }
 };
 
@@ -150,12 +164,12 @@ struct IQ4_NL : BlockLayout<32, 18, 1>, Quants<kSignedBytes, 0>, OneScale<> {
 // Words: the block scale with the scales' high bits, their low nibbles, then quants.
 struct IQ4_XS : BlockLayout<256, 136>, Quants<kSignedBytes, 0> {
   static constexpr bool kScalesAhead = true;
+  static INLINE Floats unit(Columns<IQ4_XS> block) { return low_half(block.word(0)); }
   static INLINE Words quants(Columns<IQ4_XS> block, int s, int j) {
     return non_linear(nibbles(block, 2 + 4 * s, j));
   }
-  static INLINE void scales(Columns<IQ4_XS> block, int s, Scales& out) {
-    const Ints scale = field(block.word(1), 4 * s, 4) | field(block.word(0), 16 + 2 * s, 2) << 4;
-    out.scales[0] = low_half(block.word(0)) * to_floats(scale - 32);
+  static INLINE void scales(Columns<IQ4_XS> block, int s, Factors& out) {
+    out.scales[0] = (field(block.word(1), 4 * s, 4) | field(block.word(0), 16 + 2 * s, 2) << 4) - 32;
   }
 };
 

@@ -6,11 +6,13 @@
 namespace framework::kernels {
 namespace {
 
-template <class GridIn, int kParts = 1>
+// The unit is the block's scale over `kDivisor`.
+template <class GridIn, int kDivisor, int kParts = 1>
 struct GridQuants : Quants<2 * GridIn::kLargest, GridIn::kLargest, kParts> {
   using Grid = GridIn;
   using Runs = Grid::Runs;
   static constexpr bool kInterleaved = true;
+  static INLINE Floats unit(auto block) { return block.half(0) / kDivisor; }
 };
 
 template <ggml_type kType, int kPoints, int kHighAt = 3>
@@ -55,58 +57,61 @@ INLINE Words with_parity(Words even, Words odd) {
   return signs | look_up(kParities, (signs ^ signs >> 4) & 0x0f0f0f0f);
 }
 
-INLINE Floats odd_scale(Floats unit, Ints factor) { return unit * to_floats(factor + factor + 1); }
+// An odd number, from its bits above the lowest.
+INLINE Ints odd_scale(Words word, int from, int count) { return field(word, from, count) * 2 + 1; }
 
 // Four times seven signs, then the scale.
-INLINE void signs_and_scale(Words word, Floats unit, GridSlice& out) {
+INLINE void signs_and_scale(Words word, GridSlice& out) {
   const Words halves = blend_halves(word, word << 2);
   sign_bytes(with_parity(halves, halves << 1), out);
-  out.scales[0] = odd_scale(unit, field(word, 28, 4));
+  out.scales[0] = odd_scale(word, 28, 4);
 }
 
 // A scale of four bits for each 16 weights, from word `first` on.
 template <class Block>
 INLINE void nibble_scales(Block block, int first, int s, GridSlice& out) {
   UNROLL for (int h = 0; h < 2; ++h) {
-    out.scales[h] = odd_scale(block.half(0) / 8, field(block.word(first + s / 4), s % 4 * 8 + 4 * h, 4));
+    out.scales[h] = odd_scale(block.word(first + s / 4), s % 4 * 8 + 4 * h, 4);
   }
 }
 
 // Words: 8 of indices, then 16 bits a slice: the indices' high bits, the scale and the sign of the shift.
-struct IQ1_S : BlockLayout<256, 50, 1>, GridQuants<ShiftedGrid> {
+struct IQ1_S : BlockLayout<256, 50, 1>, GridQuants<ShiftedGrid, 8> {
   static INLINE void split(Columns<IQ1_S> block, int s, Runs& indices, GridSlice& out) {
     const Words rest = block.word(8 + s / 2) << (16 - s % 2 * 16);
     four_indices(block.word(s), field(rest, 16, 12), 3, indices);
     out.signs[0] = out.signs[1] = ~Words(Ints(rest) >> 31) & 0x02020202;
-    out.scales[0] = odd_scale(block.half(0) / 8, field(rest, 28, 3));
+    out.scales[0] = odd_scale(rest, 28, 3);
   }
 };
 
 // Words: 8 of indices, 4 with a nibble for each run (high bits and sign), 2 of 3-bit scales. The top nibbles
 // of those last four halves are the block's scale.
-struct IQ1_M : BlockLayout<256, 56>, GridQuants<ShiftedGrid, 2> {
-  static INLINE void split(Columns<IQ1_M> block, int s, Runs& indices, GridSlice& out) {
+struct IQ1_M : BlockLayout<256, 56>, GridQuants<ShiftedGrid, 8, 2> {
+  static INLINE Floats unit(Columns<IQ1_M> block) {
     const Words tops = (block.word(12) >> 12 & 0x000f000f) | (block.word(13) >> 4 & 0x0f000f00);
+    return low_half(tops | tops >> 12) / 8;
+  }
+  static INLINE void split(Columns<IQ1_M> block, int s, Runs& indices, GridSlice& out) {
     UNROLL for (int h = 0; h < 2; ++h) {
       const Words nibbles = field_pairs(field(block.word(8 + s / 2), s % 2 * 16 + 8 * h, 8), 4);
       indices[h] = byte_pair(block.word(s), 2 * h, 2 * h + 1) | (nibbles << 8 & 0x07000700);
       out.signs[h] = ~Words(SignedPairs(nibbles << 12) >> 15) & 0x02020202;
-      const Ints factor = field(block.word(12 + s / 4), s / 2 % 2 * 16 + s % 2 * 6 + 3 * h, 3);
-      out.scales[h] = odd_scale(low_half(tops | tops >> 12) / 8, factor);
+      out.scales[h] = odd_scale(block.word(12 + s / 4), s / 2 % 2 * 16 + s % 2 * 6 + 3 * h, 3);
     }
   }
 };
 
 // Two words a slice: indices, then signs and the scale.
-struct IQ2_XXS : BlockLayout<256, 66, 1>, GridQuants<Iq2Grid<GGML_TYPE_IQ2_XXS, 256>> {
+struct IQ2_XXS : BlockLayout<256, 66, 1>, GridQuants<Iq2Grid<GGML_TYPE_IQ2_XXS, 256>, 8> {
   static INLINE void split(Columns<IQ2_XXS> block, int s, Runs& indices, GridSlice& out) {
     four_indices(block.word(2 * s), Ints{}, 0, indices);
-    signs_and_scale(block.word(2 * s + 1), block.half(0) / 8, out);
+    signs_and_scale(block.word(2 * s + 1), out);
   }
 };
 
 // Words: 16 whose halves each have an index and seven signs, then 2 of scales.
-struct IQ2_XS : BlockLayout<256, 74, 1>, GridQuants<Iq2Grid<GGML_TYPE_IQ2_XS, 512>, 2> {
+struct IQ2_XS : BlockLayout<256, 74, 1>, GridQuants<Iq2Grid<GGML_TYPE_IQ2_XS, 512>, 8, 2> {
   static INLINE void split(Columns<IQ2_XS> block, int s, Runs& indices, GridSlice& out) {
     const Words signs = with_parity(block.word(2 * s) >> 9, block.word(2 * s + 1) >> 1);
     UNROLL for (int h = 0; h < 2; ++h) {
@@ -118,7 +123,7 @@ struct IQ2_XS : BlockLayout<256, 74, 1>, GridQuants<Iq2Grid<GGML_TYPE_IQ2_XS, 51
 };
 
 // Words: 8 of indices, 8 of signs, 2 of the indices' high bits, 2 of scales.
-struct IQ2_S : BlockLayout<256, 82, 1>, GridQuants<Iq2Grid<GGML_TYPE_IQ2_S, 1024, 66>, 2> {
+struct IQ2_S : BlockLayout<256, 82, 1>, GridQuants<Iq2Grid<GGML_TYPE_IQ2_S, 1024, 66>, 8, 2> {
   static INLINE void split(Columns<IQ2_S> block, int s, Runs& indices, GridSlice& out) {
     four_indices(block.word(s), field(block.word(16 + s / 4), s % 4 * 8, 8), 2, indices);
     sign_bytes(block.word(8 + s), out);
@@ -128,20 +133,20 @@ struct IQ2_S : BlockLayout<256, 82, 1>, GridQuants<Iq2Grid<GGML_TYPE_IQ2_S, 1024
 
 // Words: 16 of indices, then one a slice of signs and the scale.
 struct IQ3_XXS : BlockLayout<256, 98, 1>,
-                 GridQuants<SignedGrid<Grid<GGML_TYPE_IQ3_XXS, 256, 3, 4, 12, 20, 28, 36, 44, 52, 62>>> {
+                 GridQuants<SignedGrid<Grid<GGML_TYPE_IQ3_XXS, 256, 3, 2, 6, 10, 14, 18, 22, 26, 31>>, 2> {
   static INLINE void split(Columns<IQ3_XXS> block, int s, Runs& indices, GridSlice& out) {
     eight_indices(block, 2 * s, Ints{}, indices);
-    signs_and_scale(block.word(16 + s), block.half(0) / 4, out);
+    signs_and_scale(block.word(16 + s), out);
   }
 };
 
 // Words: 16 of indices, 2 of their ninth bits, 8 of signs, 1 of scales.
 struct IQ3_S : BlockLayout<256, 110, 1>,
-               GridQuants<SignedGrid<Grid<GGML_TYPE_IQ3_S, 512, 66, 1, 3, 5, 7, 9, 11, 13, 15>>> {
+               GridQuants<SignedGrid<Grid<GGML_TYPE_IQ3_S, 512, 66, 1, 3, 5, 7, 9, 11, 13, 15>>, 1> {
   static INLINE void split(Columns<IQ3_S> block, int s, Runs& indices, GridSlice& out) {
     eight_indices(block, 2 * s, field(block.word(16 + s / 4), s % 4 * 8, 8), indices);
     sign_bytes(block.word(18 + s), out);
-    out.scales[0] = odd_scale(block.half(0), field(block.word(26), 4 * s, 4));
+    out.scales[0] = odd_scale(block.word(26), 4 * s, 4);
   }
 };
 

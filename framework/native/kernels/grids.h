@@ -11,7 +11,7 @@ namespace framework::kernels {
 namespace {
 
 // What a slice has beside its points.
-struct GridSlice : Scales {
+struct GridSlice : Factors {
   Words signs[2];  // for each 16 weights
 };
 

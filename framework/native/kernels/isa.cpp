@@ -18,10 +18,12 @@ const Product* grid_product() {
 }
 
 // AMD's processors have two vector adders beside their two multipliers. Intel's have no port to spare.
-template <class Format>
+// Paired inputs have fewer steps, so they do not also share a scale: that would round them worse than ggml
+// does.
+template <class Format, class Paired = Format>
 const Product* paired_product() {
 #ifdef __AVX512F__
-  if (__builtin_cpu_is("amd")) return &kQuantisedProduct<Format, true>;
+  if (__builtin_cpu_is("amd")) return &kQuantisedProduct<Paired, true>;
 #endif
   return &kQuantisedProduct<Format>;
 }
@@ -38,8 +40,8 @@ const Product* product(ggml_type type, [[maybe_unused]] bool keeps_floats) {
     case GGML_TYPE_Q8_0: return &kQuantisedProduct<Q8_0>;
     case GGML_TYPE_Q2_K: return &kQuantisedProduct<Q2_K>;
     case GGML_TYPE_Q3_K: return &kQuantisedProduct<Q3_K>;
-    case GGML_TYPE_Q4_K: return paired_product<Q4_K>();
-    case GGML_TYPE_Q5_K: return paired_product<Q5_K>();
+    case GGML_TYPE_Q4_K: return paired_product<Q4_K, Flat<Q4_K>>();
+    case GGML_TYPE_Q5_K: return paired_product<Q5_K, Flat<Q5_K>>();
     case GGML_TYPE_Q6_K: return &kQuantisedProduct<Q6_K>;
     case GGML_TYPE_TQ1_0: return &kQuantisedProduct<TQ1_0>;
     case GGML_TYPE_TQ2_0: return &kQuantisedProduct<TQ2_0>;

@@ -12,6 +12,7 @@ namespace {
 template <class Format, int kBits, int kFirst>
 struct GatheredSlices {
   static constexpr bool kScalesAhead = true;
+  static INLINE Floats unit(auto block) { return block.half(0); }
 
   // A slice has kBits words. Their bytes' low bits are the first quants, and their top bits hold the rest.
   static INLINE void in_panel(int s, int j, auto piece) {
@@ -44,7 +45,7 @@ struct GatheredSlices {
     std::memcpy(words + kFirst, moved, sizeof moved);
   }
 
-  static INLINE Words quants(Columns<Format> block, int s, int j) {
+  static INLINE Words quants(auto block, int s, int j) {
     Words found = {};
     in_panel(s, j, [&](int word, int from, int count, int to) INLINED {
       found |= bits(block.word(kFirst + word), from, count, to);
@@ -56,12 +57,12 @@ struct GatheredSlices {
 // Words: 4 of 4-bit scales and minimums, then 16 of quants.
 struct Q2_K : BlockLayout<256, 84, 2, 80>, Quants<3, kHasOffsets, 2>, GatheredSlices<Q2_K, 2, 4> {
   static INLINE void in_file(int s, int j, auto piece) { piece(s / 4 * 8 + j, s % 4 * 2, 2, 0); }
-  static INLINE void scales(Columns<Q2_K> block, int s, Scales& out) {
-    UNROLL for (int part = 0; part < 2; ++part) {
-      const Words pair = block.word(s / 2) >> (s % 2 * 16 + part * 8);
-      out.scales[part] = block.half(0) * to_floats(field(pair, 0, 4));
-      out.offsets[part] = -block.half(1) * to_floats(field(pair, 4, 4));
-    }
+  static INLINE void scales(Columns<Q2_K> block, int s, Factors& out) {
+    UNROLL for (int part = 0; part < 2; ++part) out.scales[part] =
+        byte_of(bits(block.word(s / 2), 0, 4), s % 2 * 2 + part);
+  }
+  static INLINE Words minimums(Columns<Q2_K> block, int i) {
+    return byte_pair(bits(block.word(i / 2), 4, 4), i % 2 * 2, i % 2 * 2 + 1);
   }
 };
 
@@ -70,12 +71,12 @@ struct Q3_K : BlockLayout<256, 110, 1, 108>, Quants<7, 4, 2>, GatheredSlices<Q3_
   static INLINE void in_file(int s, int j, auto piece) {
     piece(8 + s / 4 * 8 + j, s % 4 * 2, 2, 0), piece(j, s, 1, 2);
   }
-  static INLINE void scales(Columns<Q3_K> block, int s, Scales& out) {
+  static INLINE void scales(Columns<Q3_K> block, int s, Factors& out) {
     UNROLL for (int part = 0; part < 2; ++part) {
       const int i = 2 * s + part;
       const Words four =
           bits(block.word(24 + i / 4 % 2), i / 8 * 4, 4) | bits(block.word(26), i / 4 * 2, 2, 4);
-      out.scales[part] = block.half(0) * to_floats(field(four, i % 4 * 8, 8) - 32);
+      out.scales[part] = byte_of(four, i % 4) - 32;
     }
   }
 };
@@ -85,14 +86,16 @@ template <class Format, int kBits>
 struct WithMinimums : BlockLayout<256, 16 + 32 * kBits, 2>,
                       Quants<(1 << kBits) - 1, kHasOffsets>,
                       GatheredSlices<Format, kBits, 3> {
-  static INLINE void scales(Columns<Format> block, int s, Scales& out) {
-    const auto factor = [&](int which) INLINED {
-      const Words four = s < 4 ? bits(block.word(which), 0, 6)
-                               : bits(block.word(2), 4 * which, 4) | bits(block.word(which), 6, 2, 4);
-      return to_floats(byte_of(four, s % 4));
-    };
-    out.scales[0] = block.half(0) * factor(0);
-    out.offsets[0] = -block.half(1) * factor(1);
+  // The scales (0) or the minimums (1) of the first four slices, or of the last.
+  static INLINE Words four(auto block, int which, bool last) {
+    return last ? bits(block.word(2), 4 * which, 4) | bits(block.word(which), 6, 2, 4)
+                : bits(block.word(which), 0, 6);
+  }
+  static INLINE void scales(auto block, int s, Factors& out) {
+    out.scales[0] = byte_of(four(block, 0, s / 4), s % 4);
+  }
+  static INLINE Words minimums(auto block, int i) {
+    return byte_pair(four(block, 1, i / 2), i % 2 * 2, i % 2 * 2 + 1);
   }
 };
 
@@ -107,15 +110,26 @@ struct Q5_K : WithMinimums<Q5_K, 5> {
   }
 };
 
+// The same weights with their scales multiplied out, so that each slice of inputs keeps a scale of its own.
+template <class Format>
+struct Flat : Format {
+  static void unit() = delete;
+  static INLINE void scales(auto block, int s, Scales& out) {
+    const auto factor = [&](int which)
+                            INLINED { return to_floats(byte_of(Format::four(block, which, s / 4), s % 4)); };
+    out.scales[0] = block.half(0) * factor(0);
+    out.offset = -block.half(1) * factor(1);
+  }
+};
+
 // Words: 32 of low nibbles, 16 of high bits, 4 of int8 scales.
 struct Q6_K : BlockLayout<256, 210, 1, 208>, Quants<63, 32, 2>, GatheredSlices<Q6_K, 6, 0> {
   static INLINE void in_file(int s, int j, auto piece) {
     piece(s / 4 * 16 + s % 2 * 8 + j, s % 4 / 2 * 4, 4, 0), piece(32 + s / 4 * 8 + j, s % 4 * 2, 2, 4);
   }
-  static INLINE void scales(Columns<Q6_K> block, int s, Scales& out) {
+  static INLINE void scales(Columns<Q6_K> block, int s, Factors& out) {
     UNROLL for (int part = 0; part < 2; ++part) {
-      const Ints scale = Ints(block.word(48 + s / 2) << (24 - s % 2 * 16 - part * 8)) >> 24;
-      out.scales[part] = block.half(0) * to_floats(scale);
+      out.scales[part] = Ints(block.word(48 + s / 2) << (24 - s % 2 * 16 - part * 8)) >> 24;
     }
   }
 };

@@ -5,67 +5,20 @@
 #pragma once
 
 #include "kernels/decoders.h"
+#include "kernels/dot.h"
 #include "kernels/quantised_input.h"
 
 namespace framework::kernels {
 namespace {
 
-#if defined(__AVX512VNNI__) || defined(KERNELS_AVX_VNNI)
-constexpr bool kHasVnni = true;
-#else
-constexpr bool kHasVnni = false;
-#endif
-
+// Where there is no zero point, only the sum of each part is needed.
 template <class Format>
-using Input = QuantisedInput<Format::kParts>;
-
-// VNNI multiplies unsigned weights, so signed ones are moved up by 128.
-template <class Format>
-constexpr int kZeroPoint = Format::kLargest == kSignedBytes && kHasVnni ? 128 : Format::kZero;
-
-// A running sum of products of four weights and four inputs per lane.
-#ifdef __aarch64__
-template <class Format>
-struct Dot {
-  static constexpr int kSteps = 8 / Format::kParts;
-  Words total;
-
-  INLINE void add(Words weights, InputWord inputs, int) { total = add_products(total, weights, inputs); }
-};
-#else
-template <class Format>
-struct Dot {
-  static constexpr int kSteps = 8 / Format::kParts;
-  Words total;
-  Raw narrow = {};
-
-  INLINE void add(Words weights, Words inputs, [[maybe_unused]] int step) {
-    // Assembly, because GCC surrounds the intrinsic with copies.
-#if defined(__AVX512VNNI__)
-    asm volatile("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(weights), "v"(inputs));
-#elif defined(KERNELS_AVX_VNNI)
-    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(total) : "x"(weights), "x"(inputs));
-#else
-    // As many steps as cannot overflow are summed in 16 bits.
-    constexpr bool kSigned = Format::kLargest == kSignedBytes;
-    constexpr int kRun = kSigned ? 1 : 32767 / (2 * 127 * Format::kLargest);
-    const Raw pairs = kSigned ? _mm256_maddubs_epi16(_mm256_abs_epi8(Raw(weights)),
-                                                     _mm256_sign_epi8(Raw(inputs), Raw(weights)))
-                              : _mm256_maddubs_epi16(Raw(weights), Raw(inputs));
-    narrow = step % kRun == 0 ? pairs : _mm256_add_epi16(narrow, pairs);
-    if ((step + 1) % kRun == 0 || step + 1 == kSteps) {
-      total += Words(_mm256_madd_epi16(narrow, _mm256_set1_epi16(1)));
-      asm volatile("" : "+x"(total));  // keeps the compiler from regrouping the sums, which spills registers
-    } else {
-      asm volatile("" : "+x"(narrow));
-    }
-#endif
-  }
-};
-#endif
+using Input = QuantisedInput<Dot<Format>::kZero == kHasOffsets ? Format::kParts : Dot<Format>::kRuns>;
 
 // Vectors of rows whose decoded slices fit in registers together.
 constexpr int kHeldVectors = kRegisters / 16;
+// Tokens that meet them in each turn of the loop.
+constexpr int kHeldTokens = kHeldVectors == 1 ? 3 : 2;
 
 // One slice of some vectors of rows, decoded as it is used.
 template <class Format, int kVectors>
@@ -75,9 +28,19 @@ struct StreamedRows {
   int first, slice;
 
   INLINE Words quants(int v, int j) const {
-    return block.quants(first + v * kLanes, slice, j) ^ (kZeroPoint<Format> == 128 ? 0x80808080 : 0);
+    return block.quants(first + v * kLanes, slice, j) ^ (Dot<Format>::kZero == 128 ? 0x80808080 : 0);
   }
-  INLINE decltype(auto) scales(int v) const { return block.scales(first + v * kLanes, slice); }
+  INLINE ScalesOf<Format> scales(int v) const {
+    if constexpr (Nested<Format>) {
+      Factors found = {};
+      UNROLL for (int part = 0; part < Format::kParts; ++part) {
+        found.scales[part] = Dot<Format>::factor(block.scales(first + v * kLanes, slice).scales[part]);
+      }
+      return found;
+    } else {
+      return block.scales(first + v * kLanes, slice);
+    }
+  }
 };
 
 // The same, decoded once for many tokens.
@@ -85,23 +48,19 @@ template <class Format, bool kPaired>
 struct HeldRows {
   static constexpr int kSideBySide = kHeldVectors;
   Words words[kSideBySide][8];
-  Scales factors[kSideBySide];
+  ScalesOf<Format> factors[kSideBySide];
   Words own_terms[kSideBySide];  // of Winograd's trick
 
   INLINE HeldRows(StreamedRows<Format, kSideBySide> rows) {
     UNROLL for (int v = 0; v < kSideBySide; ++v) {
       UNROLL for (int j = 0; j < 8; ++j) words[v][j] = rows.quants(v, j);
-      const Scales& found = rows.scales(v);
-      UNROLL for (int part = 0; part < Format::kParts; ++part) {
-        factors[v].scales[part] = found.scales[part];
-        if constexpr (Format::kZero == kHasOffsets) factors[v].offsets[part] = found.offsets[part];
-      }
+      factors[v] = rows.scales(v);
       if constexpr (kPaired) {
-        Dot<Format> own = {};
+        Dot<Format> own;
         UNROLL for (int j = 0; j < kPairs; ++j) {
           words[v][j] = add_bytes(words[v][j], Words{} + uint8_t(-kCentre<Format>) * 0x01010101u);
           words[v][j + 4] += (128 - kCentre<Format>)*0x01010101u;
-          own.add(words[v][j + 4], words[v][j], j);
+          own.add(words[v][j + 4], words[v][j]);
         }
         own_terms[v] = own.total;
       }
@@ -109,26 +68,31 @@ struct HeldRows {
   }
 
   INLINE Words quants(int v, int j) const { return words[v][j]; }
-  INLINE const Scales& scales(int v) const { return factors[v]; }
+  INLINE const auto& scales(int v) const { return factors[v]; }
 };
 
-// Adds the rows' products with `kTokens` inputs to their sums. `before_step` is called with 0 to 7.
+// Adds the rows' products with `kTokens` inputs to their sums, which for a nested format are the block's
+// integers. `before_step` is called with 0 to 7.
 template <class Format, int kTokens, bool kPaired, class Rows>
 INLINE void accumulate(const Rows& rows, const Input<Format>* x, float* sums, auto before_step) {
-  constexpr int kSteps = Dot<Format>::kSteps, kSideBySide = Rows::kSideBySide;
-  UNROLL for (int part = 0; part < Format::kParts; ++part) {
+  constexpr int kRuns = Dot<Format>::kRuns, kSteps = 8 / kRuns, kSideBySide = Rows::kSideBySide;
+  const auto each = [](auto visit) INLINED {
+    UNROLL for (int v = 0; v < kSideBySide; ++v) { UNROLL for (int t = 0; t < kTokens; ++t) visit(t, v); }
+  };
+  Words totals[kTokens][kSideBySide] = {};
+  if constexpr (Nested<Format>)
+    each([&](int t, int v) INLINED { totals[t][v] = load<Words>(sums + t * kGroupRows + v * kLanes); });
+  UNROLL for (int run = 0; run < kRuns; ++run) {
     Dot<Format> dots[kTokens][kSideBySide];
-    UNROLL for (int t = 0; t < kTokens; ++t) {
-      UNROLL for (int v = 0; v < kSideBySide; ++v) {
-        if constexpr (kPaired) {
-          dots[t][v].total = splat_word(&x[t].paired_start) - rows.own_terms[v];
-        } else {
-          dots[t][v].total = kZeroPoint<Format> > 0 ? splat_word(&x[t].starts[part]) : Words{};
-        }
+    each([&](int t, int v) INLINED {
+      if constexpr (kPaired) {
+        dots[t][v].total = splat_word(&x[t].paired_start) - rows.own_terms[v];
+      } else if constexpr (Dot<Format>::kZero > 0) {
+        dots[t][v].total = splat_word(&x[t].starts[run]);
       }
-    }
+    });
     UNROLL for (int step = 0; step < kSteps; ++step) {
-      const int j = part * kSteps + step;
+      const int j = run * kSteps + step;
       const bool is_paired = kPaired && j % 4 < kPairs;
       before_step(j);
       if (is_paired && j >= 4) continue;
@@ -139,22 +103,63 @@ INLINE void accumulate(const Rows& rows, const Input<Format>* x, float* sums, au
         UNROLL for (int v = 0; v < kSideBySide; ++v) {
           if (is_paired) {
             const Words partners = splat_word(x[t].quants + 4 * (j + 4));
-            dots[t][v].add(add_bytes(inputs, rows.quants(v, j + 4)), add_bytes(partners, weights[v]), step);
+            dots[t][v].add(add_bytes(inputs, rows.quants(v, j + 4)), add_bytes(partners, weights[v]));
           } else {
-            dots[t][v].add(weights[v], inputs, step);
+            dots[t][v].add(weights[v], inputs);
           }
         }
       }
     }
-    UNROLL for (int v = 0; v < kSideBySide; ++v) {
-      const Scales& factors = rows.scales(v);
-      UNROLL for (int t = 0; t < kTokens; ++t) {
-        float* at = sums + t * kGroupRows + v * kLanes;
+    each([&](int t, int v) INLINED {
+      const auto& factors = rows.scales(v);
+      const auto scale = factors.scales[run * Format::kParts / kRuns];
+      float* at = sums + t * kGroupRows + v * kLanes;
+      Words& total = totals[t][v];
+      if constexpr (Nested<Format>) {
+        total = dots[t][v].added_to(total, scale);
+        if (run + 1 == kRuns) store(at, total);
+      } else {
+        total = dots[t][v].added_to(total);
+        if (run + 1 < kRuns && Format::kParts == 1) return;
         Floats sum = load<Floats>(at);
-        if constexpr (Format::kZero == kHasOffsets) {
-          sum = fma(factors.offsets[part], splat(x[t].channel_sums[part]), sum);
+        if constexpr (Format::kZero == kHasOffsets) sum = fma(factors.offset, splat(x[t].channel_sum), sum);
+        store(at, fma(to_floats(Ints(total)), scale * x[t].scale, sum));
+        total = Words{};
+      }
+    });
+  }
+}
+
+// Scales a nested block's `totals` into `sums`, and clears them. `x` is the block's first slice.
+template <class Format>
+INLINE void finish_block(GroupBlock<Format> block, const Input<Format>* x, int n_tokens, float* totals,
+                         float* sums) {
+  constexpr int kMinimums = Format::kZero == kHasOffsets ? 4 * Format::kParts : 0;
+  UNROLL for (int first = 0; first < kGroupRows; first += 2 * kLanes) {
+    Floats units[2], minimum_units[2];
+    Words minimums[2][8];
+    UNROLL for (int v = 0; v < 2; ++v) {
+      const Columns<Format> columns = block.columns(first + v * kLanes);
+      units[v] = Format::unit(columns);
+      if constexpr (kMinimums > 0) {
+        minimum_units[v] = -columns.half(1);
+        UNROLL for (int i = 0; i < kMinimums; ++i) minimums[v][i] = Format::minimums(columns, i);
+      }
+    }
+    for (int t = 0; t < n_tokens; ++t) {
+      UNROLL for (int v = 0; v < 2; ++v) {
+        const int at = t * kGroupRows + first + v * kLanes;
+        Floats sum = to_floats(load<Ints>(totals + at)) * units[v];
+        store(totals + at, Words{});
+        if constexpr (kMinimums > 0) {
+          Words offsets = {};
+          UNROLL for (int i = 0; i < kMinimums; ++i) {
+            offsets = add_half_products(offsets, minimums[v][i],
+                                        splat_word(&x[i * 8 / kMinimums * n_tokens + t].quant_sums));
+          }
+          sum = fma(to_floats(Ints(offsets)), minimum_units[v], sum);
         }
-        store(at, fma(to_floats(Ints(dots[t][v].total)), factors.scales[part] * x[t].scale, sum));
+        store(sums + at, fma(sum, splat(x[7 * n_tokens + t].scale), load<Floats>(sums + at)));
       }
     }
   }
@@ -189,12 +194,13 @@ INLINE void multiply_slice(const Decoder<Format>& block, int slice, const Input<
     } else {
       const HeldRows<Format, kPaired> rows(streamed);
       const auto nothing = [](int) {};
-      accumulate<Format, 2, kPaired>(rows, x, sums + first, fetch);
-      int t = 2;
-      _Pragma("GCC unroll 1") for (; t + 2 <= n_tokens; t += 2) {
-        accumulate<Format, 2, kPaired>(rows, x + t, sums + t * kGroupRows + first, nothing);
+      accumulate<Format, kHeldTokens, kPaired>(rows, x, sums + first, fetch);
+      int t = kHeldTokens;
+      _Pragma("GCC unroll 1") for (; t + kHeldTokens <= n_tokens; t += kHeldTokens) {
+        accumulate<Format, kHeldTokens, kPaired>(rows, x + t, sums + t * kGroupRows + first, nothing);
       }
-      if (t < n_tokens) accumulate<Format, 1, kPaired>(rows, x + t, sums + t * kGroupRows + first, nothing);
+      _Pragma("GCC unroll 1") for (; t < n_tokens; ++t)
+          accumulate<Format, 1, kPaired>(rows, x + t, sums + t * kGroupRows + first, nothing);
     }
   }
 }
@@ -206,14 +212,17 @@ INLINE void multiply_blocks(const Multiplication& job, float* sums) {
   const auto* x = reinterpret_cast<const Input<Format>*>(job.x);
   Claims claims(job, kTokens == kManyTokens ? job.n_blocks * kSlices : 1);
   if (kTokens != kManyTokens) claims.advance();
+  alignas(64) float totals[(kTokens == kManyTokens ? kTileTokens : kTokens) * kGroupRows];
+  if constexpr (Nested<Format>) std::memset(totals, 0, n_tokens * kGroupRows * sizeof(float));
   const std::byte* const end = job.panel + size_t(job.n_blocks) * Format::kPanelBytes;
   for (GroupBlock<Format> at = {job.panel, job.gap}; at.start < end; at.start += Format::kPanelBytes) {
     const Decoder<Format> block(at);
     // Unrolled, a large block is faster from the cache but much slower from memory.
     _Pragma("GCC unroll 1") for (int s = 0; s < kSlices; ++s, x += n_tokens) {
       if (kTokens == kManyTokens) claims.advance();
-      multiply_slice<Format, kTokens, kPaired>(block, s, x, n_tokens, sums);
+      multiply_slice<Format, kTokens, kPaired>(block, s, x, n_tokens, Nested<Format> ? totals : sums);
     }
+    if constexpr (Nested<Format>) finish_block(at, x - kSlices * n_tokens, n_tokens, totals, sums);
   }
 }
 
@@ -239,17 +248,23 @@ void multiply_quantised(const Multiplication& job) {
   multiply_blocks<Format, kManyTokens, kPaired>(job, job.sums);
 }
 
+template <class Format, bool kPaired>
+constexpr Rounding kRoundingFor = {.zero = Dot<Format>::kZero,
+                                   .runs = Input<Format>::kRuns,
+                                   .has_halves = Dot<Format>::kInHalves && Dot<Format>::kZero > 0,
+                                   .interleaved = Format::kInterleaved,
+                                   .span = Nested<Format> ? Format::kValues : kSlice,
+                                   .move = kPaired ? kCentre<Format> : 0,
+                                   .largest = kPaired ? 127 - (Format::kLargest - kCentre<Format>) : 127,
+                                   .heaviest = Dot<Format>::kHeaviest};
+
 template <class Format, bool kPaired = false>
 constexpr Product kQuantisedProduct = {Format::kValues,
                                        Format::kBytes,
                                        sizeof(Input<Format>),
                                        pack<Format>,
                                        unpack<Format>,
-                                       quantise < kZeroPoint<Format>,
-                                       Format::kParts,
-                                       Format::kInterleaved,
-                                       kPaired ? kCentre<Format> : 0,
-                                       kPaired ? 127 - (Format::kLargest - kCentre<Format>) : 127 >,
+                                       quantise<kRoundingFor<Format, kPaired>>,
                                        multiply_quantised<Format, kPaired>};
 
 }  // namespace

@@ -118,10 +118,16 @@ INLINE Floats fma(Floats a, Lane<Floats> b, Floats c) {
   return c;
 }
 
-// `total`, plus the products of each word's signed bytes with the input's.
+constexpr bool kTakesSignedWeights = true, kSumsInHalves = false;
+
 INLINE Words add_products(Words total, Words weights, InputWord input) {
   BY_LANE("sdot %0.4s, %1.16b, %2.4b", total, weights, input);
   return total;
+}
+
+INLINE Words add_half_products(Words total, Words a, Words b) {
+  const SignedPairs x = SignedPairs(a), y = SignedPairs(b);
+  return total + Words(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
 }
 
 INLINE void settle(Floats& x) { asm volatile("" : "+w"(x)); }

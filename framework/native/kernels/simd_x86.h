@@ -106,6 +106,52 @@ INLINE Words multiply_high(HalfPairs x, uint16_t factor) {
   return Words(INTRINSIC(mulhi_epu16)(Raw(x), INTRINSIC(set1_epi16)(factor)));
 }
 
+// `add_products` is `total` plus the products of each word's bytes, and `add_half_products` of its signed
+// halves. Inputs are signed, and never -128.
+#if defined(__AVX512VNNI__) || defined(KERNELS_AVX_VNNI)
+constexpr bool kTakesSignedWeights = false, kSumsInHalves = false;
+
+// Assembly, because GCC surrounds the intrinsics with copies.
+#ifdef __AVX512VNNI__
+#define VNNI(name, total, a, b) asm volatile(name " %2, %1, %0" : "+v"(total) : "v"(a), "v"(b))
+#else
+#define VNNI(name, total, a, b) asm volatile("%{vex%} " name " %2, %1, %0" : "+x"(total) : "x"(a), "x"(b))
+#endif
+
+INLINE Words add_products(Words total, Words weights, Words inputs) {
+  VNNI("vpdpbusd", total, weights, inputs);
+  return total;
+}
+
+INLINE Words add_half_products(Words total, Words a, Words b) {
+  VNNI("vpdpwssd", total, a, b);
+  return total;
+}
+#else
+constexpr bool kTakesSignedWeights = true, kSumsInHalves = true;
+
+// Keeps the compiler from regrouping sums, which spills registers.
+INLINE Words settled(Words total) {
+  asm volatile("" : "+x"(total));
+  return total;
+}
+
+INLINE Words add_half_products(Words total, Words a, Words b) {
+  return settled(total + Words(_mm256_madd_epi16(Raw(a), Raw(b))));
+}
+
+INLINE Words add_products(Words total, Words weights, Words inputs) {
+  const Raw pairs =
+      _mm256_maddubs_epi16(_mm256_abs_epi8(Raw(weights)), _mm256_sign_epi8(Raw(inputs), Raw(weights)));
+  return add_half_products(total, Words(pairs), Words{} + 0x10001);
+}
+
+// Twice as fast, for weights of 0 to 127: each half of `total` gets its own two products, and may wrap.
+INLINE Words add_products_in_halves(Words total, Words weights, Words inputs) {
+  return settled(Words(HalfPairs(total) + HalfPairs(_mm256_maddubs_epi16(Raw(weights), Raw(inputs)))));
+}
+#endif
+
 // Lane i of the result is lane i ^ distance.
 template <class Vector>
 INLINE Vector swap_lanes(Vector x, int distance) {
