@@ -77,6 +77,7 @@ class Job(abc.ABC):
         self.stored: StoredContext | None = None  # in place of a context that could not be computed again
         self.leader: tuple[Job, int] | None = None  # it waits until that job has evaluated so many tokens
         self.marks: list[int] = []  # the lengths at which to keep a copy of its context, in order
+        self.awaited: set[int] = set()  # the marks that other jobs are to start from
         self.claim = 0  # the bytes of cache that it was admitted for
         self.refusals = 0  # of memory, while it ran alone, since its last pass
         self.overtaken = 0  # by how many smaller jobs, while it waited for memory

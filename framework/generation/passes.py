@@ -130,8 +130,8 @@ class Passes:
                 break
             start = len(context.tokens)
             marks = [mark for mark in job.marks if mark > start] if self._engine.is_recurrent else []
-            # Otherwise a recurrent state is copied between two passes, and each reads all the weights.
-            stops = [] if self._engine.is_exact and self._pause <= 0 else marks
+            # A stop costs a pass. But a copy that others wait for must be the last, or it may be evicted.
+            stops = job.awaited.intersection(marks) if self._engine.is_exact and self._pause <= 0 else marks
             tokens = job.tokens[start : None if job.is_indivisible else min([start + room, *stops])]
             n_outputs = max(0, start + len(tokens) - job.first_output)
             copies = [mark for mark in marks if mark < start + len(tokens)]

@@ -226,6 +226,7 @@ class Scheduler:
             return None
         if self._engine.forgets and not (leader.context and len(leader.context.tokens) >= length):
             leader.marks = sorted({*leader.marks, length})
+            leader.awaited.add(length)
         return leader, length
 
     def _at_hand(self, job: Job) -> list[Context]:

@@ -65,6 +65,13 @@ def test_a_batch_evaluates_a_shared_prefix_once(model, fresh):
     assert [each.tokens for each in found] == [fresh(prompt, **GREEDY).tokens for prompt in prompts]
 
 
+def test_a_shared_prefix_needs_no_room_in_the_prefix_cache(folder):
+    model = framework.load(folder, prefix_cache_bytes=0)
+    passes = record_passes(model)
+    model.generate_batch([random_ids(100) + random_ids(20, seed) for seed in (1, 2, 3, 4)], max_tokens=1)
+    assert evaluated(passes) == 100 + 4 * 20
+
+
 def test_more_jobs_than_places(model):
     prompts = [random_ids(3, seed) for seed in range(150)]
     found = model.generate_batch(prompts, **{**GREEDY, "max_tokens": 3})
