@@ -32,6 +32,22 @@ def test_importing_leaves_the_garbage_collector_as_it_was(before):
     assert first == second
 
 
+def test_two_importing_threads_leave_the_garbage_collector_on():
+    code = """
+import gc
+from framework.startup import importing
+
+first, is_enabled = importing(), gc.isenabled
+first.__enter__()
+# The first thread ends just after the second has looked.
+gc.isenabled = lambda: (is_enabled(), first.__exit__(None, None, None))[0]
+with importing():
+    pass
+print(is_enabled())
+"""
+    assert python(code).strip() == "True"
+
+
 def test_only_the_chosen_plugins_extension_is_ever_loaded(tiny_folder):
     code = """
 import framework, re
