@@ -20,6 +20,7 @@ from framework.formats.file import Bytes, File
 from framework.generation.context import Context
 from framework.generation.stored import StoredContext
 from framework.loading.own_files import OwnFiles, is_model_file
+from framework.loading.paths import expanded
 
 if TYPE_CHECKING:
     from framework.generation.runner import Runner
@@ -34,7 +35,7 @@ _CHECKSUM = struct.Struct("<I")
 def _as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path) or not Path(path).name:
         raise OptionError(f"expected the path of a session file, not {path!r}")
-    return Path(path)
+    return expanded(path)
 
 
 def _as_target(path: object, own_files: OwnFiles) -> Path:

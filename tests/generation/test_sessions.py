@@ -166,6 +166,15 @@ def test_any_damage_is_refused_and_changes_nothing(tiny, saved):
     assert session.tokens == [1, 2]
 
 
+def test_a_path_may_start_at_home(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    first, second = tiny.session(), tiny.session()
+    first.append([1, 2, 3])
+    first.save("~/story")
+    second.restore("~/story")
+    assert (second.tokens, (tmp_path / "story").is_file()) == ([1, 2, 3], True)
+
+
 def test_bad_paths(tiny, saved, tmp_path):
     session = tiny.session()
     (tmp_path / "folder").mkdir()
