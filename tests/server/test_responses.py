@@ -175,6 +175,27 @@ def test_an_item_is_referred_to_only_once(thinkers):
         create(model="talker", input=[reference] * 2)
 
 
+def test_an_id_from_a_client_names_no_item(thinkers):
+    responses = thinkers.openai().responses
+
+    def create(*items):
+        done = responses.create(model="talker", input=items, max_output_tokens=1)
+        return list(responses.input_items.list(done.id, order="asc"))
+
+    [first] = create(user("Hi"))
+    *_, last = create(user("Edited") | {"id": first.id}, user("Mine") | {"id": "msg_mine"}, user("Last"))
+    assert create({"id": first.id}, {"id": last.id}) == [first, last]
+    with pytest.raises(openai.BadRequestError, match=r"msg_mine.* is not kept"):
+        create({"id": "msg_mine"})
+
+
+@pytest.mark.parametrize(
+    ("query", "said"), [("limit=x", "limit must be an integer, not 'x'"), ("before=a", "before is not")]
+)
+def test_a_bad_page_is_refused(thinkers, query, said):
+    assert said in thinkers.get(f"/v1/responses/resp_0/input_items?{query}").json()["error"]["message"]
+
+
 def test_verbosity_is_an_instruction(server):
     def size(**fields):
         return server.openai().responses.input_tokens.count(input="a", **fields).input_tokens

@@ -74,7 +74,8 @@ def _refusal(error: ErrorDetails, given: Any) -> RequestError:
     elif kind in _OBJECTS:
         finding = f"must be an object, not {found}"
     else:
-        finding = f"must {error['msg'].partition(' should ')[2].replace('a valid', 'a')}, not {found}"
+        expected = error["msg"].partition(" should ")[2].partition(", unable to")[0]
+        finding = f"must {expected.replace('a valid i', 'an i').replace('a valid', 'a')}, not {found}"
     return RequestError(400, f"{name or 'the request'} {finding}", param=name or None)
 
 

@@ -8,12 +8,13 @@ import pydantic
 
 from framework.server.apis.openai.responses.items import is_usable
 from framework.server.apis.openai.responses.store import Stored
-from framework.server.wire.fields import Fields, wrong
+from framework.server.wire.fields import Fields, unimplemented, wrong
 from framework.server.wire.rendering import Json
 
 
 class Paging(Fields):
     after: str = ""
+    before: Annotated[None, unimplemented("use after, in the other order")] = None
     limit: Annotated[int, pydantic.Field(ge=1, le=100, strict=False)] = 20  # a query holds only text
     order: Literal["asc", "desc"] = "desc"
 

@@ -15,6 +15,7 @@ from framework.server.wire.rendering import Json, to_json
 _MOST_RESPONSES = 1024
 _MOST_BYTES = 32 << 20
 _LARGEST = _MOST_BYTES // 4  # so that one response cannot take the place of all others
+_UNKNOWN = "is not kept: only the latest responses' items are, under the ids that this server gave them"
 
 
 def new_id() -> str:
@@ -85,14 +86,18 @@ class Store:
         return found[::-1]
 
     def items(self, wanted: Sequence[str]) -> dict[str, Json]:
-        """None may be named twice, or a short request could stand for a conversation of any size."""
+        """None may be named twice, or a short request could stand for a conversation of any size.
+
+        An id that a client chose names nothing, since another client could guess it.
+        """
         found: dict[str, Json] = {}
         for response_id in dict.fromkeys(map(_response_of, wanted)):
-            stored = self.get(response_id, "input")
-            found |= {each["id"]: each for each in json.loads(stored.input) + stored.output}
+            if (stored := self._stored.get(response_id)) is not None:
+                held = json.loads(stored.input) + stored.output
+                found |= {each["id"]: each for each in held if _response_of(each["id"]) == response_id}
         for each, count in collections.Counter(wanted).items():
             if count > 1 or each not in found:
-                finding = "is referred to more than once" if each in found else "was in no response"
+                finding = "is referred to more than once" if each in found else _UNKNOWN
                 raise RequestError(400, f"the item {reprlib.repr(each)} {finding}", param="input")
         return found
 
