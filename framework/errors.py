@@ -10,8 +10,6 @@ import sys
 from collections.abc import Iterator
 from typing import Literal
 
-from framework.system import allowed_cpus
-
 
 class Error(Exception):
     """The base of every error that framework raises."""
@@ -155,6 +153,8 @@ def require_room(size: int) -> None:
 def require_room_for_numpy() -> None:
     """As it is imported, its BLAS takes a buffer and a stack for each core, or exits."""
     if "numpy" not in sys.modules:
+        from framework.system import allowed_cpus
+
         cores = len(allowed_cpus())
         asked = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS") or ""
         threads = min(cores, 64, int(asked) if asked.isdecimal() and int(asked) else cores)
