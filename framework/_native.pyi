@@ -10,6 +10,7 @@ _Floats = NDArray[np.float32]
 _Ids = NDArray[np.int32]
 
 PAGE_POSITIONS: int
+KEPT_GRAPH_BYTES: int
 
 def ggml_version() -> str: ...
 def ggml_features() -> list[str]: ...
@@ -106,6 +107,7 @@ class Engine:
         hidden: _Floats,
         should_stop: Callable[[], bool] | None,
         given_states: _Floats | None = None,
+        n_best: Sequence[int] = (),
     ) -> bool: ...
     def is_encoder(self) -> bool: ...
     def encode(

@@ -96,6 +96,10 @@ class Generation(Job):
         self._n_drafted += len(guesses.tokens) + len(guesses.alternatives)
         return guesses
 
+    def n_best(self, n_rows: int) -> int:
+        # A prompt's last row may serve other jobs too, and a log-probability is a share of the whole row.
+        return self._sample.n_best(n_rows - 1) if self._n_results and self._logprobs is None else 0
+
     def take_states(self, position: int, states: Floats) -> None:
         if self._speculator:
             self._speculator.take_states(position, states)

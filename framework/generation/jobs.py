@@ -95,6 +95,10 @@ class Job(abc.ABC):
         """Tokens that may follow `tokens`, to evaluate in the same pass. Asked only if `can_guess`."""
         return NO_GUESSES
 
+    def n_best(self, n_rows: int) -> int:
+        """How many of the best logits `accept` needs of each of its next rows. 0 is all."""
+        return 0
+
     def take_states(self, position: int, states: Floats) -> None:  # noqa: B027
         """The hidden states of tokens just evaluated, guesses included."""
 

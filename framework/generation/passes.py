@@ -1,5 +1,6 @@
 """Forward passes: which tokens of the running jobs go into one, and what becomes of its results."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -33,6 +34,7 @@ class Part:
     n_guesses: int = 0  # the last of its tokens
     copies: Sequence[int] = ()  # lengths within it, at which to keep a recurrent state
     trunk: Context | None = None  # if it is only an alternative to one of that context's guesses
+    n_best: int = 0  # if not 0, its rows may lack all other logits, and then serve no other job
 
 
 class Passes:
@@ -159,10 +161,12 @@ class Passes:
             context.logits, self._spare = None, context.logits if is_one_row else None
             context.tokens += part.tokens
             job.refusals = 0
-            if n_logits:
+            if n_logits and not part.n_best:
                 context.logits = rows[-1:] if n_logits > 1 else rows
             if part.trunk:
                 part.trunk.branches[len(context.tokens) - 1] = context, states
+                continue
+            if part.n_outputs and self._starts_afresh(part, states if job.hidden else rows):
                 continue
             if n_states and not (job.hidden or job.finished):
                 job.take_states(len(context.tokens) - n_states, states)
@@ -173,6 +177,18 @@ class Passes:
                 context.unread = rows
             elif part.n_outputs and not job.finished:
                 deliver(job, states if job.hidden else rows)
+
+    def _starts_afresh(self, part: Part, results: Floats) -> bool:
+        """Whether a NaN may have come with a start that the job took from another text. It then drops that.
+
+        In ggml's attention a token's NaN reaches the earlier tokens of its own text and pass too.
+        """
+        if self._engine.is_exact or not part.job.cached_tokens or not math.isnan(results[-1, 0]):
+            return False
+        self._prefixes.clear()
+        part.job.cached_tokens = 0
+        part.context.rewind(0)
+        return True
 
     def _encode(self, parts: list[Part], should_stop: Callable[[], bool]) -> None:
         jobs = [part.job for part in parts if isinstance(part.job, WholeTexts)]
@@ -203,14 +219,22 @@ class Passes:
             if part.copies:
                 part.context.has_earlier_states = True
                 engine.expect_copies(part.context.sequence, part.copies)
+        n_best = _narrow(parts) if engine.has_devices else ()
         hidden = np.empty((sum(n_hidden), engine.width), np.float32) if any(n_hidden) else NO_ROWS
         start = time.perf_counter()
-        logits = engine.step(feeds, should_stop, spare, n_hidden, hidden)
+        logits = engine.step(feeds, should_stop, spare, n_hidden, hidden, None, n_best)
         if is_decoding and n_rows <= MOST_ROWS:
             self._costs.record(n_texts, n_rows, time.perf_counter() - start)
         else:
             self._costs.forget_reference()
         return logits, hidden
+
+
+def _narrow(parts: list[Part]) -> list[int]:
+    for part in parts:
+        # A copy for the prefix cache takes its logits along.
+        part.n_best = 0 if part.job.marks else part.job.n_best(part.n_outputs)
+    return [part.n_best for part in parts]
 
 
 def _n_hidden(part: Part) -> int:
@@ -246,8 +270,9 @@ def check_guess(job: Job, context: Context) -> None:
         context.branches = {}
     elif job.finished or job.tokens[-1] != context.tokens[length]:
         branch, states = context.branches.get(length, (None, NO_ROWS))
+        are_whole = context.logits is not None
         context.rewind(length)
-        context.logits = rows[:1]
+        context.logits = rows[:1] if are_whole else None
         if branch and not job.finished and job.tokens[-1] == branch.tokens[-1]:
             job.context, branch.unread = branch, branch.logits
             if len(states):

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Collection, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import attrs
@@ -34,6 +34,16 @@ def _reach(window: int, runner: "Runner") -> int:
     return runner.context_length if window < 0 else int(window)
 
 
+def _n_kept_first(options: GenerationOptions) -> int:
+    """How many tokens are left by the first step that looks at all of them, if it only counts. Else 0."""
+    if any(each not in (*PENALTIES, *FILTERS) for each in options.samplers):
+        return 0
+    if not options.temperature:
+        return 1
+    first = next(each for each in (*options.samplers, *FILTERS) if each in FILTERS)
+    return int(options.top_k) if first == "top_k" and not (options.mirostat or options.top_n_sigma) else 0
+
+
 class Sampler:
     """`history` is the prompt, to which the caller adds each token that it takes."""
 
@@ -53,6 +63,7 @@ class Sampler:
         self._n_prompt = self._n_certain = len(history)
         self._seed = seed
         self._banned = banned
+        self._is_constrained = constraint is not None
         self._twin: Sampler | None = None
         self._random = random.Random(seed).random
         self._mu = 2 * options.mirostat_tau  # the surprise, in bits, that mirostat now allows
@@ -71,6 +82,38 @@ class Sampler:
             surprise = -candidates.log_probability(token) / math.log(2)
             self._mu -= self._options.mirostat_eta * (surprise - self._options.mirostat_tau)
         return token
+
+    def n_best(self, n_ahead: int) -> int:
+        """So many best logits give the choice that all would, now and `n_ahead` tokens on. 0 if none do.
+
+        Whatever lowers some logits may push as many out of the best, so that many more are needed.
+        """
+        if not self._least_n_best:
+            return 0
+        options, history, penalised = self._options, self._history, set[int]()
+        if options.repetition_penalty != 1 and (window := _reach(options.repetition_window, self._runner)):
+            penalised.update(history[-window:])
+        if options.presence_penalty or options.frequency_penalty:
+            penalised.update(history[self._n_prompt :])
+        return self._least_n_best + (len(penalised) + n_ahead if penalised else 0)
+
+    @cached_property
+    def _least_n_best(self) -> int:
+        options = self._options
+        biases = [*(options.logit_bias or {}).values(), *(bias for _, bias in options.sequence_bias)]
+        penalties = options.repetition_penalty - 1, options.presence_penalty, options.frequency_penalty
+        may_raise = max(biases, default=0) > 0 or min(penalties) < 0
+        may_lower_any = (
+            self._is_constrained
+            or options.banned_strings
+            or options.no_repeat_ngram_size
+            or options.dry_multiplier
+        )
+        if may_raise or may_lower_any or not (n_kept := _n_kept_first(options)):
+            return 0
+        ends = self._runner.stop_ids if options.min_tokens or options.min_length else ()
+        banned = {*self._banned, *ends, *options.banned_tokens, *options.banned_first_tokens}
+        return n_kept + len(banned) + len(biases) + len(options.banned_sequences)
 
     def imitate(self, logits: Floats, guesses: list[int]) -> tuple[int, int, float]:
         """For a draft: `Candidates.draw` after these guesses, with the same random numbers."""

@@ -61,6 +61,7 @@ class Engine:
         """
         self.recipe = recipe
         self.devices = {name: device for name, *_, device in model.demands()}  # of each tensor
+        self.has_devices = set(self.devices.values()) != {CPU}
         self.device_room = device_room  # what each device can spare after the weights
         self.threads = recipe.threads
         self.kernels = recipe.kernels
@@ -147,7 +148,7 @@ class Engine:
             self._why_closed = (
                 "the process was forked while this model was computing; load it again in the child"
             )
-        elif set(self.devices.values()) != {CPU}:
+        elif self.has_devices:
             self._why_closed = "a model on devices does not survive a fork; load it again in the child"
         self._lock = threading.RLock()
 
@@ -159,17 +160,20 @@ class Engine:
         n_hidden: Sequence[int] = (),
         hidden: Floats = NO_ROWS,
         given_states: Floats | None = None,
+        n_best: Sequence[int] = (),
     ) -> Floats:
         """One forward pass, which returns a row of logits for each that the feeds ask for, in order.
 
         `should_stop` is asked every few milliseconds. If it says yes, or anything is raised (Ctrl-C too), no
         sequence changes. `logits` is an array of the right shape to use again. The same pass fills `hidden`
         with the final states of so many of each feed's last tokens as `n_hidden` says. `given_states` is
-        for a predictor.
+        for a predictor. Where a feed's `n_best` is not 0, only so many best logits of each of its rows are
+        needed, and a device may leave minus infinity for the rest. A row that is not finite comes whole.
         """
         if logits is None:
             logits = np.empty((sum(feed[2] for feed in feeds), self.n_vocab), np.float32)
-        self._compute("step", feeds, logits, n_hidden, hidden, self._or_closed(should_stop), given_states)
+        should_stop = self._or_closed(should_stop)
+        self._compute("step", feeds, logits, n_hidden, hidden, should_stop, given_states, n_best)
         return logits
 
     def encode(

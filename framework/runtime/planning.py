@@ -14,7 +14,8 @@ _USUAL_CONTEXT = 8192  # the tokens to leave room for, unless a context length i
 _USUAL_PREFIXES = 256 << 20  # the bytes of prefix cache to leave room for, unless its size is given
 _MOST_PREFIXES = 4  # but no more than so many whole contexts
 _CACHE_STEP = 1024  # on a device the cache grows by a quarter, rounded up to this many tokens
-_SPARE = 384 << 20  # for what a backend allocates by itself, where running out would abort
+# For what a backend allocates by itself, where running out would abort, and for the graphs that are kept.
+_SPARE = (384 << 20) + native.KEPT_GRAPH_BYTES
 
 
 def plan(
@@ -42,10 +43,11 @@ def plan(
     cache = (options.cache_bytes or one + min(prefixes, _MOST_PREFIXES * one)) // max(blueprint.n_layer, 1)
     in_blocks = [each for name, each in tensors.items() if name.startswith("blk.")]
     widest = max((_widest_activation(each, blueprint) for each in in_blocks), default=0)
-    # A token's share of a step: its logits, some of the widest activations, and its row of the mask.
-    per_token = 4 * (blueprint.n_vocab + 6 * widest) + 2 * n_cells
-    # One layer's cache more, for while it grows.
-    workspace = _SPARE + cache + min(batch_size, n_cells) * per_token
+    # A token's share of a step: its logits, some of the widest activations, and its row of the mask, which
+    # is worked out in up to two F32 copies.
+    per_token = 4 * (blueprint.n_vocab + 6 * widest) + 10 * n_cells
+    # One layer's cache more, for while it grows; and the state that padding writes to.
+    workspace = _SPARE + cache + footprint.state_bytes + min(batch_size, n_cells) * per_token
     offloaded = 0 if options.offload_batch == 0 else max((each.nbytes for each in in_blocks), default=0)
 
     placed = place(Needs(sizes, blueprint.n_layer, cache, workspace, offloaded), options, host.devices())

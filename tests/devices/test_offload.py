@@ -62,8 +62,8 @@ def test_the_first_layers_experts_stay_when_asked(sparse, on_one_device, kernels
 
 
 def test_a_long_prompt_sends_each_matrix_once_and_in_turn(sparse, on_one_device):
-    with framework.load(sparse[0], cpu_moe=True, offload_batch=32, **on_one_device, **EXACT) as model:
-        short, long = cost_of_pass(model, 31), cost_of_pass(model, 32)
+    with framework.load(sparse[0], cpu_moe=True, offload_batch=34, **on_one_device, **EXACT) as model:
+        short, long = cost_of_pass(model, 33), cost_of_pass(model, 34)
     assert short.bytes_sent < EXPERT_BYTES / 10
     assert 0 < long.bytes_sent - N_LAYER * EXPERT_BYTES < EXPERT_BYTES / 10
     assert long.bytes_read < short.bytes_read

@@ -28,7 +28,7 @@ def check_token_cost(model, n_expert_layers=0):
     state = 4 * engine.width
     tables = [shape[0] for name, _, shape, _ in engine.recipe.tensors if name.endswith("token_embd.weight")]
     assert cost.n_splits == 2 + 2 * n_expert_layers
-    # Its rows of the tables, one perhaps scaled too; and for each kind of attention, angles and a mask.
-    assert cost.bytes_sent <= 4 * sum(tables) + state + 1400 + n_expert_layers * state
+    # Its rows of the tables, one perhaps scaled too; and for each kind of attention, a position and a cell.
+    assert cost.bytes_sent <= 4 * sum(tables) + state + 128 + n_expert_layers * state
     # The experts also get their numbers and their shares.
     assert cost.bytes_read <= 4 * engine.n_vocab + n_expert_layers * (state + 64)

@@ -54,11 +54,11 @@ ShouldStop asking(nb::handle should_stop, const WithoutGil& released) {
 
 bool step(Engine& engine, std::vector<std::tuple<int, std::vector<int32_t>, int64_t>> rows,
           Array<float> logits, std::vector<int64_t> n_hidden, Array<float> hidden, nb::handle should_stop,
-          const std::optional<Array<const float>>& given_states) {
+          const std::optional<Array<const float>>& given_states, std::vector<int64_t> n_best) {
   std::vector<Feed> feeds;
-  n_hidden.resize(rows.size());
+  n_hidden.resize(rows.size()), n_best.resize(rows.size());
   for (auto& [sequence, tokens, n_logits] : rows)
-    feeds.push_back({sequence, std::move(tokens), n_logits, n_hidden[feeds.size()]});
+    feeds.push_back({sequence, std::move(tokens), n_logits, n_hidden[feeds.size()], n_best[feeds.size()]});
   const WithoutGil released;
   return engine.step(feeds, span_of(logits), span_of(hidden), asking(should_stop, released),
                      given_states ? span_of(*given_states) : std::span<const float>());
@@ -167,6 +167,7 @@ void bind_sequences(nb::class_<Engine>& engine) {
 
 void bind_engine(nb::module_& module) {
   module.attr("PAGE_POSITIONS") = kPagePositions;
+  module.attr("KEPT_GRAPH_BYTES") = kKeptGraphBytes;
   nb::class_<Engine> engine(module, "Engine");
   engine.def("__init__", construct, "forward"_a, "settings"_a, "tensors"_a, "kernels"_a, "cache_type"_a,
              "threads"_a, "target"_a.none() = nb::none(), "shared"_a = nb::dict(), "shares_cache"_a = false,
@@ -181,7 +182,7 @@ void bind_engine(nb::module_& module) {
   engine.def("n_vocab", &Engine::n_vocab);
   engine.def("width", &Engine::width);
   engine.def("step", step, "feeds"_a, "logits"_a.noconvert(), "n_hidden"_a, "hidden"_a.noconvert(),
-             "should_stop"_a.none(), "given_states"_a = nb::none());
+             "should_stop"_a.none(), "given_states"_a = nb::none(), "n_best"_a = nb::tuple());
   engine.def("is_encoder", &Engine::is_encoder);
   engine.def("encode", encode, "tokens"_a, "segments"_a, "lengths"_a, "hidden"_a.noconvert(),
              "should_stop"_a.none());

@@ -20,12 +20,11 @@ Tensor rotated(const Rope& rope, Tensor heads, int64_t first) {
   // ggml takes a base and a divisor for each pair. A base of 1 leaves it all to the divisors, and avoids the
   // rounding that its powers of the base gather.
   constexpr float kBase = 1;
-  const Tensor divisors = builder.shared("divisors of " + key_of(rope), [&] {
-    return builder.input(GGML_TYPE_F32, pairs, 1, [rope](void* data) {
-      std::ranges::transform(rope.frequencies, static_cast<float*>(data),
-                             [](float each) { return each == 0 ? 1e30f : 1 / each; });
-    });
-  });
+  const Tensor divisors = builder.constant(
+      builder.placement.of(heads), "divisors of " + key_of(rope), GGML_TYPE_F32, pairs, [rope](void* data) {
+        std::ranges::transform(rope.frequencies, static_cast<float*>(data),
+                               [](float each) { return each == 0 ? 1e30f : 1 / each; });
+      });
   const int mode = rope.pairing == Rope::kHalves ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
   return heads.apply(ggml_rope_ext, builder.positions(), divisors, 2 * pairs, mode, 1, kBase, 1.f, 0.f,
                      rope.magnitude, 32.f, 1.f);
@@ -52,7 +51,7 @@ class Past {
         group_(group),
         pool_(pool),
         n_cells_(int64_t(group.pages[pool].count) * kPagePositions),
-        name_(" of pool " + std::to_string(pool) + " from span " + std::to_string(group.first_span)) {}
+        name_(" of pool " + std::to_string(pool) + " and group " + std::to_string(group.index)) {}
 
   // [head size, cells, heads, sequences]. `written` is all of `cache`.
   Tensor of(const CacheTensor& cache, Tensor written) const {
@@ -60,10 +59,12 @@ class Past {
     const size_t page = cache.page_bytes();
     Tensor cells = written;
     if (run == kNoPage) {
-      // As integers, which ggml copies as they are. It would widen any other type to F32.
+      // As words, which ggml copies as they are; it would widen any other type. Vulkan copies only half of a
+      // long row of integers.
+      const ggml_type word = cache.device() ? GGML_TYPE_F32 : GGML_TYPE_I32;
       const int64_t capacity = written->ne[1] / kPagePositions;
       const size_t all = capacity * page;
-      cells = reinterpret(written, GGML_TYPE_I32, {int64_t(page / 4), capacity, 1, 1}, {page, all, all}, 0)
+      cells = reinterpret(written, word, {int64_t(page / 4), capacity, 1, 1}, {page, all, all}, 0)
                   .apply(ggml_get_rows, page_numbers());
     }
     return reinterpret(cells, written->type, {cache.head_size(), n_cells_, cache.n_heads(), group_.n_spans},
@@ -71,38 +72,49 @@ class Past {
                        run == kNoPage ? 0 : run * page);
   }
 
-  // With ALiBi a visible cell holds its distance, which ggml multiplies by each head's slope.
-  Tensor mask(int window, bool alibi) const {
-    const auto fill = [=, past = *this](void* data) {
-      auto* row = static_cast<ggml_fp16_t*>(data);
-      std::fill_n(row, past.n_cells_ * past.group_.n_tokens * past.group_.n_spans,
-                  ggml_fp32_to_fp16(-INFINITY));
-      for (const auto& [sequence, first, count] : past.spans()) {
-        const int origin = sequence->lists[past.pool_].first * kPagePositions;
-        for (int last = sequence->length; last < sequence->length + count; ++last, row += past.n_cells_) {
-          for (int seen = window ? std::max(0, last - window + 1) : 0; seen <= last; ++seen) {
-            row[seen - origin] = alibi ? ggml_fp32_to_fp16(seen - last) : 0;
-          }
-        }
-      }
-    };
-    return builder_.shared((alibi ? "distances" : "mask") + name_, [&] {
-      return builder_.input(GGML_TYPE_F16, {n_cells_, group_.n_tokens, 1, group_.n_spans}, fill);
+  // Computed where it is used, from a number for each slot. With ALiBi a visible cell holds its distance,
+  // which ggml multiplies by each head's slope.
+  Tensor mask(Device device, int window, bool alibi) const {
+    return builder_.shared((alibi ? "distances" : "mask") + name_ + " on " + name_of(device), [&] {
+      const Tensor cells =
+          builder_.on(device, builder_.wrap(ggml_arange(builder_.context(), 0, n_cells_, 1)));
+      const Tensor distances = cells.apply(ggml_repeat_4d, n_cells_, group_.n_tokens, 1, group_.n_spans)
+                                   .apply(ggml_sub, own_cells());
+      // Positive for a cell after the slot's own, or before its window. Never 0, whose step devices disagree
+      // on.
+      const Tensor outside = window && window < n_cells_ ? distances.apply(ggml_scale_bias, 2.f, window - 1.f)
+                                                               .apply(ggml_abs)
+                                                               .apply(ggml_scale_bias, 1.f, -window)
+                                                         : distances.apply(ggml_scale_bias, 2.f, -1.f);
+      // It overflows while still F32, since a device may round a finite number to the largest F16.
+      const Tensor hidden = outside.apply(ggml_step).apply(ggml_scale, -1e30f).apply(ggml_scale, 1e30f);
+      return (alibi ? hidden.apply(ggml_add, distances) : hidden).apply(ggml_cast, GGML_TYPE_F16);
     });
   }
 
  private:
-  std::span<const Batch::Span> spans() const {
-    return std::span(builder_.resources.batch.spans).subspan(group_.first_span, group_.n_spans);
+  // Where each slot's token is among the cells.
+  Tensor own_cells() const {
+    const auto fill = [&batch = builder_.resources.batch, &group = group_, pool = pool_](void* data) {
+      for (int64_t slot = 0; slot < group.n_slots(); ++slot) {
+        const int origin =
+            batch.span_at(group, slot / group.n_tokens).sequence->lists[pool].first * kPagePositions;
+        static_cast<float*>(data)[slot] = batch.positions[batch.row_at(group, slot)] - origin;
+      }
+    };
+    return builder_.shared("own cells" + name_, [&] {
+      return builder_.input(GGML_TYPE_F32, {1, group_.n_tokens, 1, group_.n_spans}, fill);
+    });
   }
 
   // A short list is padded with its own last page, so no other sequence's values come near.
   Tensor page_numbers() const {
     const int n_pages = group_.pages[pool_].count;
-    const auto fill = [n_pages, past = *this](void* data) {
+    const auto fill = [n_pages, &batch = builder_.resources.batch, &group = group_,
+                       pool = pool_](void* data) {
       auto* out = static_cast<int32_t*>(data);
-      for (const auto& span : past.spans()) {
-        const auto& [pages, first] = span.sequence->lists[past.pool_];
+      for (int64_t column = 0; column < group.n_spans; ++column) {
+        const auto& [pages, first] = batch.span_at(group, column).sequence->lists[pool];
         for (int i = 0; i < n_pages; ++i) *out++ = pages[std::min<size_t>(first + i, pages.size() - 1)];
       }
     };
@@ -150,11 +162,13 @@ Tensor attend_with_ggml(const AttentionCall& call) {
     const Tensor v = layer.values ? past.of(*layer.values, values)
                                   : k.apply(ggml_view_4d, layer.latent_size, k->ne[1], 1, k->ne[3], k->nb[1],
                                             k->nb[2], k->nb[3], 0);
-    const Tensor queries = q.apply(ggml_view_4d, q->ne[0], q->ne[1], group.n_tokens, group.n_spans, q->nb[1],
-                                   q->nb[2], group.n_tokens * q->nb[2], group.first_row * q->nb[2]);
+    const Tensor rows = builder.rows_of(group, q.apply(ggml_view_2d, call.q.width(), q->ne[2], q->nb[2], 0));
+    const Tensor queries = rows.apply(ggml_view_4d, q->ne[0], q->ne[1], group.n_tokens, group.n_spans,
+                                      q->nb[1], rows->nb[1], group.n_tokens * rows->nb[1], 0);
     const Tensor result =
         queries.apply(ggml_permute, 0, 2, 1, 3)
-            .apply(ggml_flash_attn_ext, k, v, past.mask(attention.window, attention.alibi_bias > 0),
+            .apply(ggml_flash_attn_ext, k, v,
+                   past.mask(layer.keys.device(), attention.window, attention.alibi_bias > 0),
                    attention.scale, attention.alibi_bias, attention.softcap);
     ggml_flash_attn_ext_set_prec(result, GGML_PREC_F32);
     if (call.sinks) ggml_flash_attn_ext_add_sinks(result, builder.wrap(*call.sinks));

@@ -58,7 +58,7 @@ class AttentionOperation {
     const CacheTensor& keys = layer_->keys;
     const auto& values = layer_->values;
     const Batch& batch = resources_->batch;
-    const int64_t n_tokens = out->ne[1], n_cells = n_tokens + batch.borrowed.size();
+    const int64_t n_tokens = out->ne[1] - batch.n_padding, n_cells = n_tokens + batch.borrowed.size();
     const auto token_and_cell = [&](int64_t i) -> std::pair<int64_t, int64_t> {
       if (i < n_tokens) return {i, batch.cells[layer_->pool][i]};
       const auto [token, branch] = batch.borrowed[i - n_tokens];

@@ -1,6 +1,9 @@
 #include "runtime/builder.h"
 
 #include <cstring>
+#include <numeric>
+
+#include "runtime/narrowing.h"
 
 namespace framework {
 namespace {
@@ -28,6 +31,8 @@ Builder::Builder(Resources& resources, Forward forward, Shape asked, size_t capa
   if (shape.n_hidden > 0)
     hidden_ = add_result(select(final_states_, shape.n_hidden, resources.batch.hidden_rows));
   if (shape.n_logits > 0 && !is_encoder_) logits_ = add_result(logits);
+  if (logits_ && shape.n_candidates && placement.of(logits_))
+    candidates_ = add_result(best_of(wrap(logits_), shape.n_candidates));
   placement.order(graph_);
   link_streams();
 }
@@ -106,6 +111,23 @@ Tensor Builder::input(ggml_type type, std::array<int64_t, 4> sizes, Fill fill) {
   return wrap(tensor);
 }
 
+Tensor Builder::constant(Device device, const std::string& key, ggml_type type, int64_t size, Fill fill) {
+  return shared(key + " on " + name_of(device), [&] {
+    if (!device || dry_run) return input(type, size, 1, fill);
+    if (!resources.constants.contains({device, key})) {
+      ggml_context_ptr owner = new_context(1);
+      ggml_tensor* tensor = ggml_new_tensor_1d(owner.get(), type, size);
+      ggml_backend_buffer_ptr buffer = allocate_on(device, owner.get(), "a constant");
+      std::vector<std::byte> values(ggml_nbytes(tensor));
+      fill(values.data());
+      ggml_backend_tensor_set(tensor, values.data(), 0, values.size());
+      resources.constants[{device, key}] = {std::move(owner), std::move(buffer), tensor};
+    }
+    ++n_foreign_;
+    return on(device, wrap(resources.constants[{device, key}].tensor));
+  });
+}
+
 Tensor Builder::custom(const std::vector<Tensor>& inputs, int64_t width, int64_t n_rows, Reach reach,
                        Compute compute, std::vector<Lookahead> starts) {
   if (inputs.size() >= GGML_MAX_SRC || width <= 0) {
@@ -128,6 +150,10 @@ void Builder::run_operation(ggml_tensor* out, int thread, int, void* data) {
   // An offloaded matrix may have had this node's memory, and a device may still be reading it.
   if (!builder.offloaded.empty()) builder.wait_for_devices();
   if (operation.next_to_stream) builder.resources.workers->look_ahead(operation.next_to_stream->starts);
+  // What goes span by span never writes the rows of padding.
+  if (const int64_t n_padding = builder.resources.batch.n_padding;
+      n_padding && out->type == GGML_TYPE_F32 && out->ne[1] == builder.shape.n_tokens)
+    std::fill_n(row(out, out->ne[1] - n_padding), n_padding * out->ne[0], 0.f);
   try {
     operation.compute(out, operation.from_first_output ? builder.resources.batch.first_output : 0);
   } catch (...) {
@@ -135,11 +161,38 @@ void Builder::run_operation(ggml_tensor* out, int thread, int, void* data) {
   }
 }
 
+Tensor Builder::rows_of(const SpanGroup& group, Tensor x) {
+  if (!shape.is_ragged)
+    return x.apply(ggml_view_2d, x.width(), group.n_slots(), x->nb[1], group.first_row * x->nb[1]);
+  const auto fill = [&group, &batch = resources.batch](void* data) {
+    for (int64_t slot = 0; slot < group.n_slots(); ++slot)
+      static_cast<int32_t*>(data)[slot] = batch.row_at(group, slot);
+  };
+  const Tensor rows = shared("rows of group " + std::to_string(group.index),
+                             [&] { return input(GGML_TYPE_I32, group.n_slots(), 1, fill); });
+  // Vulkan gathers only from a tensor that begins on its alignment, which a slice may not.
+  return (x->view_offs ? x.apply(ggml_cont) : x).apply(ggml_get_rows, rows);
+}
+
+Tensor Builder::slots_of_rows() {
+  const auto fill = [this](void* data) {
+    auto* out = static_cast<int32_t*>(data);
+    for (const SpanGroup& group : shape.groups) {
+      for (int32_t slot = group.first_row; const Batch::Span& span : resources.batch.spans_of(group)) {
+        std::iota(out, out + span.count, slot);
+        out += span.count, slot += group.n_tokens;
+      }
+    }
+    std::fill_n(out, resources.batch.n_padding, out[-1]);
+  };
+  return shared("slots", [&] { return input(GGML_TYPE_I32, shape.n_tokens, 1, fill); });
+}
+
 Tensor Builder::by_groups(const std::function<Tensor(const SpanGroup&)>& make) {
   std::vector<Tensor> parts;
   for (const SpanGroup& group : shape.groups) {
     const Tensor part = contiguous(make(group));
-    const int64_t n_rows = group.n_tokens * group.n_spans;
+    const int64_t n_rows = group.n_slots();
     parts.push_back(part.apply(ggml_reshape_2d, ggml_nelements(part) / n_rows, n_rows));
     // Now, so that one group's gathered pages can be freed before the next one's are made.
     ggml_build_forward_expand(graph_, parts.back());
@@ -149,7 +202,7 @@ Tensor Builder::by_groups(const std::function<Tensor(const SpanGroup&)>& make) {
     for (size_t i = 0; i + step < parts.size(); i += 2 * step)
       parts[i] = parts[i].apply(ggml_concat, parts[i + step], 1);
   }
-  return parts[0];
+  return shape.is_ragged ? parts[0].apply(ggml_get_rows, slots_of_rows()) : parts[0];
 }
 
 Tensor Builder::select(Tensor x, int64_t count, const std::vector<int32_t>& rows) {

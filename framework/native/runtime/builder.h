@@ -15,6 +15,13 @@ namespace framework {
 
 using Settings = std::map<std::string, std::vector<double>, std::less<>>;
 
+// A tensor that was sent to a device once.
+struct Constant {
+  ggml_context_ptr context;
+  ggml_backend_buffer_ptr buffer;
+  ggml_tensor* tensor;
+};
+
 // What lasts as long as the model.
 struct Resources {
   Settings settings;
@@ -30,6 +37,7 @@ struct Resources {
   Batch batch = {};
   Workers* workers = nullptr;
   Memory scratch_memory = {};
+  std::map<std::pair<Device, std::string>, Constant> constants = {};
 
   // Valid until the next operation asks.
   std::byte* scratch(size_t size) {
@@ -77,6 +85,7 @@ class Builder {
   // Neither is computed unless the shape asks for its rows.
   ggml_tensor* logits() const { return logits_; }
   ggml_tensor* hidden() const { return hidden_; }
+  ggml_tensor* candidates() const { return candidates_; }  // see narrowing.h; only of logits on a device
   const std::vector<Input>& inputs() const { return inputs_; }
 
   Tensor wrap(ggml_tensor* node) { return {*this, node}; }
@@ -95,6 +104,8 @@ class Builder {
   Tensor input(ggml_type type, int64_t width, int64_t height, Fill fill) {
     return input(type, {width, height, 1, 1}, std::move(fill));
   }
+  // A vector for a block on `device`, which every graph shares that asks for the same key.
+  Tensor constant(Device device, const std::string& key, ggml_type type, int64_t size, Fill fill);
   Tensor tokens() { return tokens_; }
   Tensor positions() { return positions_; }
   Tensor segments();
@@ -103,6 +114,8 @@ class Builder {
   // begins.
   Tensor custom(const std::vector<Tensor>& inputs, int64_t width, int64_t n_rows, Reach reach,
                 Compute compute, std::vector<Lookahead> starts = {});
+  // Of `x`, which has a row for each token, those of the group's slots.
+  Tensor rows_of(const SpanGroup& group, Tensor x);
   // Joins what `make` gives for each group of spans, as [width, n_tokens].
   Tensor by_groups(const std::function<Tensor(const SpanGroup&)>& make);
   // The rows of `hidden` that the batch wants logits for.
@@ -149,6 +162,7 @@ class Builder {
 
   static void run_operation(ggml_tensor* out, int thread, int n_threads, void* operation);
   static Operation* operation_of(const ggml_tensor* node);
+  Tensor slots_of_rows();
   Tensor select(Tensor x, int64_t count, const std::vector<int32_t>& rows);
   ggml_tensor* add_result(Tensor x);
   void check_ending(Tensor result) const;
@@ -156,7 +170,7 @@ class Builder {
   void link_streams();
 
   ggml_context_ptr context_;
-  size_t n_foreign_;  // weights and caches, which take places in the graph but none in the context
+  size_t n_foreign_;  // weights, caches and constants, which take places in the graph but none in the context
   ggml_cgraph* graph_;
   std::vector<Input> inputs_;
   std::deque<Operation> operations_;
@@ -166,7 +180,7 @@ class Builder {
   Tensor final_states_;
   bool is_encoder_ = false;
   Weight shortened_ = {};
-  ggml_tensor *logits_ = nullptr, *hidden_ = nullptr;
+  ggml_tensor *logits_ = nullptr, *hidden_ = nullptr, *candidates_ = nullptr;
   size_t n_cache_layers_ = 0, n_states_ = 0;
 };
 

@@ -112,7 +112,7 @@ Sequence& Cache::sequence(int id) {
 
 int Cache::create() {
   if (!states_.empty() && state_pool_.bytes_in_use() == 0) state_pool_.take(0);  // the zeros
-  sequences_[next_id_].lists.resize(pools_.size());
+  sequences_[next_id_] = {.id = next_id_, .lists = std::vector<PageList>(pools_.size())};
   return next_id_++;
 }
 
@@ -120,6 +120,7 @@ int Cache::copy(int id) {
   abandon();
   Sequence& twin = sequences_.emplace(next_id_, sequence(id)).first->second;
   twin.earlier_states.clear(), twin.earlier_lengths.clear();
+  twin.id = next_id_;
   for (size_t p = 0; p < pools_.size(); ++p) {
     for (int page : std::span(twin.lists[p].pages).subspan(twin.lists[p].first)) pools_[p].share(page);
   }
@@ -168,18 +169,21 @@ void Cache::drop_earlier_states(Sequence& sequence) {
 }
 
 // Afterwards the pages of positions [first, end) exist, and nobody else reads those positions of them.
-void Cache::own_pages(size_t index, PageList& list, int64_t first, int64_t end) {
+void Cache::own_pages(size_t index, PageList& list, int64_t first, int64_t end, int writer) {
   WindowPool& pool = pools_[index];
   for (int64_t i = first / kPagePositions; i < ceil_div(end, kPagePositions); ++i) {
     const int64_t origin = i * kPagePositions;
+    bool is_copy = false;
     if (i == int64_t(list.pages.size())) {
       list.pages.push_back(take_page(pool));
     } else if (const int held = list.pages[i]; pool.is_shared(held) && pool.filled[held] > first - origin) {
       pool.copy(held, list.pages[i] = take_page(pool));
       pool.drop(held);
+      is_copy = true;
     }
     if (int(pool.filled.size()) < pool.capacity()) pool.filled.resize(pool.capacity());
     pool.filled[list.pages[i]] = end - origin < kPagePositions ? end - origin : kPagePositions;
+    pool.note_writer(list.pages[i], is_copy ? kAnyWriter : writer);
   }
 }
 
@@ -207,7 +211,7 @@ void Cache::prepare(Sequence& sequence, int64_t count) {
   for (size_t p = 0; p < pools_.size(); ++p) {
     PageList& list = sequence.lists[p];
     keep_pages(p, list, pools_[p].first_page(sequence.length), list.pages.size());
-    own_pages(p, list, sequence.length, sequence.length + sequence.n_borrowed + count);
+    own_pages(p, list, sequence.length, sequence.length + sequence.n_borrowed + count, sequence.id);
   }
   sequence.length += sequence.n_borrowed;
   if (states_.empty()) return;

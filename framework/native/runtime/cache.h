@@ -25,6 +25,8 @@ struct CacheLayer {
   int value_size() const { return values ? values->head_size() : latent_size; }
 };
 
+inline constexpr int kNoWriter = -1, kAnyWriter = -2;
+
 // The pages of the layers that have one window.
 struct WindowPool : PagePool {
   explicit WindowPool(int window) : PagePool(kernels::kSlabPages), window(window) {}
@@ -34,8 +36,17 @@ struct WindowPool : PagePool {
     return window ? std::max<int64_t>(length - window, 0) / kPagePositions : 0;
   }
 
-  int window;               // 0 for all positions
-  std::vector<int> filled;  // how many positions of each page some sequence has claimed
+  bool holds_others(int page, int writer) const {
+    return writers[page] != kNoWriter && writers[page] != writer;
+  }
+  void note_writer(int page, int writer) {
+    if (int(writers.size()) <= spare()) writers.resize(spare() + 1, kNoWriter);
+    writers[page] = holds_others(page, writer) ? kAnyWriter : writer;
+  }
+
+  int window;                // 0 for all positions
+  std::vector<int> filled;   // how many positions of each page some sequence has claimed
+  std::vector<int> writers;  // for each page, the sequence whose values it holds, be it free; see blanking.h
 };
 
 struct PageList {
@@ -48,6 +59,7 @@ struct PageList {
 };
 
 struct Sequence {
+  int id = 0;
   int64_t length = 0;
   std::vector<PageList> lists;  // one for each pool
   int state = 0;                // its page of recurrent state. Page 0 is all zeros, and nobody's
@@ -80,6 +92,8 @@ class FRAMEWORK_API Cache {
   const CacheLayer& layer(size_t index) const;
   const PagedTensor& state(size_t index) const;
   const std::deque<WindowPool>& pools() const { return pools_; }
+  std::deque<WindowPool>& pools() { return pools_; }
+  int spare_state() const { return state_pool_.spare(); }
   size_t n_tensors() const { return 2 * layers_.size() + states_.size(); }
   bool is_recurrent() const { return !states_.empty(); }
   bool has_ggml_form() const { return !for_our_kernels_ || is_on_devices_; }
@@ -136,7 +150,7 @@ class FRAMEWORK_API Cache {
   int take_page(PagePool& pool);
   void drop_state(int& page);
   void drop_earlier_states(Sequence& sequence);
-  void own_pages(size_t pool, PageList& list, int64_t first, int64_t end);
+  void own_pages(size_t pool, PageList& list, int64_t first, int64_t end, int writer = kAnyWriter);
   void keep_pages(size_t pool, PageList& list, int first, int end);
   void cut(Sequence& sequence, int64_t length);
   std::vector<std::pair<const CacheLayer*, const CacheTensor*>> layer_parts() const;

@@ -3,6 +3,10 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "runtime/blanking.h"
+#include "runtime/narrowing.h"
+#include "runtime/shaping.h"
+
 namespace framework {
 namespace {
 
@@ -24,8 +28,7 @@ bool has_stock_sums(ggml_cgraph* graph) {
 
 Engine::Engine(Forward forward, Settings settings, const std::vector<Declaration>& tensors,
                const kernels::Kernels* kernels, ggml_type cache_type, int n_threads, const Target& target)
-    : forward_(forward),
-      own_cache_(cache_type, kernels),
+    : own_cache_(cache_type, kernels),
       resources_{std::move(settings), kernels, WeightStore(tensors, weights_of(target)),
                  target.shares_cache ? target.engine->cache() : own_cache_, n_threads} {
   const Builder dry_run(resources_, forward, {.n_tokens = 2, .n_logits = 1, .n_hidden = 1},
@@ -38,10 +41,7 @@ Engine::Engine(Forward forward, Settings settings, const std::vector<Declaration
   reads_model_cache_ = dry_run.reads_model_cache;
   is_exact_ = kernels && !has_devices() && !has_stock_sums(dry_run.graph());
   output_ = dry_run.logits() == dry_run.bare_logits ? dry_run.output_matrix : nullptr;
-  capacity_ = 256 + 2 * ggml_graph_n_nodes(dry_run.graph()) + 2 * weights().size();
-  program_.executor = std::make_unique<Executor>(weights().devices());
-  program_.executor->set_capacity(capacity_);
-  program_.executor->check(dry_run);
+  programs_.emplace(resources_, forward, dry_run);
   demands_ = weights().plan(kernels, resources_.amplifies_rounding);
 }
 
@@ -62,7 +62,7 @@ void Engine::gather_batch(const std::vector<Feed>& feeds) {
   batch.joins_cache = !reads_model_cache_;
   if (batch.joins_cache) batch.cells.resize(cache().pools().size());
   std::unordered_set<int> seen;
-  for (const auto& [id, tokens, n_logits, n_hidden] : feeds) {
+  for (const auto& [id, tokens, n_logits, n_hidden, n_best] : feeds) {
     Sequence& sequence = cache().sequence(id);
     const int64_t first = batch.tokens.size(), count = tokens.size();
     if (count == 0 || std::min(n_logits, n_hidden) < 0 || std::max(n_logits, n_hidden) > count ||
@@ -115,14 +115,19 @@ bool Engine::step(const std::vector<Feed>& feeds, std::span<float> logits, std::
   const std::unique_ptr<Cache, decltype(unless_finished)> guard(&cache(), unless_finished);
   gather_batch(feeds);
   resources_.batch.given_states = given_states;
-  const Builder* graph = compute({.n_vocab = shortened}, should_stop);
+  int64_t n_candidates = 0;
+  for (const Feed& feed : feeds) {
+    if (feed.n_logits && has_devices())
+      n_candidates = std::max(n_candidates, count_to_pick(feed.n_best, asked));
+  }
+  const Builder* graph = compute({.n_vocab = shortened, .n_candidates = n_candidates}, should_stop);
   if (!graph) return false;
   if (n_logits && graph->logits()->ne[0] != asked) throw Error("the logits are not of the size asked for");
 
   // A worker answers only a read, so only that shows that it has finished.
   float unwanted;
   if (logits.empty() && hidden.empty()) hidden = {&unwanted, 1};
-  if (!logits.empty()) read(graph->logits(), 0, logits);
+  if (!logits.empty()) read_logits(*graph, feeds, logits);
   if (!hidden.empty()) read(graph->hidden(), 0, hidden);
   if (weights().has_damaged_vector()) std::ranges::fill(logits, NAN), std::ranges::fill(hidden, NAN);
   return finished = true;
@@ -133,59 +138,38 @@ void Engine::read(const ggml_tensor* result, int64_t first_row, std::span<float>
   if (is_on_device(result)) counts_.bytes_read += out.size_bytes();
 }
 
-void Engine::load(Program& program, const Shape& shape) {
-  program.graph.reset();
-  Executor& executor = *program.executor;
-  const auto build = [&] {
-    for (;;) {
-      try {
-        return std::make_unique<Builder>(resources_, forward_, shape, capacity_, false);
-      } catch (const GraphFull&) {
-        program_.graph.reset();
-        program_.executor->set_capacity(2 * capacity_);
-        if (&program != &program_) executor.set_capacity(2 * capacity_);
-        capacity_ *= 2;
-      }
+void Engine::read_logits(const Builder& graph, const std::vector<Feed>& feeds, std::span<float> logits) {
+  if (!graph.candidates()) return read(graph.logits(), 0, logits);
+  const size_t n_vocab = graph.logits()->ne[0], width = graph.candidates()->ne[0];
+  std::vector<float> picked(logits.size() / n_vocab * width);
+  read(graph.candidates(), 0, picked);
+  for (size_t index = 0; const Feed& feed : feeds) {
+    for (const size_t end = index + feed.n_logits; index < end; ++index) {
+      const auto out = logits.subspan(index * n_vocab, n_vocab);
+      if (feed.n_best <= 0 || !widen(std::span(picked).subspan(index * width, width), feed.n_best, out))
+        read(graph.logits(), index, out);
     }
-  };
-  auto graph = build();
-  ++counts_.graphs_built;
-  if (!executor.fits(shape)) executor.reserve(*graph);
-  executor.load(*graph);
-  program.graph = std::move(graph);
+  }
 }
 
-// Building a graph takes about half a millisecond, which matters only beside a short pass.
-Engine::Program& Engine::program_for(const Shape& shape) {
-  constexpr size_t kMostKept = 8, kMostTokens = 8, kMostLogits = 1 << 19;
-  if (!keeps_small_graphs_ || !shape.groups.empty() || size_t(shape.n_tokens) > kMostTokens ||
-      size_t(shape.n_logits * n_vocab_) > kMostLogits) {
-    return program_;
-  }
-  small_programs_.remove_if([](const Program& each) { return !each.graph; });
-  const auto found = std::ranges::find(small_programs_, shape,
-                                       [](const Program& each) -> const Shape& { return each.graph->shape; });
-  if (found != small_programs_.end()) {
-    small_programs_.splice(small_programs_.begin(), small_programs_, found);
-  } else {
-    if (small_programs_.size() == kMostKept) small_programs_.pop_back();
-    auto executor = std::make_unique<Executor>(weights().devices());
-    executor->set_capacity(capacity_);
-    small_programs_.push_front({nullptr, std::move(executor)});
-  }
-  return small_programs_.front();
+// On the CPU. Building a graph takes about half a millisecond, which matters only beside a short pass.
+bool Engine::is_worth_keeping(const Shape& shape) const {
+  constexpr int64_t kMostTokens = 8, kMostLogits = 1 << 19;
+  return keeps_small_graphs_ && shape.groups.empty() && shape.n_tokens <= kMostTokens &&
+         shape.n_logits * n_vocab_ <= kMostLogits;
 }
 
 // Null if it was stopped.
 const Builder* Engine::compute(Shape shape, const ShouldStop& should_stop) {
-  const Batch& batch = resources_.batch;
-  shape.n_tokens = batch.tokens.size();
-  shape.n_logits = batch.logit_rows.size(), shape.n_hidden = batch.hidden_rows.size();
-  if (cache().has_ggml_form() || (is_encoder_ && has_devices()))
-    shape.groups = group_spans(batch, cache()), shape.cache_moves = cache().moves();
-  Program& program = program_for(shape);
-  if (!program.graph || program.graph->shape != shape) load(program, shape);
+  Batch& batch = resources_.batch;
+  const bool grouped = cache().has_ggml_form() || (is_encoder_ && has_devices());
+  // On the CPU, padding would cost more than a new graph.
+  const bool padded = has_devices() && !is_encoder_ && !shape.traced && can_pad(batch, cache());
+  shape_batch(batch, cache(), grouped, padded, shape);
+  const Program& program = programs_->ready_for(shape, has_devices() ? padded : is_worth_keeping(shape));
+  if (grouped) blank_hidden_cells(batch, shape.groups, cache());
 
+  counts_.graphs_built = programs_->n_built();
   counts_.n_splits = program.executor->n_splits();
   counts_.bytes_sent += program.executor->traffic().sent;
   counts_.bytes_read += program.executor->traffic().read;

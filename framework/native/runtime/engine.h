@@ -1,9 +1,7 @@
 // A model with its weights and its sequences. One thread at a time may use it.
 #pragma once
 
-#include <list>
-
-#include "runtime/executor.h"
+#include "runtime/programs.h"
 
 namespace framework {
 
@@ -12,6 +10,7 @@ struct Feed {
   int sequence;
   std::vector<int32_t> tokens;
   int64_t n_logits, n_hidden;
+  int64_t n_best = 0;  // if not 0, logits that are not among so many best of their row may be minus infinity
 };
 
 // An encoder's whole texts, end to end.
@@ -52,8 +51,8 @@ class FRAMEWORK_API Engine {
   bool is_exact() const { return is_exact_; }
   // Of the output matrix, if `step` also takes shorter rows of logits and computes only those; or else 0.
   size_t output_bytes() const { return output_ && output_->product ? output_->bytes() : 0; }
-  // Keeps the graphs of several small shapes, for steps whose size keeps changing.
-  void keep_small_graphs() { keeps_small_graphs_ = !has_devices(); }
+  // Keeps the graphs of several small shapes, for steps whose size keeps changing. On devices it always does.
+  void keep_small_graphs() { keeps_small_graphs_ = true; }
 
   // One forward pass, with a row of `logits` or `hidden` for each that is wanted, in order. False if it was
   // stopped. No sequence changes until the caller commits the cache, which it may do only after true.
@@ -67,21 +66,15 @@ class FRAMEWORK_API Engine {
   std::vector<std::pair<std::string, std::vector<float>>> trace(const std::vector<int32_t>& tokens);
 
  private:
-  struct Program {
-    std::unique_ptr<Builder> graph;
-    std::unique_ptr<Executor> executor;
-  };
-
   const Builder* compute(Shape shape, const ShouldStop& should_stop);
-  Program& program_for(const Shape& shape);
-  void load(Program& program, const Shape& shape);
+  bool is_worth_keeping(const Shape& shape) const;
+  void read_logits(const Builder& graph, const std::vector<Feed>& feeds, std::span<float> logits);
   void read(const ggml_tensor* result, int64_t first_row, std::span<float> out);
   bool has_devices() const { return !resources_.weights.devices().empty(); }
   void borrow_from_trunk(const Sequence& branch);
   void gather_batch(const std::vector<Feed>& feeds);
   void gather_texts(const Texts& texts);
 
-  Forward forward_;
   Cache own_cache_;
   Sequence no_past_;  // of an encoder's texts
   Resources resources_;
@@ -89,10 +82,8 @@ class FRAMEWORK_API Engine {
   int64_t n_vocab_, width_, given_width_;
   const Weight* output_;  // the output matrix, if nothing is done to its product
   bool is_encoder_, is_exact_, reads_model_cache_, keeps_small_graphs_ = false;
-  size_t capacity_;  // tensors in a graph
   Counts counts_;
-  Program program_;
-  std::list<Program> small_programs_;  // the latest first
+  std::optional<Programs> programs_;
 };
 
 }  // namespace framework

@@ -21,15 +21,24 @@ bool is_large(const ggml_tensor* node) {
 
 }  // namespace
 
-Executor::Executor(const std::vector<Device>& devices) : cpu_(ggml_backend_cpu_init()) {
+std::vector<ggml_backend_ptr> start_backends(const std::vector<Device>& devices) {
   constexpr size_t kMostDevices = 15;  // the scheduler's limit
   if (devices.size() > kMostDevices)
     throw Error("a model can use at most " + std::to_string(kMostDevices) + " devices");
-  ggml_backend_buffer_type_t pinned = nullptr;  // host memory that a GPU copies to and from faster
+  std::vector<ggml_backend_ptr> backends;
   for (const Device device : devices) {
-    const auto& backend = devices_[device] = ggml_backend_ptr(ggml_backend_dev_init(device, nullptr));
-    if (!backend) throw Error("cannot start " + name_of(device));
-    backends_.push_back(backend.get());
+    if (!backends.emplace_back(ggml_backend_dev_init(device, nullptr)))
+      throw Error("cannot start " + name_of(device));
+  }
+  return backends;
+}
+
+Executor::Executor(std::span<const ggml_backend_ptr> backends, size_t capacity)
+    : capacity_(capacity), cpu_(ggml_backend_cpu_init()) {
+  ggml_backend_buffer_type_t pinned = nullptr;  // host memory that a GPU copies to and from faster
+  for (const ggml_backend_ptr& backend : backends) {
+    const Device device = ggml_backend_get_device(backend.get());
+    backends_.push_back(devices_[device] = backend.get());
     memories_.push_back(ggml_backend_dev_buffer_type(device));
     if (!pinned) pinned = ggml_backend_dev_host_buffer_type(device);
   }
@@ -37,15 +46,18 @@ Executor::Executor(const std::vector<Device>& devices) : cpu_(ggml_backend_cpu_i
   memories_.push_back(pinned ? pinned : ggml_backend_cpu_buffer_type());
   ggml_backend_cpu_set_abort_callback(
       cpu_.get(), [](void* self) { return static_cast<Executor*>(self)->must_abort(); }, this);
-}
-
-void Executor::set_capacity(size_t capacity) {
-  constexpr size_t kTensorsPerNode =
-      64;  // the scheduler's own worst case, which it asks malloc for unchecked
+  // The scheduler's own worst case, which it asks malloc for unchecked.
+  constexpr size_t kTensorsPerNode = 64;
   require_memory(capacity * kTensorsPerNode * ggml_tensor_overhead());
-  fitting_.clear();
   scheduler_.reset(
       ggml_backend_sched_new(backends_.data(), memories_.data(), backends_.size(), capacity, false, false));
+}
+
+size_t Executor::bytes() const {
+  size_t total = 0;
+  for (ggml_backend_t backend : backends_)
+    total += ggml_backend_sched_get_buffer_size(scheduler_.get(), backend);
+  return total;
 }
 
 void Executor::check(const Builder& program) const {
@@ -66,8 +78,7 @@ void Executor::assign(Builder& program) {
     // Only a node that writes in place has no choice of device.
     if (device && node->view_src && !ggml_backend_dev_supports_op(device, node))
       throw Error(name_of(device) + " cannot compute " + ggml_op_desc(node) + " in place");
-    ggml_backend_sched_set_tensor_backend(scheduler_.get(), node,
-                                          (device ? devices_.at(device) : cpu_).get());
+    ggml_backend_sched_set_tensor_backend(scheduler_.get(), node, device ? devices_.at(device) : cpu_.get());
   }
 }
 

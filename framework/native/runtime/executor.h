@@ -14,12 +14,17 @@ namespace framework {
 // Asked now and then, on the calling thread, whether to give up.
 using ShouldStop = std::function<bool()>;
 
+// Executors share these, and with them what a device keeps: its streams, its scratch memory, its recordings.
+std::vector<ggml_backend_ptr> start_backends(const std::vector<Device>& devices);
+
 class Executor {
  public:
-  explicit Executor(const std::vector<Device>& devices);
+  Executor(std::span<const ggml_backend_ptr> backends, size_t capacity);
 
-  // Makes room for graphs of so many tensors, and forgets the one that is loaded.
-  void set_capacity(size_t capacity);
+  // The tensors that a graph may have.
+  size_t capacity() const { return capacity_; }
+  // What it holds for the results of nodes, on all devices and the host.
+  size_t bytes() const;
   // Throws if the graph has an operation that ggml would abort on.
   void check(const Builder& program) const;
   // load() would crash where memory runs out, so a shape that is not known to fit is reserved first.
@@ -48,8 +53,9 @@ class Executor {
   void use_ggml_threads(bool wanted);
   bool must_abort();
 
+  size_t capacity_;
   ggml_backend_ptr cpu_;
-  std::unordered_map<Device, ggml_backend_ptr> devices_;
+  std::unordered_map<Device, ggml_backend_t> devices_;
   std::vector<ggml_backend_t> backends_;  // the CPU last
   std::vector<ggml_backend_buffer_type_t> memories_;
   ggml_backend_sched_ptr scheduler_;

@@ -1,5 +1,6 @@
 // The gated delta rule and Mamba 2's scan. The state of both is [head][key channel][value channel].
 #include <cmath>
+#include <numeric>
 
 #include "framework/recurrent.h"
 #include "runtime/elementwise.h"
@@ -151,11 +152,11 @@ std::array<Tensor, 2> mamba_with_ggml(const Mamba2& mamba, const Operands& opera
   const auto [least, largest] = step_bounds(mamba);
   if (mamba.least_step > 0 || mamba.largest_step > 0) steps = steps.apply(ggml_clamp, least, largest);
   Builder& builder = x.builder();
-  const Tensor in_order = builder.shared("numbers below " + std::to_string(n_sequences), [&] {
-    return builder.input(GGML_TYPE_I32, n_sequences, 1, [=](void* data) {
-      for (int i = 0; i < n_sequences; ++i) static_cast<int32_t*>(data)[i] = i;
-    });
-  });
+  const Tensor in_order =
+      builder.constant(builder.placement.of(states), "numbers below " + std::to_string(n_sequences),
+                       GGML_TYPE_I32, n_sequences, [=](void* data) {
+                         std::iota(static_cast<int32_t*>(data), static_cast<int32_t*>(data) + n_sequences, 0);
+                       });
   const Tensor all = for_ggml(states, mamba.state_size, mamba.head_size, mamba.n_head)
                          .apply(ggml_ssm_scan, x, steps, by_head(operands[2]), b, c, in_order, 1);
   const Tensor y = part_of(all, 0, {mamba.head_size, mamba.n_head, xbc->ne[1], n_sequences});

@@ -18,7 +18,8 @@ class PagePool {
   const std::vector<PagedTensor*>& tensors() const { return tensors_; }
   size_t page_bytes() const { return page_bytes_; }
   int capacity() const { return capacity_; }
-  int moves() const { return moves_; }  // changes when the tensors do, which outdates graphs
+  int spare() const { return capacity_; }  // a page for what padding writes, in tensors that have a matrix
+  int moves() const { return moves_; }     // changes when the tensors do, which outdates graphs
   size_t bytes_in_use() const { return (users_.size() - free_.size()) * page_bytes_; }
   size_t bytes_to_give_back() const { return resident_.size() * page_bytes_; }
   // Whether the next page that it hands out has its memory already.
@@ -28,6 +29,7 @@ class PagePool {
   int take(size_t budget);
   void share(int page) { ++users_[page]; }
   bool is_shared(int page) const { return users_[page] > 1; }
+  bool is_free(int page) const { return page >= int(users_.size()) ? page < capacity_ : users_[page] == 0; }
   void drop(int page);
   void copy(int from, int to) const;
   // Returns the memory of all free pages.

@@ -14,12 +14,13 @@ PagedTensor::PagedTensor(Device device, ggml_type type, int64_t width, int page_
       page_rows_(page_rows) {}
 
 void PagedTensor::resize(int n_pages, int n_kept) {
+  if (page_rows_) ++n_pages;  // the spare one
   ggml_context_ptr context = page_rows_ ? new_context(1) : nullptr;
   if (!device_) memory_.resize((n_lanes_ > 1 ? round_up(n_pages, kSlabPages) : n_pages) * page_bytes());
   if (!context) return;
   ggml_tensor* resized = ggml_new_tensor_2d(context.get(), type_, width_, int64_t(n_pages) * page_rows_);
   const std::string what =
-      "a cache of " + std::to_string(resized->ne[1]) + (page_rows_ > 1 ? " tokens" : " states");
+      "a cache of " + std::to_string(resized->ne[1] - page_rows_) + (page_rows_ > 1 ? " tokens" : " states");
   ggml_backend_buffer_ptr buffer =
       device_ ? allocate_on(device_, context.get(), what) : place(resized, memory_.data());
   if (device_) {

@@ -40,17 +40,19 @@ Tensor scan_with_kernel(const std::vector<Tensor>& operands, size_t n_inputs, co
   return builder.custom(inputs, recurrence.width, builder.shape.n_tokens, Reach::kWhole, compute);
 }
 
-Tensor pages_before(Builder& builder, const SpanGroup& group, int64_t stage) {
-  return builder.shared(
-      "states " + std::to_string(stage) + " from span " + std::to_string(group.first_span), [&] {
-        return builder.input(GGML_TYPE_I32, group.n_spans, 1, [&, stage](void* data) {
-          const auto spans =
-              std::span(builder.resources.batch.spans).subspan(group.first_span, group.n_spans);
-          std::ranges::transform(spans, static_cast<int32_t*>(data), [&](const Batch::Span& span) {
-            return state_before(*span.sequence, stage);
-          });
-        });
-      });
+// Stage 0's are read, and the others written. What padding leads to goes to the spare page.
+Tensor pages_before(Builder& builder, const SpanGroup& group, size_t stage) {
+  const auto fill = [&resources = builder.resources, &group, stage](void* data) {
+    for (size_t column = 0; column < size_t(group.n_spans); ++column) {
+      const Sequence& sequence = *resources.batch.span_at(group, column).sequence;
+      const bool is_real =
+          column < resources.batch.spans_of(group).size() && stage <= sequence.earlier_states.size() + 1;
+      static_cast<int32_t*>(data)[column] =
+          is_real || stage == 0 ? state_before(sequence, stage) : resources.cache.spare_state();
+    }
+  };
+  return builder.shared("states " + std::to_string(stage) + " of group " + std::to_string(group.index),
+                        [&] { return builder.input(GGML_TYPE_I32, group.n_spans, 1, fill); });
 }
 
 Tensor scan_with_ggml(const std::vector<Tensor>& operands, size_t n_inputs, const Recurrence& recurrence,
@@ -61,12 +63,14 @@ Tensor scan_with_ggml(const std::vector<Tensor>& operands, size_t n_inputs, cons
   for (Tensor x : std::span(operands).first(n_inputs)) ggml_build_forward_expand(builder.graph(), x);
   return builder.by_groups([&](const SpanGroup& group) {
     Tensor state = all.apply(ggml_get_rows, pages_before(builder, group, 0)), joined;
+    std::vector<Tensor> grouped = operands;
+    for (Tensor& x : std::span(grouped).first(n_inputs)) x = builder.rows_of(group, x);
     for (int64_t stage = 0, done = 0; stage <= group.n_earlier_states; ++stage) {
       const int64_t length = stage ? 1 : group.n_tokens - group.n_earlier_states;
-      std::vector<Tensor> own = operands;
+      std::vector<Tensor> own = grouped;
       for (Tensor& x : std::span(own).first(n_inputs)) {
         x = x.apply(ggml_view_3d, x.width(), length, group.n_spans, x->nb[1], group.n_tokens * x->nb[1],
-                    (group.first_row + done) * x->nb[1]);
+                    done * x->nb[1]);
         if (length < group.n_tokens) x = x.apply(ggml_cont);  // Some operations take no gaps between spans.
       }
       const auto [result, after] = recurrence.stock(own, state);

@@ -52,11 +52,20 @@ class Engines(ThisProcess):
         self._by_id.pop(engine, None)
 
     def step(
-        self, engine: int, feeds: Sequence[Feed], n_hidden: Sequence[int], shapes: Sequence[Shape]
-    ) -> tuple[Floats, Floats]:
+        self,
+        engine: int,
+        feeds: Sequence[Feed],
+        n_hidden: Sequence[int],
+        n_best: Sequence[int],
+        shapes: Sequence[Shape],
+    ) -> tuple[Bytes | None, Floats, Floats]:
+        """Of narrowed logits, only those that are left cross the pipe, with a bitmap of them."""
         logits, hidden = (np.empty(shape, np.float32) for shape in shapes)
-        self[engine].step(feeds, logits, n_hidden, hidden, None)
-        return logits, hidden
+        self[engine].step(feeds, logits, n_hidden, hidden, None, None, n_best)
+        if not any(n_best):
+            return None, logits, hidden
+        left = logits != -np.inf
+        return np.packbits(left), logits[left], hidden
 
     def encode(self, engine: int, tokens: Ids, segments: Ids, lengths: Ids) -> Floats:
         hidden = np.empty((len(tokens), self[engine].width()), np.float32)

@@ -10,6 +10,8 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
+import numpy as np
+
 from framework.errors import EngineError
 from framework.formats.codecs import Floats
 from framework.formats.file import Bytes
@@ -108,14 +110,20 @@ class RemoteEngine(_User):
         hidden: Floats,
         should_stop: Callable[[], bool],
         _given_states: None,
+        n_best: Sequence[int],
     ) -> bool:
         """A worker cannot be interrupted, so a step that nobody waits for runs on, and is never committed."""
         copied = [(sequence, list(tokens), n_logits) for sequence, tokens, n_logits in feeds]
-        request = None, "step", (self._id, copied, list(n_hidden), (logits.shape, hidden.shape))
+        request = None, "step", (self._id, copied, list(n_hidden), list(n_best), (logits.shape, hidden.shape))
         try:
-            logits[...], hidden[...] = self.ask(request, should_stop=should_stop)
+            left, values, hidden[...] = self.ask(request, should_stop=should_stop)
         except _Stopped:
             return False
+        if left is None:
+            logits[...] = values
+        else:
+            logits.fill(-np.inf)
+            logits[np.unpackbits(left, count=logits.size).view(bool).reshape(logits.shape)] = values
         return True
 
     def encode(
