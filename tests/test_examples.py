@@ -23,3 +23,7 @@ def test_a_question_about_a_folder_is_answered(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(script))
     passages, _, answer = capsys.readouterr().out.partition("Answer:")
     assert passages.startswith("[office.md] The wireless password") and "marmalade" in answer
+
+
+def test_the_manual_shows_the_batch_job_as_it_is():
+    assert (ROOT / "examples/ray_data.py").read_text() in (ROOT / "docs/batch-jobs.md").read_text()
