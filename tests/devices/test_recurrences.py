@@ -2,13 +2,20 @@
 
 import pytest
 from support.corpus import relative_error
+from support.devices import DEVICES
 from support.hybrids import GRANITE_HYBRID, LFM2_MOE, NEMOTRON_MOE
-from support.models import random_checkpoint, random_ids
+from support.models import QWEN_HYBRID, random_checkpoint, random_ids
 from support.rwkv_reference import VERSIONS, random_weights, write_rwkv_cpp
 
 import framework
+from framework.testing import small_config
 
 EXACT = {"cache_type": "f32", "threads": 1}
+# Sizes that a GPU's kernels take only when padded.
+ODD_MAMBA = NEMOTRON_MOE | {"mamba_head_dim": 40}
+ODD_DELTA = small_config(
+    "qwen3_5_text", **QWEN_HYBRID | {"linear_key_head_dim": 24, "linear_value_head_dim": 40}
+)
 
 
 def expect_the_cpus_results(path, on_devices, tolerance=1e-4):
@@ -30,6 +37,8 @@ def expect_the_cpus_results(path, on_devices, tolerance=1e-4):
                 [engine.restore(other.length(each), other.save(each)) for each in theirs]
                 for engine, other, theirs in zip(engines, engines[::-1], held[::-1], strict=True)
             ]
+        if set(list(engines[0].devices.values())[1:]) <= DEVICES:  # no more than the embeddings are here
+            assert engines[0].counts().n_splits <= 1 + len(DEVICES)
         return engines[0].devices
 
 
@@ -49,7 +58,7 @@ def test_rwkv_4_survives_keys_that_overflow_an_exponential(tmp_path, on_devices)
 
 
 @pytest.mark.parametrize(
-    "config", [LFM2_MOE, GRANITE_HYBRID, NEMOTRON_MOE], ids=lambda each: each["model_type"]
+    "config", [LFM2_MOE, GRANITE_HYBRID, ODD_MAMBA, ODD_DELTA], ids=lambda each: each["model_type"]
 )
 def test_a_hybrid(tmp_path, on_devices, config):
     random_checkpoint(tmp_path, config)

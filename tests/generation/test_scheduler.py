@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.devices import DEVICE
 from support.generation import GREEDY, evaluated, record_passes
 from support.models import random_ids
 
@@ -92,7 +93,7 @@ def test_threads_share_a_model(model):
     def work(seed):
         prompt = random_ids(40) + random_ids(seed + 1, seed)
         if seed % 4 == 0:
-            return model.embed([prompt]).tolist()
+            return model.embed([prompt])[0].tolist()
         if seed % 4 == 1:
             return [chunk.tokens for chunk in model.stream(prompt, draft="lookup", **GREEDY)]
         if seed % 4 == 2:
@@ -100,7 +101,10 @@ def test_threads_share_a_model(model):
         return model.generate(prompt, seed=seed, max_tokens=20).tokens
 
     with ThreadPoolExecutor(12) as pool:
-        assert list(pool.map(work, range(48))) == list(map(work, range(48)))
+        together, alone = list(pool.map(work, range(48))), list(map(work, range(48)))
+    if DEVICE:  # whose rounding depends on the batch
+        alone[::4] = [pytest.approx(each, abs=1e-3) for each in alone[::4]]
+    assert together == alone
 
 
 def test_idle_streams_give_up_their_places_and_go_on_later(model):
@@ -207,6 +211,7 @@ def test_a_sampler_cannot_call_its_model(tiny):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif(bool(DEVICE), reason="a model on a device does not survive a fork")
 def test_a_forked_child_works(tiny):
     expected = tiny.logits("abc")
     if (child := os.fork()) == 0:

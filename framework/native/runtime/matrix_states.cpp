@@ -1,4 +1,5 @@
 // The gated delta rule and Mamba 2's scan. The state of both is [head][key channel][value channel].
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -46,6 +47,16 @@ Tensor part_of(Tensor all, int64_t first, std::array<int64_t, 4> ne) {
                    first * sizeof(float));
 }
 
+// With zeros, which change no result. A GPU's kernels take only a few sizes.
+Tensor padded(Tensor x, int64_t width, int64_t rows) {
+  if (x.width() == width && x->ne[1] == rows) return x;
+  return contiguous(x).apply(ggml_pad, width - x.width(), rows - x->ne[1], 0, 0);
+}
+
+Tensor cropped(Tensor x, int64_t width, int64_t rows) {
+  return x.apply(ggml_view_4d, width, rows, x->ne[2], x->ne[3], x->nb[1], x->nb[2], x->nb[3], 0);
+}
+
 void require_sizes(const Weights& block, std::initializer_list<int> sizes, int key_size, bool fits) {
   if (std::ranges::min(sizes) <= 0 || !fits)
     throw Error("the heads of " + block.name() + " do not fit its inputs");
@@ -80,14 +91,11 @@ Recurrence::Kernel delta_with_kernels(const kernels::Kernels* kernels, const Del
 std::array<Tensor, 2> delta_with_ggml(const DeltaRule& rule, const Operands& operands, Tensor states) {
   const int64_t n_tokens = operands[0]->ne[1], n_sequences = operands[0]->ne[2], n_heads = rule.n_value_heads;
   // ggml's state is square, and its heads are tiled.
-  const int size = std::max(rule.key_size, rule.value_size);
-  const auto padded = [&](Tensor x, int64_t rows) {
-    return x.width() == size && x->ne[1] == rows
-               ? x
-               : contiguous(x).apply(ggml_pad, size - x.width(), rows - x->ne[1], 0, 0);
-  };
+  int size = std::max(rule.key_size, rule.value_size);
+  if (states.builder().placement.of(states) && size < 128) size = std::bit_ceil(unsigned(std::max(size, 16)));
   const auto keys_at = [&](int64_t first) {
-    const Tensor x = padded(heads_at(operands[0], first, rule.key_size, rule.n_key_heads), rule.n_key_heads);
+    const Tensor x =
+        padded(heads_at(operands[0], first, rule.key_size, rule.n_key_heads), size, rule.n_key_heads);
     if (rule.tiled || rule.n_key_heads == n_heads) return x;
     return x.apply(ggml_cont_4d, size, 1, rule.n_key_heads, n_tokens * n_sequences)
         .apply(ggml_repeat_4d, size, n_heads / rule.n_key_heads, rule.n_key_heads, n_tokens * n_sequences)
@@ -100,12 +108,9 @@ std::array<Tensor, 2> delta_with_ggml(const DeltaRule& rule, const Operands& ope
                             .apply(ggml_mul, operands[4].apply(ggml_reshape_1d, n_heads));
   const Tensor all =
       keys_at(0).apply(ggml_gated_delta_net, keys_at(operands[0].width() / 2),
-                       padded(heads_at(operands[1], 0, rule.value_size, n_heads), n_heads), by_head(decays),
-                       by_head(contiguous(operands[3]).apply(ggml_sigmoid)),
-                       padded(for_ggml(states, rule.key_size, rule.value_size, n_heads), size), 1);
-  const auto cropped = [](Tensor x, int64_t width, int64_t rows) {
-    return x.apply(ggml_view_4d, width, rows, x->ne[2], x->ne[3], x->nb[1], x->nb[2], x->nb[3], 0);
-  };
+                       padded(heads_at(operands[1], 0, rule.value_size, n_heads), size, n_heads),
+                       by_head(decays), by_head(contiguous(operands[3]).apply(ggml_sigmoid)),
+                       padded(for_ggml(states, rule.key_size, rule.value_size, n_heads), size, size), 1);
   Tensor y = part_of(all, 0, {size, n_heads, n_tokens, n_sequences});
   const Tensor after = part_of(all, ggml_nelements(y), {size, size, n_heads, n_sequences});
   if (size != rule.key_size) y = y.apply(ggml_scale, std::sqrt(float(size) / rule.key_size));
@@ -157,12 +162,17 @@ std::array<Tensor, 2> mamba_with_ggml(const Mamba2& mamba, const Operands& opera
                        GGML_TYPE_I32, n_sequences, [=](void* data) {
                          std::iota(static_cast<int32_t*>(data), static_cast<int32_t*>(data) + n_sequences, 0);
                        });
-  const Tensor all = for_ggml(states, mamba.state_size, mamba.head_size, mamba.n_head)
-                         .apply(ggml_ssm_scan, x, steps, by_head(operands[2]), b, c, in_order, 1);
-  const Tensor y = part_of(all, 0, {mamba.head_size, mamba.n_head, xbc->ne[1], n_sequences});
-  const Tensor after =
-      part_of(all, ggml_nelements(y), {mamba.state_size, mamba.head_size, mamba.n_head, n_sequences});
-  return {y.apply(ggml_add, x.apply(ggml_mul, by_head(operands[4]))), after.apply(ggml_transpose)};
+  const bool pads = builder.placement.of(states) && mamba.state_size <= 256;
+  const int64_t state_size = round_up(mamba.state_size, pads ? 128 : 1),
+                head_size = round_up(mamba.head_size, pads ? 16 : 1);
+  const Tensor all =
+      padded(for_ggml(states, mamba.state_size, mamba.head_size, mamba.n_head), state_size, head_size)
+          .apply(ggml_ssm_scan, padded(x, head_size, mamba.n_head), steps, by_head(operands[2]),
+                 padded(b, state_size, mamba.n_groups), padded(c, state_size, mamba.n_groups), in_order, 1);
+  const Tensor y = part_of(all, 0, {head_size, mamba.n_head, xbc->ne[1], n_sequences});
+  const Tensor after = part_of(all, ggml_nelements(y), {state_size, head_size, mamba.n_head, n_sequences});
+  return {cropped(y, mamba.head_size, mamba.n_head).apply(ggml_add, x.apply(ggml_mul, by_head(operands[4]))),
+          cropped(after, mamba.state_size, mamba.head_size).apply(ggml_transpose)};
 }
 
 }  // namespace
