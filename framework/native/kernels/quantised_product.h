@@ -170,7 +170,8 @@ constexpr int kManyTokens = 0;  // as kTokens
 template <class Format, int kTokens, bool kPaired>
 INLINE void multiply_slice(const Decoder<Format>& block, int slice, const Input<Format>* x, int n_tokens,
                            float* sums) {
-  constexpr int kVectors = kTokens == kManyTokens ? kHeldVectors : kTokens == 1 ? kGroupRows / kLanes : 2;
+  constexpr int kStreamedVectors = kTokens == 1 ? kGroupRows / kLanes : most(2, kPanelRows / kLanes);
+  constexpr int kVectors = kTokens == kManyTokens ? kHeldVectors : kStreamedVectors;
   constexpr int kRows = kVectors * kLanes, kStreams = kRows > kPanelRows ? 2 : 1;
   constexpr int kSliceBytes = Format::kPanelBytes * kSlice / Format::kValues;  // of a panel's slice
   constexpr int kLines = kStreams * ((kSliceBytes * kRows / kStreams / kPanelRows + 63) / 64);
