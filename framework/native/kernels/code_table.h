@@ -25,8 +25,10 @@ class CodeTable {
  private:
   // Plain loads, because the gather instruction is slow on AMD's processors and on many of Intel's.
   void gather(std::byte* at, size_t size) const {
+    const uint32_t *low = words_[0], *high = words_[1];
+    asm("" : "+r"(low), "+r"(high));  // or on Arm, each index has its table's offset added to it
     _Pragma("GCC unroll 8") for (const std::byte* end = at + size; at < end; at += 4) {
-      uint32_t both = words_[0][load<uint16_t>(at)] | words_[1][load<uint16_t>(at + 2)];
+      uint32_t both = low[load<uint16_t>(at)] | high[load<uint16_t>(at + 2)];
       asm("" : "+r"(both));  // or the compiler assembles vectors, which is slower
       store(at, both);
     }
