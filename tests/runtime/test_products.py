@@ -80,16 +80,17 @@ def with_plain_scales(kind, blocks):
     return blocks
 
 
+def as_floats(rows):
+    return TensorType.F32, rows.astype(np.float32).view(np.uint8)
+
+
 def run_head(kernels, tensors, ids, threads=2):
     """A LLaMA with no layers is output · rms_norm(token_embd[id]): one product and nothing else."""
     settings = {"n_layer": [0], "n_head": [1], "n_head_kv": [1], "epsilon": [0], "window": [0]}
     settings |= {"rope_frequencies": [], "rope_magnitude": [1]}
     kind, rows = tensors["token_embd.weight"]
     width = rows.shape[1] // kind.block_bytes * kind.block_values
-    tensors = {
-        **tensors,
-        "output_norm.weight": (TensorType.F32, np.ones((1, width), np.float32).view(np.uint8)),
-    }
+    tensors = {"output_norm.weight": as_floats(np.ones((1, width))), **tensors}
     declared = [(name, kind.id, (width, len(rows)), "CPU") for name, (kind, rows) in tensors.items()]
     engine = native.Engine(load_model_code("framework_llama._llama"), settings, declared, kernels, 1, threads)
     engine.allocate(False)
@@ -101,10 +102,8 @@ def run_head(kernels, tensors, ids, threads=2):
 
 
 def multiply(kernels, kind, rows, inputs, threads=2):
-    table = (TensorType.F32, inputs.astype(np.float32).view(np.uint8))
-    return run_head(
-        kernels, {"token_embd.weight": table, "output.weight": (kind, rows)}, range(len(inputs)), threads
-    )
+    tensors = {"token_embd.weight": as_floats(inputs), "output.weight": (kind, rows)}
+    return run_head(kernels, tensors, range(len(inputs)), threads)
 
 
 def normalised(inputs):
@@ -174,10 +173,24 @@ def test_inputs_with_the_signs_of_the_weights_do_not_overflow(kernels, kind):
 @pytest.mark.parametrize("kind", QUANTISED, ids=str)
 def test_rounding_inputs_costs_about_what_it_does_in_ggml(kernels, kind):
     rng = np.random.default_rng(5)
-    rows, inputs = random_rows(kind, 64, 1024, rng), rng.standard_t(3, size=(64, 1024))
-    truth = normalised(inputs) @ decode(kind, rows).T
-    ours, theirs = (np.std(multiply(name, kind, rows, inputs) - truth) for name in (kernels, "ggml"))
-    assert ours <= 1.02 * theirs * (127 / largest_input(kernels, kind) if kind.block_values == 32 else 1)
+    rows, plain = random_rows(kind, 64, 1024, rng), rng.standard_t(3, size=(64, 1024))
+    allowed = 1.02 * (127 / largest_input(kernels, kind) if kind.block_values == 32 else 1)
+    weights, outliers = decode(kind, rows), np.arange(1024) == rng.integers(0, 1024, (64, 1))
+    for inputs in plain, plain + 100 * outliers, plain + 1e6 * outliers:
+        truth = normalised(inputs) @ weights.T
+        ours, theirs = (np.std(multiply(name, kind, rows, inputs) - truth) for name in (kernels, "ggml"))
+        assert ours <= allowed * theirs
+
+
+@pytest.mark.parametrize("kernels", OURS)
+@pytest.mark.parametrize("kind", QUANTISED, ids=str)
+def test_one_input_that_is_not_finite_reaches_every_result(kernels, kind):
+    rng = np.random.default_rng(6)
+    tensors = {"token_embd.weight": as_floats(rng.normal(size=(7, 768)))}
+    tensors["output.weight"] = kind, random_rows(kind, 40, 768, rng)
+    for channel, value, n_tokens in (0, np.nan, 1), (300, -np.nan, 7), (255, np.inf, 7), (767, -np.inf, 2):
+        tensors["output_norm.weight"] = as_floats(np.where(np.arange(768) == channel, value, 1)[None])
+        assert not np.isfinite(run_head(kernels, tensors, range(n_tokens))).any()
 
 
 @pytest.mark.parametrize("kernels", OURS)
