@@ -11,7 +11,12 @@ namespace framework::kernels {
 #ifdef __x86_64__
 extern const Kernels avx2, avxvnni, avx512;
 
-// From CPUID, because older compilers' __builtin_cpu_supports does not know the name.
+// These two come from CPUID, because older compilers' __builtin_cpu_supports does not know their names.
+static bool has_f16c() {
+  unsigned eax, ebx, ecx, edx;
+  return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+
 static bool has_avx_vnni() {
   unsigned eax, ebx, ecx, edx;
   return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & 1 << 4);
@@ -23,9 +28,11 @@ extern const Kernels dotprod;
 std::vector<const Kernels*> available() {
   std::vector<const Kernels*> found;
 #ifdef __x86_64__
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return found;
-  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq")) {
+  // Each set needs all that CMakeLists.txt compiles it with, except AVX-512 BF16, which `product` asks for.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c()) return found;
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vnni") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512dq")) {
     found.push_back(&avx512);
   }
   if (has_avx_vnni()) found.push_back(&avxvnni);
