@@ -269,6 +269,7 @@ std::string describe(const ggml_tensor* tensor) {
 }
 
 Tensor as_rows(Tensor x, const std::string& user) {
+  if (!x) throw Error(user + " was given an empty Tensor");
   if (x->type != GGML_TYPE_F32 || !ggml_is_matrix(x)) {
     throw Error(user + " takes F32 [width, n_tokens], not " + ggml_type_name(x->type) + " " + describe(x));
   }
