@@ -1,9 +1,12 @@
+# A thread may have only 128 KiB of stack. A large frame skips its guard page, so a test need not crash on one.
+set(small_frames -Wframe-larger-than=40960)
+
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
 add_library(framework_runtime SHARED ${runtime_sources} kernels/dispatch.cpp)
 add_library(framework::runtime ALIAS framework_runtime)
 framework_compile_options(framework_runtime)
 # No contraction: a value must not depend on which copy of a loop computed it.
-target_compile_options(framework_runtime PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+target_compile_options(framework_runtime PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math ${small_frames})
 target_include_directories(framework_runtime PUBLIC include PRIVATE .)
 find_package(Threads REQUIRED)
 target_link_libraries(framework_runtime PUBLIC ggml::ggml PRIVATE Threads::Threads)
@@ -12,7 +15,7 @@ install(TARGETS framework_runtime LIBRARY DESTINATION framework/lib)
 function(add_kernels name)
   add_library(kernels_${name} OBJECT kernels/isa.cpp)
   framework_compile_options(kernels_${name})
-  target_compile_options(kernels_${name} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
+  target_compile_options(kernels_${name} PRIVATE -ffp-contract=off -fno-math-errno ${small_frames} ${ARGN})
   target_compile_definitions(kernels_${name} PRIVATE KERNELS_TABLE=${name} KERNELS_NAME="${name}")
   target_include_directories(kernels_${name} PRIVATE . include)
   target_link_libraries(kernels_${name} PRIVATE ggml::ggml)

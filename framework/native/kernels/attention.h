@@ -48,12 +48,13 @@ void transpose_page(const std::byte* page, ptrdiff_t ahead, int row, float* out)
   }
 }
 
-void expand_latent(ggml_type type, const std::byte* page, const std::byte* next, int row, float* out) {
+void expand_latent(ggml_type type, const std::byte* page, const std::byte* next, int row,
+                   AttentionWork& work) {
+  float* const out = work.expanded;
   if (type == GGML_TYPE_F16) return transpose_page<Half>(page, next - page, row, out);
   if (type == GGML_TYPE_F32) return transpose_page<Single>(page, next - page, row, out);
-  alignas(64) float rows[kMaxHeadSize * kPagePositions];
-  expand_values(page, row * kPagePositions, rows);
-  transpose_page<Single>(reinterpret_cast<const std::byte*>(rows), 0, row, out);
+  expand_values(page, row * kPagePositions, work.latents);
+  transpose_page<Single>(reinterpret_cast<const std::byte*>(work.latents), 0, row, out);
 }
 
 // out[rows][columns] (+)= left · page, whose rows are `width` long. `next` is the page to prefetch.
@@ -108,9 +109,8 @@ INLINE void softmax(float* scores, int begin, int end, int first, int last, floa
   stats[1] = sum_of(sums);
 }
 
-void attend(const QueryTile& tile, int segment, float* partials) {
-  alignas(64) float scores[kTileQueries * kSegmentPositions];
-  alignas(64) float expanded[kMaxHeadSize * kPagePositions];
+void attend(const QueryTile& __restrict tile, int segment, float* partials, AttentionWork& work) {
+  float *const scores = work.scores, *const expanded = work.expanded;
   // Positions below are counted from the segment's start.
   const int origin = segment * kSegmentPositions, stride = tile.value_size + kPartialExtra;
   const auto oldest = [&](int query) {
@@ -138,7 +138,7 @@ void attend(const QueryTile& tile, int segment, float* partials) {
   for (int at = begin; at < end; at += kPagePositions) {
     const std::byte* next = upcoming(at - begin);
     if (tile.latent_row) {
-      expand_latent(tile.type, keys(at), next, tile.latent_row, expanded);
+      expand_latent(tile.type, keys(at), next, tile.latent_row, work);
       multiply_page<Single>(tile.queries, tile.key_size, tile.count, floats, floats, tile.key_size,
                             kPagePositions, kPagePositions, scores + at, kSegmentPositions, false);
       continue;

@@ -1,6 +1,7 @@
 // The CPU kernels, as a table of functions. isa.cpp is compiled once per instruction set to fill one.
 //
-// Each kernel adds up a result in one fixed order, so a token's values never depend on its batch.
+// Each kernel adds up a result in one fixed order, so a token's values never depend on its batch. Large
+// temporaries are in a `Work` that the caller lends, since a thread's stack may be as small as 128 KiB.
 #pragma once
 
 #include <ggml.h>
@@ -84,7 +85,14 @@ struct QueryTile {
   size_t value_page_bytes;
 };
 
+struct alignas(64) AttentionWork {
+  float scores[kTileQueries * kSegmentPositions];
+  float expanded[kMaxHeadSize * kPagePositions];  // a page as floats
+  float latents[kMaxHeadSize * kPagePositions];   // a quantised page on its way there
+};
+
 inline constexpr int kTextQueries = 32;
+inline constexpr int kKeysAtOnce = 128;  // their scores stay in the first-level cache
 
 // One head's queries at neighbouring positions of a whole text, and the keys that they see.
 struct TextTile {
@@ -96,6 +104,11 @@ struct TextTile {
   int key_stride, value_stride;  // multiples of 16, with zeros after the channels. Queries are like keys
   const float* bias;             // bias[query - key] is added to a score, for a full tile of queries; or null
   float softcap;
+};
+
+struct alignas(64) TextWork {
+  float scores[kKeysAtOnce * kTextQueries];
+  float columns[kMaxHeadSize * kTextQueries];
 };
 
 inline constexpr int kMaxTaps = 16;
@@ -139,6 +152,11 @@ struct HeadScan {
   float scale = 1, skip = 0;
 };
 
+struct alignas(64) ScanWork {
+  static constexpr int kMaxColumns = 64;
+  float state[kMaxStateKeys * kMaxColumns];
+};
+
 // Each run of `size` channels on its own: layer norm if `centre`, else RMS norm.
 struct Norm {
   int64_t width, size;
@@ -155,12 +173,12 @@ struct Kernels {
   // x = activation(x), times `factor` unless that is null.
   void (*activate)(Activation activation, float* x, const float* factor, int64_t count);
   void (*normalise)(const Norm& job, const float* x, float* out);
-  void (*attend)(const QueryTile& tile, int segment, float* partials);
+  void (*attend)(const QueryTile& tile, int segment, float* partials, AttentionWork& work);
   void (*merge)(const float* partials, int count, int value_size, float* totals);
   void (*convolve)(const Convolution& job);
-  void (*scan_head)(const HeadScan& job);
+  void (*scan_head)(const HeadScan& job, ScanWork& work);
   // out: [count][value_stride]. It may be where the queries are.
-  void (*attend_text)(const TextTile& tile, float* out);
+  void (*attend_text)(const TextTile& tile, float* out, TextWork& work);
 };
 
 }  // namespace framework::kernels

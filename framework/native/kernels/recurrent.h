@@ -131,9 +131,9 @@ INLINE void scan_columns(const HeadScan& job, int column, float* work) {
 }
 
 template <bool kCorrects>
-INLINE void scan_all_columns(const HeadScan& job) {
+INLINE void scan_all_columns(const HeadScan& job, float* work) {
   constexpr int kVectors = kRegisters / 8;
-  alignas(64) float work[kMaxStateKeys * kVectors * kLanes];
+  static_assert(kVectors * kLanes <= ScanWork::kMaxColumns);
   int column = 0;
   for (; column + kVectors * kLanes <= job.value_size; column += kVectors * kLanes) {
     scan_columns<Floats, kVectors, kCorrects>(job, column, work);
@@ -143,10 +143,10 @@ INLINE void scan_all_columns(const HeadScan& job) {
   for (; column < job.value_size; ++column) scan_columns<float, 1, kCorrects>(job, column, work);
 }
 
-void scan_head(const HeadScan& job) {
+void scan_head(const HeadScan& __restrict job, ScanWork& work) {
   // A state that only decays would sink among the denormals, which many CPUs are very slow on.
   const FlushToZero flushing;
-  job.corrects ? scan_all_columns<true>(job) : scan_all_columns<false>(job);
+  job.corrects ? scan_all_columns<true>(job, work.state) : scan_all_columns<false>(job, work.state);
   finish_streaming();
 }
 

@@ -9,7 +9,6 @@
 namespace framework::kernels {
 namespace {
 
-constexpr int kKeysAtOnce = 128;  // their scores stay in the first-level cache
 constexpr float kBelowAnyScore = -1e30f;
 
 // out[r][column] (+)= sum over k of left[r * row_step + k * depth_step] * right[k][column]
@@ -80,8 +79,8 @@ INLINE void transpose_queries(const TextTile& tile, float* columns) {
   }
 }
 
-void attend_text(const TextTile& tile, float* out) {
-  alignas(64) float columns[kMaxHeadSize * kTextQueries], scores[kKeysAtOnce * kTextQueries];
+void attend_text(const TextTile& __restrict tile, float* out, TextWork& work) {
+  float *const columns = work.columns, *const scores = work.scores;
   alignas(64) float tops[kTextQueries], totals[kTextQueries], kept[kTextQueries];
   transpose_queries(tile, columns);
   for (int first = 0; first < tile.n_keys; first += kKeysAtOnce) {

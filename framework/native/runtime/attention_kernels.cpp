@@ -47,6 +47,10 @@ class AttentionOperation {
 
  private:
   using Partials = float[kTileQueries * (kMaxHeadSize + kPartialExtra)];
+  struct Work : kernels::AttentionWork {
+    float queries[kTileQueries * kMaxHeadSize];
+    Partials partials, totals;
+  };
 
   void turn(const ggml_tensor* out, Operand operand, int64_t token, int head, float scale, float* to) const {
     const int size = layer_->keys.head_size();
@@ -101,16 +105,17 @@ class AttentionOperation {
   void attend(const ggml_tensor* out, const Task& task, float* totals) const {
     const CacheTensor &keys = layer_->keys, &values = layer_->value_tensor();
     const int size = keys.head_size();
-    alignas(64) float queries[kTileQueries * kMaxHeadSize], slopes[kTileQueries];
+    Work& work = thread_work<Work>();
+    float slopes[kTileQueries];
     int positions[kTileQueries];
     for (int q = 0; q < task.count; ++q) {
       const int64_t token = token_of(task, q), head = head_of(task, q);
-      turn(out, kQ, token, head, attention_.scale, queries + q * size);
+      turn(out, kQ, token, head, attention_.scale, work.queries + q * size);
       positions[q] = resources_->batch.last_seen(token);
       if (!slopes_.empty()) slopes[q] = slopes_[head];
     }
     const kernels::QueryTile tile = {.count = task.count,
-                                     .queries = queries,
+                                     .queries = work.queries,
                                      .positions = positions,
                                      .slopes = slopes_.empty() ? nullptr : slopes,
                                      .window = attention_.window,
@@ -125,11 +130,10 @@ class AttentionOperation {
                                      .values = values.piece(0, task.head_kv),
                                      .key_page_bytes = keys.piece_bytes(),
                                      .value_page_bytes = values.piece_bytes()};
-    resources_->kernels->attend(tile, task.first_segment, totals);
+    resources_->kernels->attend(tile, task.first_segment, totals, work);
     for (int segment = task.first_segment + 1; segment < task.end_segment; ++segment) {
-      alignas(64) Partials partials;
-      resources_->kernels->attend(tile, segment, partials);
-      resources_->kernels->merge(partials, task.count, tile.value_size, totals);
+      resources_->kernels->attend(tile, segment, work.partials, work);
+      resources_->kernels->merge(work.partials, task.count, tile.value_size, totals);
     }
   }
 
@@ -144,7 +148,7 @@ class AttentionOperation {
   }
 
   void attend_whole(const ggml_tensor* out, const Task& tile) const {
-    alignas(64) Partials totals;
+    float* const totals = thread_work<Work>().totals;
     attend(out, tile, totals);
     finish(out, tile, totals);
   }

@@ -84,7 +84,7 @@ Recurrence::Kernel delta_with_kernels(const kernels::Kernels* kernels, const Del
     job.v = row(v, run.first) + head * rule.value_size;
     job.key_stride = stride_of(qk), job.value_stride = stride_of(v);
     job.gates = gates.data(), job.corrects = true, job.scale = 1 / std::sqrt(float(rule.key_size));
-    kernels->scan_head(job);
+    kernels->scan_head(job, thread_work<kernels::ScanWork>());
   };
 }
 
@@ -143,7 +143,7 @@ Recurrence::Kernel mamba_with_kernels(const kernels::Kernels* kernels, const Mam
     job.q = job.k + mamba.n_groups * mamba.state_size;
     job.key_stride = job.value_stride = stride_of(xbc);
     job.gates = gates.data(), job.skip = row(parameters[2], 0)[head];
-    kernels->scan_head(job);
+    kernels->scan_head(job, thread_work<kernels::ScanWork>());
   };
 }
 

@@ -40,6 +40,14 @@ class FRAMEWORK_API Memory {
   std::unique_ptr<std::byte, Unmap> pages_;
 };
 
+// Temporaries that are too large for a small stack. Each thread has its own, from its first use until it
+// ends.
+template <class Work>
+Work& thread_work() {
+  thread_local const Memory memory(sizeof(Work));
+  return *reinterpret_cast<Work*>(memory.data());
+}
+
 // Throws unless the system has this much to give. ggml aborts when its own small requests fail.
 void require_memory(size_t size);
 

@@ -107,6 +107,9 @@ class TextAttentionOperation {
     const Batch::Span* text;
     int head, first_query;
   };
+  struct Work : kernels::TextWork {
+    float rows[kTextQueries * kMaxHeadSize];
+  };
 
   void turn(const ggml_tensor* out, Operand operand, int64_t token, int head, float scale, float* to) const {
     rotate(attention_.rope, row(out->src[kAngles], token), row(out->src[operand], token) + head * sizes_.key,
@@ -128,8 +131,8 @@ class TextAttentionOperation {
     const auto& [text, head, first_query] = task;
     const int count = std::min<int64_t>(kTextQueries, text->count - first_query);
     const int64_t first_token = text->first + first_query;
-    // The kernel has read the queries before it writes a result.
-    alignas(64) float rows[kTextQueries * kMaxHeadSize];
+    Work& work = thread_work<Work>();
+    float* const rows = work.rows;  // the kernel has read the queries before it writes a result
     for (int q = 0; q < count; ++q)
       turn(out, kQ, first_token + q, head, attention_.scale, rows + q * key_stride_);
     const auto [first_key, end_key] = distances_.keys(first_query, count, text->count);
@@ -146,7 +149,7 @@ class TextAttentionOperation {
          .value_stride = value_stride_,
          .bias = distances_.matter(text->count) ? gathered.bias(head) + first_query - first_key : nullptr,
          .softcap = attention_.softcap},
-        rows);
+        rows, work);
     for (int q = 0; q < count; ++q)
       std::copy_n(rows + q * value_stride_, sizes_.value, row(out, first_token + q) + head * sizes_.value);
   }
@@ -230,6 +233,8 @@ Tensor attend_both_ways(const Attention& asked, Tensor q, Tensor k, Tensor v,
   Attention attention = asked;
   const HeadSizes sizes = settle(attention, q, k.width(), v.width(), 0);
   builder.needs_whole_texts = true;
+  // A layer at a time, because ggml walks all that is new recursively.
+  ggml_build_forward_expand(builder.graph(), q);
   Distances distances(attention, bias);
   // A dry run has no texts.
   if (!builder.dry_run && in_ggml_form(k)) return attend_with_products(attention, distances, q, k, v);
