@@ -219,7 +219,7 @@ class Passes:
             if part.copies:
                 part.context.has_earlier_states = True
                 engine.expect_copies(part.context.sequence, part.copies)
-        n_best = _narrow(parts) if engine.has_devices else ()
+        n_best = _narrow(parts, engine.is_recurrent) if engine.has_devices else ()
         hidden = np.empty((sum(n_hidden), engine.width), np.float32) if any(n_hidden) else NO_ROWS
         start = time.perf_counter()
         logits = engine.step(feeds, should_stop, spare, n_hidden, hidden, None, n_best)
@@ -230,10 +230,11 @@ class Passes:
         return logits, hidden
 
 
-def _narrow(parts: list[Part]) -> list[int]:
+def _narrow(parts: list[Part], is_recurrent: bool) -> list[int]:
     for part in parts:
-        # A copy for the prefix cache takes its logits along.
-        part.n_best = 0 if part.job.marks else part.job.n_best(part.n_outputs)
+        # A copy for the prefix cache takes its logits along. So does a recurrent session.
+        are_kept = part.job.marks or (is_recurrent and part.job.slot)
+        part.n_best = 0 if are_kept else part.job.n_best(part.n_outputs)
     return [part.n_best for part in parts]
 
 

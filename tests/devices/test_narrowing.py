@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from support.generation import guessing_for_free
+from support.devices import DEVICE
+from support.generation import GREEDY, evaluated, guessing_for_free, record_passes
 from support.isolation import POISON, poisoned_checkpoint
 from support.models import QWEN_HYBRID, TINY_LLAMA, random_checkpoint, random_ids
 
@@ -88,7 +89,7 @@ def test_the_text_is_that_from_whole_rows(model, seed):
 
 
 def test_the_default_sampler_reads_one_whole_row(model):
-    assert generated(model, [random_ids(9)], {"seed": 0})[1] == ROW + (N_TOKENS - 1) * 4 * (2 * 64 + 1)
+    assert generated(model, [random_ids(9)], {"seed": 0})[1] == ROW + (N_TOKENS - 1) * 4 * (3 * 64 + 1)
 
 
 @pytest.mark.parametrize("options", WHOLE, ids=lambda options: "-".join(options))
@@ -108,6 +109,28 @@ def test_rows_that_are_wanted_whole_or_not_finite_come_whole(model):
     np.testing.assert_array_equal(
         found[0], np.where(expected[0] < np.sort(expected[0])[-64], -np.inf, expected[0])
     )
+
+
+@pytest.mark.parametrize("n_vocab", [1024, 1025, 50257, 262147])
+def test_the_best_are_found_wherever_they_lie(tmp_path, on_devices, n_vocab):
+    sizes = {"vocab_size": n_vocab, "hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    reference = random_checkpoint(tmp_path, TINY_LLAMA | sizes | {"tie_word_embeddings": False})
+    with torch.no_grad():
+        # Some of the best are neighbours, and some are at either end.
+        reference.lm_head.weight[:20] *= 4
+        reference.lm_head.weight[-40:] *= 4
+    reference.save_pretrained(tmp_path)
+    with framework.load(tmp_path, threads=1, gpu_layers=-1, **on_devices) as model:
+        engine = model.runner.engine
+        if DEVICE and engine.devices["output.weight"] != DEVICE:
+            pytest.skip(f"{DEVICE} has no buffer large enough for so many logits")
+        for tokens in [5], [5, 6, 7]:
+            whole, *narrowed = (
+                engine.step([(engine.create(), tokens, len(tokens))], n_best=[n]) for n in (0, 40, 200)
+            )
+            for found, count in zip(narrowed, (64, 256), strict=True):
+                least = np.sort(whole)[:, -count, None]
+                np.testing.assert_array_equal(found, np.where(whole < least, -np.inf, whole))
 
 
 @pytest.mark.parametrize("fault", ["one NaN", "ties"])
@@ -135,3 +158,15 @@ def test_narrowed_rows_serve_no_later_call(tmp_path, on_devices):
             text = prompt + caller.generate(prompt, max_tokens=6, ignore_eos=True, seed=0, draft=draft).tokens
             for length in len(text) - 1, len(prompt):
                 assert np.isfinite(caller.logits(text[:length])).all()
+
+
+def test_a_recurrent_session_is_saved_without_reading_its_text_again(tmp_path, on_devices, monkeypatch):
+    random_checkpoint(tmp_path, small_config("qwen3_5_text", **QWEN_HYBRID))
+    with framework.load(tmp_path, **on_devices) as model, model.session() as session:
+        prompt = random_ids(40)
+        reply = model.generate(prompt, **GREEDY).tokens
+        monkeypatch.setattr(model.runner, "stop_ids", frozenset(reply[5:]).difference(reply[:5]))
+        assert session.generate(prompt, temperature=0, max_tokens=12).finish_reason == "stop"
+        passes = record_passes(model)
+        session.save(tmp_path / "session")
+        assert evaluated(passes) == 0

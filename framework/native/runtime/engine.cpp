@@ -146,7 +146,8 @@ void Engine::read_logits(const Builder& graph, const std::vector<Feed>& feeds, s
   for (size_t index = 0; const Feed& feed : feeds) {
     for (const size_t end = index + feed.n_logits; index < end; ++index) {
       const auto out = logits.subspan(index * n_vocab, n_vocab);
-      if (feed.n_best <= 0 || !widen(std::span(picked).subspan(index * width, width), feed.n_best, out))
+      const auto row = std::span(picked).subspan(index * width, width);
+      if (feed.n_best <= 0 || !widen(row, graph.shape.n_candidates, feed.n_best, out))
         read(graph.logits(), index, out);
     }
   }
