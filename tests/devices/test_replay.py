@@ -1,5 +1,9 @@
 """Decoding on a device: few graphs, little sent, and sequences that cannot disturb one another."""
 
+import contextlib
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from support.corpus import relative_error
@@ -11,6 +15,7 @@ from support.isolation import expect_isolation, poisoned_checkpoint
 from support.models import QWEN_HYBRID, TINY_LLAMA, random_checkpoint, random_ids
 
 import framework
+from framework.generation.context import Context
 from framework.generation.generation import Generation
 from framework.generation.jobs import Guesses
 from framework.generation.speculation.speculator import Speculator
@@ -140,4 +145,26 @@ def test_a_token_sends_only_its_own_numbers_and_a_page_list(model):
     assert sent(first) == own
     engine.step([(first, random_ids(900), 0)])
     assert sent(first) == own
-    assert sent(first, second) == 2 * (own + 4 * 1024 // 32)
+    # With a place for each of the mask's 15 spare rows.
+    assert sent(first, second) == 2 * (own + 4 * 1024 // 32) + 4 * 15
+
+
+def test_a_pass_that_found_no_memory_keeps_no_context_alive(tiny_folder, on_devices):
+    """Not even until the garbage collector runs."""
+    with framework.load(tiny_folder, **on_devices, **EXACT) as model:
+        engine = model.runner.engine
+        engine.set_budget(engine.footprint.of(64))
+
+        def overfill():
+            context = Context(engine)
+            engine.step([(context.sequence, random_ids(40), 1)])
+            with contextlib.suppress(framework.OutOfMemoryError):
+                engine.step([(context.sequence, random_ids(40), 1)])
+                pytest.fail("it fitted")
+            return weakref.ref(context)
+
+        gc.disable()
+        try:
+            assert overfill()() is None
+        finally:
+            gc.enable()

@@ -1,4 +1,5 @@
 // Attention from stock operations: each group of sequences against its own pages, gathered side by side.
+#include <bit>
 #include <cmath>
 
 #include "runtime/attention.h"
@@ -43,6 +44,14 @@ Tensor reinterpret(Tensor x, ggml_type type, std::array<int64_t, 4> shape, std::
   return view;
 }
 
+// For several sequences or a long prompt, CUDA first looks for cells to skip. It reads the mask in whole
+// tiles of rows, past its end, which must not be the end of the graph's memory.
+int64_t n_rows_read_past_mask(const SpanGroup& group) {
+  if (group.n_spans == 1 && group.n_tokens < 1024) return 0;
+  const int64_t tile = std::clamp<int64_t>(std::bit_ceil(uint64_t(group.n_tokens)), 16, 64);
+  return round_up(group.n_tokens, tile) - group.n_tokens;
+}
+
 // One group's view of one pool.
 class Past {
  public:
@@ -78,8 +87,9 @@ class Past {
     return builder_.shared((alibi ? "distances" : "mask") + name_ + " on " + name_of(device), [&] {
       const Tensor cells =
           builder_.on(device, builder_.wrap(ggml_arange(builder_.context(), 0, n_cells_, 1)));
-      const Tensor distances = cells.apply(ggml_repeat_4d, n_cells_, group_.n_tokens, 1, group_.n_spans)
-                                   .apply(ggml_sub, own_cells());
+      const int64_t n_rows = group_.n_slots() + (device ? n_rows_read_past_mask(group_) : 0);
+      const Tensor distances =
+          cells.apply(ggml_repeat_4d, n_cells_, n_rows, 1, 1).apply(ggml_sub, own_cells(n_rows));
       // Positive for a cell after the slot's own, or before its window. Never 0, whose step devices disagree
       // on.
       const Tensor outside = window && window < n_cells_ ? distances.apply(ggml_scale_bias, 2.f, window - 1.f)
@@ -88,23 +98,27 @@ class Past {
                                                          : distances.apply(ggml_scale_bias, 2.f, -1.f);
       // It overflows while still F32, since a device may round a finite number to the largest F16.
       const Tensor hidden = outside.apply(ggml_step).apply(ggml_scale, -1e30f).apply(ggml_scale, 1e30f);
-      return (alibi ? hidden.apply(ggml_add, distances) : hidden).apply(ggml_cast, GGML_TYPE_F16);
+      const Tensor rows =
+          (alibi ? hidden.apply(ggml_add, distances) : hidden).apply(ggml_cast, GGML_TYPE_F16);
+      const size_t span = group_.n_tokens * rows->nb[1];
+      return rows.apply(ggml_view_4d, n_cells_, group_.n_tokens, 1, group_.n_spans, rows->nb[1], span, span,
+                        0);
     });
   }
 
  private:
   // Where each slot's token is among the cells.
-  Tensor own_cells() const {
-    const auto fill = [&batch = builder_.resources.batch, &group = group_, pool = pool_](void* data) {
-      for (int64_t slot = 0; slot < group.n_slots(); ++slot) {
+  Tensor own_cells(int64_t n_slots) const {
+    const auto fill = [n_slots, &batch = builder_.resources.batch, &group = group_,
+                       pool = pool_](void* data) {
+      for (int64_t slot = 0; slot < n_slots; ++slot) {
         const int origin =
             batch.span_at(group, slot / group.n_tokens).sequence->lists[pool].first * kPagePositions;
         static_cast<float*>(data)[slot] = batch.positions[batch.row_at(group, slot)] - origin;
       }
     };
-    return builder_.shared("own cells" + name_, [&] {
-      return builder_.input(GGML_TYPE_F32, {1, group_.n_tokens, 1, group_.n_spans}, fill);
-    });
+    return builder_.shared(std::to_string(n_slots) + " own cells" + name_,
+                           [&] { return builder_.input(GGML_TYPE_F32, 1, n_slots, fill); });
   }
 
   // A short list is padded with its own last page, so no other sequence's values come near.

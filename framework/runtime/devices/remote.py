@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import contextlib
+import copy
 import functools
 import itertools
 import threading
@@ -68,6 +69,8 @@ class _User:
                 raise _Stopped
             if self._child.failure or not self.close.alive:
                 raise EngineError(self._child.failure or "the model is closed")
+        if error := future.exception():
+            raise copy.copy(error)  # the future's own would keep the callers' contexts alive, in a cycle
         return future.result()
 
     def tell(self, request: Request) -> None:
