@@ -133,7 +133,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version("ggml-framework")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from framework.startup import importing
+    from framework.loading.importing import importing
 
     errors.require_room_for_numpy()
     with errors.reporting_memory(), importing():

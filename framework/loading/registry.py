@@ -16,11 +16,11 @@ from framework.errors import Error, OptionError, PluginError, raise_if_out_of_me
 from framework.formats import gguf
 from framework.formats.container import Container, Source
 from framework.loading import containers
+from framework.loading.importing import importing
 from framework.native.library import extension_problem
 from framework.plugin import hooks
 from framework.plugin.architecture import Architecture, Reading
 from framework.plugin.reply_forms import ReplyForm
-from framework.startup import importing
 from framework.text.splitting import PreTokenizer
 from framework.text.vocabulary import Vocabulary
 from framework.validation import suggestion

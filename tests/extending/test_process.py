@@ -35,7 +35,7 @@ def test_importing_leaves_the_garbage_collector_as_it_was(before):
 def test_two_importing_threads_leave_the_garbage_collector_on():
     code = """
 import gc
-from framework.startup import importing
+from framework.loading.importing import importing
 
 first, is_enabled = importing(), gc.isenabled
 first.__enter__()
