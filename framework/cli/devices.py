@@ -1,4 +1,5 @@
 import functools
+import re
 from typing import Any
 
 import click
@@ -17,10 +18,14 @@ def _joined(_: click.Context, __: click.Parameter, lists: tuple[str, ...]) -> st
     return ",".join(lists) if lists else None
 
 
-def _patterns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
-    if not all("=" in pair for pair in pairs):
+def _patterns(_: click.Context, __: click.Parameter, lists: tuple[str, ...]) -> dict[str, str] | None:
+    """Only a comma after a device parts two pairs, since a pattern may hold one too."""
+    if not all(re.search(r"=\w+\Z", each) for each in lists):
         raise click.BadParameter("expected PATTERN=DEVICE")
-    return {pattern: device for pattern, _, device in (pair.rpartition("=") for pair in pairs)} or None
+    patterns: dict[str, str] = {}
+    for pattern, device in re.findall(r"(.*?)=(\w+)(?:,|\Z)", ",".join(lists), re.DOTALL):
+        patterns.setdefault(pattern, device)
+    return patterns or None
 
 
 def _layers(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
@@ -61,7 +66,7 @@ device_options: tuple[Any, ...] = (
         "--override-tensor",
         "tensor_devices",
         multiple=True,
-        metavar="PATTERN=DEVICE",
+        metavar="PATTERN=DEVICE,...",
         callback=_patterns,
         help="Put the tensors whose names match there. Repeatable.",
     ),
@@ -92,7 +97,8 @@ def without_missing_gpu(loading: dict[str, Any]) -> dict[str, Any]:
     if device == "none":  # llama.cpp's word
         loading = {**loading, "device": (device := "cpu")}
     is_earnest = device not in ("auto", "cpu") or loading.keys() & {"rpc", "main_device", "tensor_split"}
-    if not loading.get("gpu_layers") or is_earnest:
+    layers = loading.get("gpu_layers") or 0
+    if layers == 0 or layers < -1 or is_earnest:  # `load` refuses a wrong count
         return loading
     from framework.runtime.devices.device import accelerators
     from framework.runtime.devices.opening import list_devices

@@ -77,6 +77,12 @@ def takes_no_value(flag: str) -> bool:
     return _LONG.get(flag, flag) in {*_ALWAYS, *_PLAIN, "--offline"}
 
 
+def turning_off(flag: str) -> list[str]:
+    """The opposite of one of those, if it means anything here."""
+    opposite = _LONG.get(flag, flag).replace("--", "--no-", 1)
+    return [opposite] if opposite in _PLAIN or opposite in _REFUSED else []
+
+
 def in_our_flags(command: click.Command, arguments: list[str], context: click.Context) -> list[str]:
     return list(_Reading(command, arguments, context).arguments())
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from framework.cli.habits import SWITCHES, in_our_flags, takes_no_value
+from framework.cli.habits import SWITCHES, in_our_flags, takes_no_value, turning_off
 from framework.cli.texts import read_text
 from framework.errors import FormatError
 
@@ -53,7 +53,9 @@ def _arguments(flag: str, option: click.Option | None, text: str) -> list[str]:
     if option.is_flag if option else takes_no_value(flag):
         if text.lower() not in SWITCHES:
             raise click.UsageError(f"{flag.lstrip('-')} must be true or false, not {text!r}")
-        opposite = (option.secondary_opts if flag in option.opts else option.opts) if option else []
+        opposite = (
+            (option.secondary_opts if flag in option.opts else option.opts) if option else turning_off(flag)
+        )
         return {True: [flag], False: opposite[:1], None: []}[SWITCHES[text.lower()]]
     if not option:
         return [f"{flag}={text}"]

@@ -38,6 +38,7 @@ def test_pull_list_run_and_remove(cli, hub, home, tiny_gguf):
         ("-fa --flash-attn=off", {}),
         ("-fa 1 -fa false", {}),
         ("-ngl 99", {}),
+        ("-ot f{1,2}=CPU,up=cpu -ot up=CUDA0", {"tensor_devices": {"f{1,2}": "CPU", "up": "cpu"}}),
         ("-ngl all -dev none", {"device": "cpu"}),
         ("-ctk q8_0", {"cache_type": "q8_0"}),
         ("-ctk f32 --cache_type_v F32", {"cache_type": "f32"}),
@@ -128,3 +129,8 @@ def test_a_hub_name_is_not_taken_for_a_folder(cli, hub, tiny_gguf, tmp_path, mon
     assert [cli(*words)[0] for words in (["inspect", "-hf", "o/r"], ["pull", "o/r"], ["rm", "o/r"])] == [
         0
     ] * 3
+
+
+def test_a_wrong_count_of_layers_is_refused_without_a_gpu_too(cli, tiny_folder):
+    status, _, said = cli("run", tiny_folder, "-p", "a", "-ngl", -5)
+    assert status == 1 and "gpu_layers must be" in said

@@ -117,6 +117,7 @@ def test_listing_devices(workers):
 def test_running_on_workers(workers, tiny_folder):
     common = ["run", tiny_folder, "-p", "Hello", "-n", 12, "--temp", 0, "--cache-type", "f32", "-t", 1]
     flags = ["--rpc", workers[0], "--rpc", workers[1], "-ngl", "all", "-ts", "1,2", "-ot", "ffn_down=CPU"]
+    flags += ["-ot", r"blk\.\d{1,2}\.ffn_up=CPU,attn_q=RPC0"]
     flags += ["-cmoe", "-ncmoe", 1, "--offload-batch", 2]
     done = run_cli(*common, *flags, "-dev", "RPC1,RPC0", "--main-device", "rpc1")
     assert (done.returncode, done.stdout) == (0, run_cli(*common, "--device", "cpu").stdout)

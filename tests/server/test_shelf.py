@@ -188,6 +188,7 @@ def test_an_alias_is_the_only_models_id(tiny_folder):
         ("[a]\nhost = x", "[a]: No such option"),
         ("temp = 1", "before any section"),
         ("[a]\ntop-p = 7", "top_p"),
+        ("[a]\njinja = false", "there is no --no-jinja here"),
         ("[a]\nmmap = maybe", "mmap must be true or false"),
     ],
 )
@@ -213,6 +214,15 @@ def test_a_section_goes_before_what_is_set_for_all(home, tiny_gguf, tmp_path):
         ),
         ({"generation_defaults": {}}, {"template": "{{ messages }}"}),
     ]
+
+
+def test_a_preset_places_experts(home, tiny_gguf, tmp_path):
+    (presets := tmp_path / "models.ini").write_text(
+        f"[*]\ncmoe = true\n[a]\nm = {tiny_gguf}\ncpu-moe = false\nn-cpu-moe = 2\nop-offload = false\n"
+    )
+    given = serve.command.make_context("serve", []).params
+    [offer] = offering.offered({}, presets, given, contextlib.ExitStack())().values()
+    assert offer.options == {"n_cpu_moe": 2, "offload_batch": 0, "generation_defaults": {}}
 
 
 def test_drafts_count_in_the_budget(tiny_gguf, monkeypatch):
