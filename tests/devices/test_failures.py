@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.adapters import random_adapter
+from support.corpus import relative_error
 from support.generation import GREEDY, guessing_for_free
 from support.models import TINY_LLAMA, random_checkpoint, random_ids
 from support.rwkv import rwkv_folder  # noqa: F401
@@ -186,6 +187,18 @@ def test_a_full_device(worker, tmp_path):
         with pytest.raises(framework.EngineError, match=full + r"a cache of \d+ tokens"):
             engine.restore(200_000, [])
         assert np.array_equal(engine.step([(kept, [4], 1)]), expected)
+
+
+def test_a_matrix_that_finds_no_room_stays_on_the_cpu(worker, tmp_path, caplog):
+    """It is larger than the 64 MiB that the worker's malloc may have in reserve."""
+    wide = {"hidden_size": 512, "intermediate_size": 36864, "num_hidden_layers": 1}
+    random_checkpoint(tmp_path, {**TINY_LLAMA, **wide})
+    with framework.load(tmp_path, rpc=worker.address, gpu_layers=1, offload_batch=8, threads=1) as model:
+        leave_free(worker, 16 << 20)
+        found = model.logits(random_ids(8))
+        assert "failed to allocate" in caplog.text
+    with framework.load(tmp_path, device="cpu", threads=1) as local:
+        assert relative_error(found, local.logits(random_ids(8))) < 1e-4
 
 
 def test_a_context_that_cannot_fit_is_refused_before_loading(worker, tiny_folder):

@@ -131,6 +131,8 @@ def layers_and_experts(devices, **options):
         ([850], {}, "0000000 UUUUUUU"),
         ([550], {}, "UUUU000 UUUUUUU"),
         ([1150], {"device": "cuda"}, "0000000 UUUUUU0"),
+        ([1150], {"gpu_layers": 99}, "0000000 UUUUUU0"),
+        ([1150], {"gpu_layers": 5}, "UUU0000 UUUUU00"),
         ([950, 950], {}, "0000111 UU00U11"),
         ([950, 950], {"main_device": "CUDA0"}, "1111000 UU11U00"),
         ([950, 950], {"tensor_split": [1, 3]}, "0011111 00UUUU1"),
@@ -146,16 +148,48 @@ def test_experts_are_the_first_to_stay_on_the_cpu(free, options, expected):
     assert layers_and_experts(machine(*free), **options) == expected
 
 
-@pytest.mark.parametrize(
-    "options", [{"gpu_layers": -1}, {"gpu_layers": 6}, {"device": "cuda", "n_cpu_moe": 1}], ids=str
-)
+@pytest.mark.parametrize("options", [{"gpu_layers": -1}, {"gpu_layers": 6}, {"device": "cuda"}], ids=str)
 def test_a_refusal_says_how_many_experts_to_keep_back(options):
+    options = options | {"n_cpu_moe": 1}
     with pytest.raises(framework.EngineError, match=r"n_cpu_moe=\d") as refusal:
         layers_and_experts(machine(1300), **options)
     enough = int(re.search(r"n_cpu_moe=(\d)", str(refusal.value))[1])
     assert layers_and_experts(machine(1300), **options | {"n_cpu_moe": enough}).endswith("0")
     with pytest.raises(framework.EngineError):
         layers_and_experts(machine(1300), **options | {"n_cpu_moe": enough - 1})
+
+
+def test_a_refusal_counts_the_layers_that_fit_without_their_experts():
+    with pytest.raises(framework.EngineError, match="gpu_layers=5"):
+        layers_and_experts(machine(550), gpu_layers=99)
+    assert layers_and_experts(machine(550), gpu_layers=5) == "UUU0000 UUUUUUU"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_plan_with_experts_overfills_a_device(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(100):
+        free = rng.integers(0, 2400, rng.integers(1, 4)).tolist()
+        choices = {
+            "gpu_layers": int(rng.integers(1, 10)),
+            "n_cpu_moe": int(rng.integers(10)),
+            "tensor_split": rng.integers(1, 4, len(free)).tolist(),
+            "main_device": "CUDA0",
+            "tensor_devices": {r"\.3\.ffn_up": "CUDA0"},
+        }
+        options = {name: value for name, value in choices.items() if rng.random() < 0.3}
+        try:
+            homes = place(SPARSE, DeviceOptions(**options), machine(*free))
+        except framework.EngineError:
+            assert options.keys() - {"n_cpu_moe"}
+            continue
+        for index, size in enumerate(free):
+            own = [name for name, home in homes.items() if home == f"CUDA{index}"]
+            load = sum(SPARSE.tensors[name] + SPARSE.cache * name.endswith(".up.weight") for name in own)
+            assert not own or load + SPARSE.workspace <= size
+        if "gpu_layers" in options:
+            layers = [*(f"blk.{i}.up.weight" for i in range(7)), "output.weight"]
+            assert sum(homes[name] != "CPU" for name in layers) == min(options["gpu_layers"], 8)
 
 
 def test_a_dense_model_has_no_experts_to_keep_back():

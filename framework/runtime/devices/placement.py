@@ -143,8 +143,8 @@ class _Sharing:
         if not options.asks_for_devices:
             return self._as_much_as_fits(costs, experts)
         if not self._fits(costs):
-            raise self._refusal(whole)
-        if options.gpu_layers is None and options.n_cpu_moe is None:
+            raise self._refusal(costs if options.n_cpu_moe is None else whole)
+        if options.n_cpu_moe is None:
             return self._as_much_as_fits(costs, experts)
         enough = next(first for first in range(count + 1) if self._fits(with_experts_from(first)))
         raise self._refusal(whole, f"keep some experts on the CPU with n_cpu_moe={n_before + enough}")
