@@ -1,5 +1,6 @@
 // GLM-4: norms before and after each part, rotary positions on half of the channels, and a fused gate.
 #include <framework/plugin.h>
+#include <framework/precision.h>
 
 using namespace framework;
 
@@ -15,6 +16,7 @@ static Tensor forward(Graph graph) {
   Tensor x = embed(model / "token_embd", graph.tokens());
   for (int i = 0; i < graph.integer("n_layer"); ++i) {
     const Weights block = model / "blk" / i;
+    for (const char* layer : {"attn_output", "ffn_down"}) add_up_in_f32(block / layer);
     const Tensor h = norm(block / "attn_norm", x);
     const auto [q, k, v] = linear({block / "attn_q", block / "attn_k", block / "attn_v"}, h);
     x = x + norm(block / "post_attention_norm", linear(block / "attn_output", attend(attention, q, k, v)));

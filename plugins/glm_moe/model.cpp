@@ -1,5 +1,6 @@
 // GLM-4.5 and its successors: rotary positions on half of the channels, and experts after the first layers.
 #include <framework/plugin.h>
+#include <framework/precision.h>
 
 using namespace framework;
 
@@ -14,6 +15,7 @@ static Tensor forward(Graph graph) {
   Tensor x = with_given_states(graph, embed(model / "token_embd", graph.tokens()), graph.number("epsilon"));
   for (int i = 0; i < graph.integer("n_layer"); ++i) {
     const Weights block = model / "blk" / i;
+    for (const char* layer : {"attn_output", "ffn_down", "ffn_down_shexp"}) add_up_in_f32(block / layer);
     auto [q, k, v] =
         linear({block / "attn_q", block / "attn_k", block / "attn_v"}, norm(block / "attn_norm", x));
     if ((block / "attn_q_norm").has()) {

@@ -1,45 +1,13 @@
 """What crosses to a device for each token, counted by a relay in front of a worker."""
 
-import contextlib
-import select
-import socket
-import threading
-
 import pytest
 from support.families import GEMMA4_SMALL, random_gemma4
 from support.hybrids import GRANITE_HYBRID, LFM2
 from support.models import random_checkpoint
+from support.relay import relay
 from support.rwkv_reference import random_weights, write_rwkv_cpp
 
 import framework
-
-
-@contextlib.contextmanager
-def relay(address):
-    """Its own address, and the bytes that have passed: [to the worker, from it]."""
-    host, port = address.split(":")
-    counts = [0, 0]
-
-    def carry(ends):
-        for end in ends:
-            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        while True:
-            side = ends.index(select.select(ends, [], [])[0][0])
-            if not (data := ends[side].recv(1 << 20)):
-                return
-            counts[side] += len(data)
-            ends[1 - side].sendall(data)
-
-    def serve():
-        with contextlib.suppress(OSError):
-            while True:
-                with listener.accept()[0] as client, socket.create_connection((host, int(port))) as worker:
-                    carry([client, worker])
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=serve, daemon=True).start()
-        yield f"127.0.0.1:{listener.getsockname()[1]}", counts
-        listener.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.mark.parametrize("gpu_layers", [3, 2])

@@ -3,6 +3,13 @@
 #include "kernels/kernels.h"
 
 namespace framework {
+namespace {
+
+std::string_view backend_of(Device device) {
+  return ggml_backend_reg_name(ggml_backend_dev_backend_reg(device));
+}
+
+}  // namespace
 
 Device device_named(const std::string& name) {
   const Device device = ggml_backend_dev_by_name(name.c_str());
@@ -12,9 +19,7 @@ Device device_named(const std::string& name) {
 
 std::string name_of(Device device) { return device ? ggml_backend_dev_name(device) : "CPU"; }
 
-bool is_remote(Device device) {
-  return std::string_view(ggml_backend_reg_name(ggml_backend_dev_backend_reg(device))) == "RPC";
-}
+bool is_remote(Device device) { return backend_of(device) == "RPC"; }
 
 OutOfMemory full(Device device, const std::string& what) {
   return OutOfMemory(
@@ -41,10 +46,18 @@ void copy_rows(ggml_tensor* from, int64_t from_row, ggml_tensor* to, int64_t to_
   ggml_backend_tensor_copy(rows(from, from_row), rows(to, to_row));
 }
 
-void add_up_in_f32(ggml_tensor* node) {
-  const bool is_product = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
-  // BF16 is always added up in F32. ggml's setter refuses a stack, although backends read it there too.
-  if (is_product && node->src[0]->type != GGML_TYPE_BF16) node->op_params[0] = GGML_PREC_F32;
+bool affords_precision(Device device, const ggml_tensor* matrix) {
+  constexpr int64_t kSmall = 1 << 17;  // weights: a product takes about as long as its launch
+  return backend_of(device) == "Vulkan" || matrix->ne[0] * matrix->ne[1] <= kSmall;
+}
+
+void choose_precision(Device device, ggml_tensor* product, bool overflows_f16) {
+  const ggml_tensor* matrix = product->src[0];
+  if (matrix->type == GGML_TYPE_BF16) return;  // always added up in F32
+  // One token has a kernel of its own, which copies nothing.
+  const bool is_free = matrix->type == GGML_TYPE_F16 && ggml_is_matrix(matrix) && ggml_is_vector(product);
+  // ggml's setter refuses a stack, although backends read it there too.
+  if (overflows_f16 || is_free || affords_precision(device, matrix)) product->op_params[0] = GGML_PREC_F32;
 }
 
 bool can_multiply(Device device, const ggml_tensor* matrix) {

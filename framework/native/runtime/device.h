@@ -23,8 +23,12 @@ ggml_backend_buffer_ptr allocate_on(Device device, ggml_context* context, const 
 // Copies rows between two matrices of one type and width, without passing through the host.
 void copy_rows(ggml_tensor* from, int64_t from_row, ggml_tensor* to, int64_t to_row, int64_t count);
 
-// A GPU otherwise adds up a batch's products in F16, which loses a digit and overflows in some models.
-void add_up_in_f32(ggml_tensor* node);
+// A GPU adds up some of a batch's products in F16, which loses a digit. Asked for F32, Vulkan takes another
+// shader. CUDA and its kin copy the whole matrix to F32 at every pass, into memory whose lack ends the
+// process, and multiply at half the rate or less. A worker may have either.
+bool affords_precision(Device device, const ggml_tensor* matrix);
+// Asks for F32 where it is needed, or costs little.
+void choose_precision(Device device, ggml_tensor* product, bool overflows_f16 = false);
 
 // Asked before loading, since data that a device cannot use would be copied back for every token.
 bool can_multiply(Device device, const ggml_tensor* matrix);

@@ -66,6 +66,13 @@ Tensor ggml_activation(Tensor x, Activation activation) {
   }
 }
 
+Tensor ggml_gated(Tensor gate, Tensor up, Activation activation) {
+  // CUDA fuses these nodes with the products before them.
+  if (activation == Activation::kSilu) return gate.apply(ggml_swiglu_split, up);
+  if (activation == Activation::kGeluTanh) return gate.apply(ggml_geglu_split, up);
+  return ggml_activation(contiguous(gate), activation) * up;
+}
+
 Tensor operator+(Tensor a, Tensor b) { return combine(a, b, ggml_add, std::plus<float>()); }
 Tensor operator-(Tensor a, Tensor b) { return combine(a, b, ggml_sub, std::minus<float>()); }
 Tensor operator*(Tensor a, Tensor b) { return combine(a, b, ggml_mul, std::multiplies<float>()); }
@@ -98,12 +105,7 @@ Tensor activate(Tensor x, Activation activation) {
 Tensor gated(Tensor gate, Tensor up, Activation activation) {
   gate = as_rows(gate, "gated()"), up = as_rows(up, "gated()");
   if (!ggml_are_same_shape(gate, up)) throw Error("cannot gate " + describe(up) + " by " + describe(gate));
-  if (in_ggml_form(gate)) {
-    // CUDA fuses these nodes with the products before them.
-    if (activation == Activation::kSilu) return gate.apply(ggml_swiglu_split, up);
-    if (activation == Activation::kGeluTanh) return gate.apply(ggml_geglu_split, up);
-    return activate(gate, activation) * up;
-  }
+  if (in_ggml_form(gate)) return ggml_gated(gate, up, activation);
   return map_tokens({gate, up}, gate.width(),
                     [=, kernels = gate.builder().resources.kernels](const ggml_tensor* out, int64_t token) {
                       std::copy_n(row(out->src[0], token), out->ne[0], row(out, token));

@@ -12,5 +12,11 @@ inline bool in_ggml_form(Tensor x) { return x.builder().uses_ggml_form(x.builder
 Tensor split_heads(Tensor x, int64_t n_heads);
 
 Tensor ggml_activation(Tensor x, Activation activation);
+Tensor ggml_gated(Tensor gate, Tensor up, Activation activation);
+
+// A GPU fuses only nodes that follow one another, and otherwise each comes just before its first use.
+inline void compute_now_on_device(Tensor x) {
+  if (x.builder().placement.of(x)) ggml_build_forward_expand(x.builder().graph(), x);
+}
 
 }  // namespace framework

@@ -1,4 +1,6 @@
 // Layers that are a stack of matrices: experts, and a matrix for each head. Adapters are stacks too.
+#include <numeric>
+
 #include "runtime/elementwise.h"
 #include "runtime/offload.h"
 #include "runtime/product.h"
@@ -8,10 +10,15 @@
 namespace framework {
 namespace {
 
-// [height, n_choices, n_tokens]
+// Stock forms keep a token's choices apart, as [width, 1 or n_choices, n_tokens].
+Tensor by_choices(Tensor x, int64_t width) {
+  return contiguous(x).apply(ggml_reshape_3d, width, x.width() / width, x->ne[1]);
+}
+
+Tensor by_tokens(Tensor y) { return y.apply(ggml_reshape_2d, y->ne[0] * y->ne[1], y->ne[2]); }
+
 Tensor stock_product(const Weight& stack, Tensor x, Tensor ids) {
   const Tensor matrices = x.builder().wrap(stack);
-  x = x.apply(ggml_reshape_3d, stack.width(), x.width() / stack.width(), x->ne[1]);
   if (ids) return matrices.apply(ggml_mul_mat_id, x, ids);
   return matrices.apply(ggml_mul_mat, x.apply(ggml_permute, 0, 2, 1, 3))
       .apply(ggml_permute, 0, 2, 1, 3)
@@ -40,17 +47,18 @@ class Stack {
     return results;
   }
 
-  // activation(gate · x) * up · x in one product, or null where that cannot be. One layer holds both, as
+  // The gate and the up projection in one product, or null where that cannot be. One layer holds both, as
   // halves.
-  Tensor gated_at_once(const std::vector<Weights>& layers, Tensor x, Activation activation) const {
+  Tensor gated_at_once(const std::vector<Weights>& layers, Tensor x, const Experts& experts) const {
     std::vector<Projection> both;
     for (const Weights& layer : layers) {
       both.push_back(project(layer, x, true, "weight"));
-      if (layer.has("lora_a") || x.builder().uses_ggml_form(both.back().matrix->device)) return {};
+      if (layer.has("lora_a") || both.back().matrix->device != both[0].matrix->device) return {};
     }
+    if (x.builder().uses_ggml_form(both[0].matrix->device)) return gated_with_ggml(both, x, experts);
     if (both.size() == 1) both = halves_of(both[0]);
-    if (both.empty() || both[0].height != both[1].height) return {};
-    both[0].activation = activation;
+    if (both.empty() || both[0].height != both[1].height || experts.limit > 0) return {};
+    both[0].activation = experts.activation;
     return stacked_product(both, x, ids_, Combine::kGated);
   }
 
@@ -73,7 +81,8 @@ class Stack {
     std::vector<Tensor> results;
     if (std::ranges::any_of(projections, is_stock)) {
       for (const Projection& each : projections) {
-        results.push_back(is_stock(each) ? with_ggml(each, x) : stacked_product({each}, x, ids_));
+        results.push_back(is_stock(each) ? by_tokens(with_ggml(each, by_choices(x, each.matrix->width())))
+                                         : stacked_product({each}, x, ids_));
       }
       return results;
     }
@@ -85,16 +94,34 @@ class Stack {
     return results;
   }
 
+  // CUDA fuses the products with the gating if they read one node, and not even a view lies between them.
+  Tensor gated_with_ggml(const std::vector<Projection>& both, Tensor x, const Experts& experts) const {
+    x = by_choices(x, x.width());
+    Tensor gate = with_ggml(both[0], x), up;
+    if (both.size() == 2) {
+      up = with_ggml(both[1], x);
+    } else {
+      const auto half = [all = gate, size = gate.width() / 2](int which) {
+        return all.apply(ggml_view_3d, size, all->ne[1], all->ne[2], all->nb[1], all->nb[2],
+                         which * size * sizeof(float));
+      };
+      gate = half(0), up = half(1);
+    }
+    if (!ggml_are_same_shape(gate, up)) return {};
+    return by_tokens(experts.limit > 0 ? gate.apply(ggml_swiglu_oai, up, experts.alpha, experts.limit)
+                                       : ggml_gated(gate, up, experts.activation));
+  }
+
   Tensor with_ggml(const Projection& projection, Tensor x) const {
     Builder& builder = x.builder();
     const Weight *matrix = projection.matrix, *bias = projection.bias, *scale = projection.scale;
-    const int64_t n_tokens = x->ne[1];
-    x = contiguous(x);
-    Tensor y = needs_remainders(builder, *matrix)
-                   ? adding_remainders(stock_product(*matrix, with_remainders(x), ids_ ? twice(ids_) : ids_),
-                                       matrix->height() * n_choices_)
-                         .apply(ggml_reshape_3d, matrix->height(), n_choices_, n_tokens)
-                   : stock_product(*matrix, x, ids_);
+    const int64_t n_tokens = x->ne[2];
+    Tensor y =
+        needs_remainders(builder, *matrix)
+            ? adding_remainders(stock_product(*matrix, with_remainders(x, 2), ids_ ? twice(ids_) : ids_),
+                                matrix->height() * n_choices_)
+                  .apply(ggml_reshape_3d, matrix->height(), n_choices_, n_tokens)
+            : stock_product(*matrix, x, ids_);
     if (scale) {
       Tensor factors = builder.wrap(*scale).apply(ggml_reshape_2d, 1, n_matrices_);
       if (ids_) {
@@ -103,9 +130,8 @@ class Stack {
       }
       y = y.apply(ggml_mul, factors);
     }
-    if (bias)
-      y = ids_ ? y.apply(ggml_add_id, builder.wrap(*bias), ids_) : y.apply(ggml_add, builder.wrap(*bias));
-    return y.apply(ggml_reshape_2d, matrix->height() * n_choices_, n_tokens);
+    if (!bias) return y;
+    return ids_ ? y.apply(ggml_add_id, builder.wrap(*bias), ids_) : y.apply(ggml_add, builder.wrap(*bias));
   }
 
   Tensor ids_;
@@ -139,12 +165,13 @@ Tensor weighted_sum(Tensor each, Tensor shares) {
   if (in_ggml_form(each)) {
     const Tensor terms =
         split_heads(each, n_used).apply(ggml_mul, shares.apply(ggml_reshape_3d, 1, n_used, each->ne[1]));
-    const auto term = [&](int64_t i) {
-      return terms.apply(ggml_view_2d, width, each->ne[1], terms->nb[2], i * terms->nb[1]);
-    };
-    Tensor sum = term(0);
-    for (int64_t i = 1; i < n_used; ++i) sum = sum.apply(ggml_add, term(i));
-    return sum;
+    std::vector<Tensor> views;
+    for (int64_t i = 0; i < n_used; ++i) {
+      views.push_back(terms.apply(ggml_view_2d, width, each->ne[1], terms->nb[2], i * terms->nb[1]));
+      compute_now_on_device(views.back());
+    }
+    return std::accumulate(views.begin() + 1, views.end(), views[0],
+                           [](Tensor sum, Tensor term) { return sum.apply(ggml_add, term); });
   }
   return map_tokens({each, shares}, width, [=](const ggml_tensor* out, int64_t token) {
     float* __restrict sum = row(out, token);
@@ -161,9 +188,7 @@ Tensor inner_layer(const Weights& block, const Experts& experts, const Stack& st
                 up = block / "ffn_up_exps";
   if (!fused.has() && !gate.has()) return activate(stack.linear({up}, x, true)[0], experts.activation);
   const std::vector<Weights> layers = fused.has() ? std::vector{fused} : std::vector{gate, up};
-  if (experts.limit <= 0) {
-    if (const Tensor y = stack.gated_at_once(layers, x, experts.activation)) return y;
-  }
+  if (const Tensor y = stack.gated_at_once(layers, x, experts)) return y;
   std::vector<Tensor> both = stack.linear(layers, x, true);
   if (fused.has()) {
     const int64_t half = both[0].width() / experts.n_used / 2;

@@ -3,6 +3,7 @@
 // An adapter stays apart from its base, so a quantised base is never rounded again. The loader joins all
 // adapters of a layer into one pair, lora_a [in, rank] and lora_b [rank, out], with the strengths folded in.
 // An embedding has lora_rows [rank, n_vocab] in place of lora_a.
+#include "framework/precision.h"
 #include "runtime/elementwise.h"
 #include "runtime/offload.h"
 #include "runtime/product.h"
@@ -101,6 +102,10 @@ Projection projection_of(const Weights& layer, std::string_view child, Use use) 
   // A scale of another size, such as one for each input, is the model's to apply.
   const Weight* scale = layer.has("scale") ? &builder.floats_for(matrix.device, layer / "scale") : nullptr;
   return {&matrix, bias, scale && ggml_nelements(scale->tensor) == matrix.n_matrices() ? scale : nullptr};
+}
+
+void add_up_in_f32(const Weights& layer) {
+  layer.builder().placement.add_up_in_f32((layer / "weight").name());
 }
 
 Tensor embed(const Weights& table, Tensor ids) {

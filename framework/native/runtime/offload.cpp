@@ -20,7 +20,7 @@ ggml_tensor* unpacked(Builder& builder, const Weight& matrix) {
   });
   node->type = matrix.tensor->type;
   std::ranges::copy(matrix.tensor->ne, node->ne), std::ranges::copy(matrix.tensor->nb, node->nb);
-  return node;
+  return ggml_set_name(node, matrix.tensor->name);
 }
 
 }  // namespace

@@ -60,6 +60,7 @@ class Race {
       ggml_tensor *weights = sample.tensor,
                   *x = ggml_new_tensor_2d(context, GGML_TYPE_F32, sample.width(), n_tokens_),
                   *product = ggml_mul_mat(context, weights, x);
+      if (affords_precision(device, matrix_.tensor)) choose_precision(device, product);
       ggml_cgraph* graph = ggml_new_graph_custom(context, 4, false);
       ggml_build_forward_expand(graph, product);
       const ggml_backend_buffer_ptr there(

@@ -35,7 +35,10 @@ void Placement::order(ggml_cgraph* graph) {
   const std::span nodes(ggml_graph_nodes(graph), ggml_graph_n_nodes(graph));
   if (!sent_.empty()) send_matrices_late(nodes);
   keep_views_at_home(nodes);
-  std::ranges::for_each(nodes, add_up_in_f32);
+  for (ggml_tensor* node : nodes) {
+    const bool is_product = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
+    if (is_product && of(node)) choose_precision(of(node), node, in_f32_.contains(node->src[0]->name));
+  }
 }
 
 void Placement::send_matrices_late(std::span<ggml_tensor*> nodes) const {

@@ -2,6 +2,7 @@
 // device claims every operation, even one that calls our code; so we tell it.
 #pragma once
 
+#include <set>
 #include <span>
 #include <unordered_map>
 
@@ -27,7 +28,9 @@ class Placement {
   Device following(std::span<ggml_tensor* const> operands);
   // The CPU computes this matrix, but its products run on `device`.
   void send(const ggml_tensor* matrix, Device device) { sent_[matrix] = device; }
-  // Moves the nodes of a finished graph to where the scheduler needs them.
+  void add_up_in_f32(std::string matrix) { in_f32_.insert(std::move(matrix)); }
+  // Moves the nodes of a finished graph to where the scheduler needs them, and gives each product its
+  // precision.
   void order(ggml_cgraph* graph);
 
  private:
@@ -40,6 +43,7 @@ class Placement {
 
   bool has_devices_;
   std::unordered_map<const ggml_tensor*, Device> known_, sent_;
+  std::set<std::string, std::less<>> in_f32_;  // names of matrices
 };
 
 }  // namespace framework

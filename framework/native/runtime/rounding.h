@@ -7,24 +7,27 @@
 
 namespace framework {
 
+inline bool is_gpu(Device device) { return device && !is_remote(device); }
+
 inline bool needs_remainders(const Builder& builder, const Weight& matrix) {
-  const bool on_gpu = matrix.device && !is_remote(matrix.device);
-  return matrix.tensor->type == GGML_TYPE_F16 &&
-         (on_gpu ? builder.resources.has_delta_rule : builder.resources.amplifies_rounding);
+  if (matrix.tensor->type != GGML_TYPE_F16) return false;
+  if (!is_gpu(matrix.device)) return builder.resources.amplifies_rounding;
+  return builder.resources.has_delta_rule && affords_precision(matrix.device, matrix.tensor);
 }
 
 // A GPU rounds even an F32 matrix for a batch, but not for a single token. A router is small enough to be
 // read again for each.
 inline bool goes_token_by_token(const Builder& builder, const Weight& matrix) {
   constexpr int64_t kMostExperts = 512;
-  return matrix.device && !is_remote(matrix.device) && builder.resources.amplifies_rounding &&
-         matrix.tensor->type == GGML_TYPE_F32 && matrix.height() <= kMostExperts;
+  return is_gpu(matrix.device) && builder.resources.amplifies_rounding &&
+         matrix.tensor->type == GGML_TYPE_F32 && matrix.height() <= kMostExperts &&
+         affords_precision(matrix.device, matrix.tensor);
 }
 
-// The rows of x in F16's precision, and after them what is left of each.
-inline Tensor with_remainders(Tensor x) {
+// The tokens of x, which lie along `axis`, in F16's precision; and after them what is left of each.
+inline Tensor with_remainders(Tensor x, int axis = 1) {
   const Tensor rounded = x.apply(ggml_cast, GGML_TYPE_F16).apply(ggml_cast, GGML_TYPE_F32);
-  return rounded.apply(ggml_concat, x.apply(ggml_sub, rounded), 1);
+  return rounded.apply(ggml_concat, x.apply(ggml_sub, rounded), axis);
 }
 
 // From the results for those rows, which are `width` values each, to the results for x.

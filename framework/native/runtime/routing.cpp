@@ -87,11 +87,19 @@ Routes with_ggml(const Experts& experts, Tensor scores, Tensor ranked) {
                  .apply(ggml_reshape_2d, scores.width(), n_tokens);
   }
   const Tensor ids = ranked.apply(ggml_argsort_top_k, experts.n_used);
-  Tensor shares = pick(scores, ids);
-  if (experts.scoring == Experts::kSoftmaxOfChosen) shares = shares.apply(ggml_soft_max);
-  if (experts.normalise)
-    shares = shares.apply(ggml_div, shares.apply(ggml_sum_rows).apply(ggml_scale_bias, 1.f, kTiny));
-  return {ids, shares * experts.scale};
+  // CUDA and Vulkan make one kernel of the whole choice, but only of these very nodes, in this order.
+  const auto flat = [&](Tensor x) { return x.apply(ggml_reshape_2d, experts.n_used, n_tokens); };
+  const auto upright = [&](Tensor x) { return x.apply(ggml_reshape_3d, 1, x.width(), n_tokens); };
+  Tensor shares = upright(scores).apply(ggml_get_rows, ids);
+  if (experts.scoring == Experts::kSoftmaxOfChosen) {
+    shares = upright(flat(shares).apply(ggml_soft_max));
+  } else if (experts.normalise) {
+    shares = flat(shares);
+    shares = upright(shares.apply(ggml_div, shares.apply(ggml_sum_rows).apply(ggml_clamp, kTiny, INFINITY)));
+  }
+  if (experts.scale != 1) shares = shares.apply(ggml_scale, experts.scale);
+  compute_now_on_device(shares);
+  return {ids, flat(shares)};
 }
 
 Tensor scored(Tensor logits, Experts::Scoring scoring) {
