@@ -6,7 +6,7 @@ import functools
 import math
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import attrs
 
@@ -34,9 +34,6 @@ from framework.loading.weight_sizes import weight_sizes
 from framework.native.library import extension_problem
 from framework.plugin.architecture import Blueprint, Checkpoint, Reading
 from framework.plugin.classifiers import HEAD_TENSOR
-
-if TYPE_CHECKING:
-    pass
 
 
 @attrs.frozen
