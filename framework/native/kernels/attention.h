@@ -89,7 +89,8 @@ INLINE void softmax(float* scores, int begin, int end, int first, int last, floa
     Floats score = load<Floats>(scores + i);
     if (slope != 0 || i < first || i + kLanes - 1 > last) {
       const Ints at = lane_numbers() + i;
-      score = (at >= first) & (at <= last) ? fma(to_floats(at - last), splat(slope), score) : splat(kMasked);
+      const Ints is_seen = (at >= first) & (at <= last);
+      score = is_seen ? fma(to_floats(at - last), splat(slope), score) : splat(kMasked);
       store(scores + i, score);
     }
     tops = max(tops, score);

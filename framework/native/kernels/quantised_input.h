@@ -62,7 +62,7 @@ void quantise(const float* x, int64_t width, std::byte* out, size_t stride) {
                 kMove = kRounding.move;
   constexpr int kShared = kRounding.span / kSlice;
   const auto larger = [](Ints a, Ints b) { return max(a, b); };
-  // Unsigned, because NaN rounds to the least integer.
+  // Unsigned, because on x86 NaN rounds to the least integer.
   const auto add = [](Words a, Words b) { return a + b; };
   // As many slices at a time as there are lanes, so that each has one for its scale and its sums.
   for (int64_t first = 0; first < width / kSlice; first += kLanes) {

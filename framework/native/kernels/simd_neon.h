@@ -38,7 +38,7 @@ INLINE Words look_up(const int8_t (&table)[16], Words indices) {
 }
 INLINE Words as_indices(Words x) { return x & 0x0f0f0f0f; }
 
-// Bytes shift on their own here, which often saves the mask.
+// Overloads formats.h's `bits`. Bytes shift on their own here, which often saves the mask.
 INLINE Words bits(Words x, int from, int count, int to = 0) {
   const ByteQuads moved = from >= to ? ByteQuads(x) >> (from - to) : ByteQuads(x) << (to - from);
   const bool is_alone = (from == 0 || to == 0) && (from + count == 8 || to + count == 8);
