@@ -7,7 +7,7 @@ namespace framework::kernels {
 namespace {
 
 constexpr float kMasked = -__builtin_inff();
-constexpr int kPagesAhead = 3;
+constexpr size_t kBytesAhead = 8 << 10;  // many more would leave the first-level cache before their turn
 constexpr int kQ8Values = 32, kQ8Bytes = 34;
 
 // Q8_0 keys: [channel][position] quants, then [block][position] scales.
@@ -57,26 +57,29 @@ void expand_latent(ggml_type type, const std::byte* page, const std::byte* next,
   transpose_page<Single>(reinterpret_cast<const std::byte*>(work.latents), 0, row, out);
 }
 
-// out[rows][columns] (+)= left · page, whose rows are `width` long. `next` is the page to prefetch.
+// out[rows][columns] (+)= left · page, whose rows are `width` long. `next` is the page to prefetch,
+// which goes from its start to its end: memory is slower to supply it a column at a time.
 template <class Element>
 void multiply_page(const float* left, int64_t left_stride, int rows, const std::byte* page,
                    const std::byte* next, int depth, int width, int columns, float* out, int64_t out_stride,
                    bool add) {
-  Tile tile = {left,
-               left_stride,
-               page,
-               size_t(width) * Element::kBytes,
-               kLanes * Element::kBytes,
-               depth,
-               out,
-               out_stride,
-               add,
-               next - page};
   constexpr int kColumns = kTileVectors * kLanes;
+  Tile tile = {.left = left,
+               .left_stride = left_stride,
+               .right = page,
+               .right_stride = size_t(width) * Element::kBytes,
+               .vector_gap = kLanes * Element::kBytes,
+               .depth = depth,
+               .out = out,
+               .out_stride = out_stride,
+               .add = add,
+               .upcoming = next,
+               .upcoming_stride = kColumns * Element::kBytes};
   for (; columns >= kColumns; columns -= kColumns) {
     multiply_tile<Element, kTileVectors>(tile, rows);
     tile.right += kColumns * Element::kBytes;
     tile.out += kColumns;
+    tile.upcoming += depth * tile.upcoming_stride;
   }
   if (kColumns > 16 && columns > 0) multiply_tile<Element, 1>(tile, rows);
 }
@@ -126,10 +129,11 @@ void attend(const QueryTile& __restrict tile, int segment, float* partials, Atte
   const auto values = [&](int at) { return tile.values + page(at) * tile.value_page_bytes; };
   const auto multiply = tile.type == GGML_TYPE_F16 ? multiply_page<Half> : multiply_page<Single>;
   const auto* floats = reinterpret_cast<const std::byte*>(expanded);
-  // What is read a few pages later: keys, then values, then the next segment's keys.
+  // What is read a little later: keys, then values, then the next segment's keys.
   const int span = (end - begin + kPagePositions - 1) / kPagePositions * kPagePositions;
+  const int ahead = most(1, kBytesAhead / tile.key_page_bytes) * kPagePositions;
   const auto upcoming = [&](int done) {
-    const int later = done + kPagesAhead * kPagePositions, last = tile.positions[tile.count - 1] - origin;
+    const int later = done + ahead, last = tile.positions[tile.count - 1] - origin;
     if (later < span) return keys(begin + later);
     return later < 2 * span ? values(begin + later - span) : keys(least(begin + later - span, last));
   };

@@ -69,17 +69,19 @@ void multiply_floats(const Multiplication& job) {
     for (int t = 0; t < n_tokens; t += kTileRows) {
       claims.advance();
       for (int first = 0; first < kGroupRows; first += kTileVectors * kLanes) {
+        const std::byte* weights = job.panel + b * Format::kPanelBytes + first / kPanelRows * gap;
         multiply_tile<Element, kTileVectors>(
             {.left = x + (int64_t(b) * n_tokens + t) * Format::kDepth,
              .left_stride = Format::kDepth,
-             .right = job.panel + b * Format::kPanelBytes + first / kPanelRows * gap,
+             .right = weights,
              .right_stride = kPanelRows * Element::kBytes,
              .vector_gap = kVectorPerPanel ? gap : kLanes * Element::kBytes,
              .depth = Format::kDepth,
              .out = job.sums + t * kGroupRows + first,
              .out_stride = kGroupRows,
              .add = b > 0,
-             .ahead = at_once > 1 ? at_once * Format::kPanelBytes : kPrefetchBytes,
+             .upcoming = weights + (at_once > 1 ? at_once * Format::kPanelBytes : kPrefetchBytes),
+             .upcoming_stride = kPanelRows * Element::kBytes,
              .n_slices = int(least(at_once, job.n_blocks - b)),
              .slice_stride = n_tokens * Format::kDepth},
             least(kTileRows, n_tokens - t));

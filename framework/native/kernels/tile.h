@@ -29,7 +29,8 @@ struct Tile {
   float* out;
   int64_t out_stride;
   bool add;
-  ptrdiff_t ahead;  // prefetches this far from each read of `right`
+  const std::byte* upcoming;  // a row of it is prefetched for each row of `right`
+  size_t upcoming_stride;
   // The sums go on through this many slices of `depth`. In `left`, each is `slice_stride` after the last.
   int n_slices = 1;
   int64_t slice_stride = 0;
@@ -51,19 +52,19 @@ INLINE void multiply_rows(const Tile& tile, int first) {
       sums[r][v] = tile.add ? load<Floats>(out + r * tile.out_stride + v * kLanes) : Floats{};
     }
   }
-  const std::byte* right = tile.right;
+  const std::byte *right = tile.right, *upcoming = tile.upcoming;
   _Pragma("GCC unroll 1") for (int s = 0; s < tile.n_slices; ++s, left += tile.slice_stride) {
     const auto step = [&](auto factor_of) INLINED {
       Floats row[kVectors];
       UNROLL for (int v = 0; v < kVectors; ++v) {
-        if (v == 0 || tile.vector_gap >= 64) __builtin_prefetch(right + v * tile.vector_gap + tile.ahead);
+        if (v == 0 || tile.vector_gap >= 64) __builtin_prefetch(upcoming + v * tile.vector_gap);
         row[v] = Element::read(right + v * tile.vector_gap);
       }
       UNROLL for (int r = 0; r < kRows; ++r) {
         const auto factor = factor_of(left + r * tile.left_stride);
         UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Element::step(row[v], factor, sums[r][v]);
       }
-      right += tile.right_stride;
+      right += tile.right_stride, upcoming += tile.upcoming_stride;
     };
     int k = 0;
     _Pragma("GCC unroll 1") for (; kTileSteps > 1 && k + kTileSteps <= tile.depth; k += kTileSteps) {
