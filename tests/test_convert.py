@@ -174,6 +174,17 @@ def test_any_values_that_pass_stay_finite(kind):
     assert np.isfinite(narrowed(Tensor.of_floats(rows), kind).floats()).all()
 
 
+def test_q8_0_has_the_bytes_that_the_gguf_package_gives():
+    random = np.random.default_rng(0)
+    plain = random.normal(size=(200, 96)) * 10.0 ** random.uniform(-30, 4, (200, 1))
+    halves = np.float32(random.integers(-127, 127, (100, 96)) + 0.5)
+    close = np.vstack([halves, np.nextafter(halves, 0), np.nextafter(halves, 2 * halves)])
+    close[:, 7::32] = 127  # so that the scale is 1
+    rows = np.vstack([plain, close, np.zeros((1, 96))], dtype=np.float32)
+    ours = narrowed(Tensor.of_floats(rows), RECIPES["q8_0"].usual).read(0, len(rows))
+    assert (ours == gguf.quantize(rows, gguf.GGMLQuantizationType.Q8_0)).all()
+
+
 def test_progress_runs_from_0_to_1(tmp_path, tiny_folder):
     shares = []
     framework.convert(tiny_folder, tmp_path / "out.gguf", progress=shares.append)

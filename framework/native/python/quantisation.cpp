@@ -1,7 +1,11 @@
 // Rows to and from ggml's types, on several threads.
 #include <algorithm>
 #include <atomic>
+#include <bit>
+#include <cmath>
+#include <cstring>
 
+#include "framework/simd.h"
 #include "python/arrays.h"
 #include "runtime/weights.h"
 
@@ -26,6 +30,22 @@ void dequantise_rows(int type, int64_t width, const Array<const uint8_t>& data, 
   });
 }
 
+// The same bytes as ggml's quantiser gives, which calls `roundf` for each value.
+FRAMEWORK_KERNEL void round_to_q8_0(const float* x, int64_t width, uint8_t* out) {
+  constexpr float kUnderHalf = 0x1.fffffep-2f;  // a whole half would round this very value up
+  for (const float* end = x + width; x < end; x += 32, out += 34) {
+    int32_t largest = 0;  // magnitudes order as their bits do
+#pragma GCC unroll 1
+    for (int i = 0; i < 32; ++i) largest = std::max(largest, std::bit_cast<int32_t>(x[i]) & INT32_MAX);
+    const float scale = std::bit_cast<float>(largest) / 127, inverse = std::isinf(1 / scale) ? 0 : 1 / scale;
+    int8_t quants[32];
+#pragma GCC unroll 1
+    for (int i = 0; i < 32; ++i) quants[i] = int(x[i] * inverse + std::copysign(kUnderHalf, x[i]));
+    const ggml_fp16_t half = ggml_fp32_to_fp16(scale);
+    std::memcpy(out, &half, 2), std::memcpy(out + 2, quants, 32);
+  }
+}
+
 void quantise_rows(int type, int64_t width, const Array<const float>& values, const Array<uint8_t>& out,
                    int threads) {
   const int64_t n_rows = count_rows(type, width, out.size(), values.size());
@@ -34,6 +54,8 @@ void quantise_rows(int type, int64_t width, const Array<const float>& values, co
     throw Error(std::string("cannot quantise to ") + ggml_type_name(ggml_type(type)));
   }
   Workers(threads).run_chunked(0, n_rows, width, [&](int64_t row) {
+    if (type == GGML_TYPE_Q8_0)
+      return round_to_q8_0(values.data() + row * width, width, out.data() + row * (out.size() / n_rows));
     ggml_quantize_chunk(ggml_type(type), values.data(), out.data(), row * width, 1, width, nullptr);
   });
 }
