@@ -11,6 +11,7 @@ import click
 from framework.cli import offering, options
 from framework.cli.terminal import note
 from framework.errors import UnsupportedError
+from framework.loading.importing import importing
 from framework.native.memory import share_one_heap
 
 
@@ -65,7 +66,8 @@ def command(
         raise UnsupportedError(
             "the server is an extra; in the project's folder, run: pip install '.[server]'"
         )
-    from framework.server import Settings, create_app, listening
+    with importing():
+        from framework.server import Settings, create_app, listening
 
     share_one_heap()
     locations = offering.by_id((*models, *named))
