@@ -12,7 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -63,22 +63,25 @@ def started(*command: str) -> Iterator[int]:
             while not is_ready(port):
                 if process.poll() is not None:
                     raise click.ClickException(f"this did not start; run it to see why: {' '.join(line)}")
-                time.sleep(0.1)
+                time.sleep(0.01)
             yield port
         finally:
             process.kill()
 
 
-def over_http(port: int, prompt: list[int], count: int) -> Timed:
+def over_http(
+    port: int, prompt: str | list[int], count: int, sampling: Mapping[str, object] = _SAMPLING
+) -> Timed:
     request = {
         "prompt": prompt,
         "max_tokens": count,
         "stream": True,
         "stream_options": {"include_usage": True},
+        **sampling,
     }
     began, first_text, tokens = time.perf_counter(), 0.0, 0
     with connect(port) as connection:
-        connection.request("POST", "/v1/completions", json.dumps(request | _SAMPLING), _HEADERS)
+        connection.request("POST", "/v1/completions", json.dumps(request), _HEADERS)
         for line in connection.getresponse():
             if line.startswith(b"data: {"):
                 event = json.loads(line.removeprefix(b"data: "))
