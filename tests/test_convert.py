@@ -180,7 +180,8 @@ def test_q8_0_has_the_bytes_that_the_gguf_package_gives():
     halves = np.float32(random.integers(-127, 127, (100, 96)) + 0.5)
     close = np.vstack([halves, np.nextafter(halves, 0), np.nextafter(halves, 2 * halves)])
     close[:, 7::32] = 127  # so that the scale is 1
-    rows = np.vstack([plain, close, np.zeros((1, 96))], dtype=np.float32)
+    scaled = close * random.uniform(0.5, 2, (300, 1))  # a fused product and sum would round these otherwise
+    rows = np.vstack([plain, close, scaled, np.zeros((1, 96))], dtype=np.float32)
     ours = narrowed(Tensor.of_floats(rows), RECIPES["q8_0"].usual).read(0, len(rows))
     assert (ours == gguf.quantize(rows, gguf.GGMLQuantizationType.Q8_0)).all()
 

@@ -34,7 +34,7 @@ endif()
 file(GLOB binding_sources CONFIGURE_DEPENDS python/*.cpp)
 framework_add_plugin(framework._native ${binding_sources})
 target_include_directories(_native PRIVATE .)
-# Arm's compilers would fuse products and sums, and round a converted file otherwise than x86's do.
+# Fusing products and sums would make a converted file depend on the processor, and differ from ggml's.
 target_compile_options(_native PRIVATE -ffp-contract=off)
 
 add_subdirectory(formats)

@@ -57,8 +57,8 @@ void expand_latent(ggml_type type, const std::byte* page, const std::byte* next,
   transpose_page<Single>(reinterpret_cast<const std::byte*>(work.latents), 0, row, out);
 }
 
-// out[rows][columns] (+)= left · page, whose rows are `width` long. `next` is the page to prefetch,
-// which goes from its start to its end: memory is slower to supply it a column at a time.
+// out[rows][columns] (+)= left · page, whose rows are `width` long. `next` is prefetched from start
+// to end, because memory is slower to supply it a column at a time.
 template <class Element>
 void multiply_page(const float* left, int64_t left_stride, int rows, const std::byte* page,
                    const std::byte* next, int depth, int width, int columns, float* out, int64_t out_stride,

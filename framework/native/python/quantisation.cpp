@@ -30,19 +30,19 @@ void dequantise_rows(int type, int64_t width, const Array<const uint8_t>& data, 
   });
 }
 
-// The same bytes as ggml's quantiser gives, which calls `roundf` for each value.
+// The same bytes as ggml's quantiser, which calls `roundf` for each value. Where a scale is too small to
+// invert, that one is undefined and this writes zeros.
 FRAMEWORK_KERNEL void round_to_q8_0(const float* x, int64_t width, uint8_t* out) {
+  constexpr int kValues = 32, kBytes = sizeof(ggml_fp16_t) + kValues;
   constexpr float kUnderHalf = 0x1.fffffep-2f;  // a whole half would round this very value up
-  for (const float* end = x + width; x < end; x += 32, out += 34) {
+  for (const float* end = x + width; x < end; x += kValues, out += kBytes) {
     int32_t largest = 0;  // magnitudes order as their bits do
-#pragma GCC unroll 1
-    for (int i = 0; i < 32; ++i) largest = std::max(largest, std::bit_cast<int32_t>(x[i]) & INT32_MAX);
+    for (int i = 0; i < kValues; ++i) largest = std::max(largest, std::bit_cast<int32_t>(x[i]) & INT32_MAX);
     const float scale = std::bit_cast<float>(largest) / 127, inverse = std::isinf(1 / scale) ? 0 : 1 / scale;
-    int8_t quants[32];
-#pragma GCC unroll 1
-    for (int i = 0; i < 32; ++i) quants[i] = int(x[i] * inverse + std::copysign(kUnderHalf, x[i]));
+    int8_t quants[kValues];
+    for (int i = 0; i < kValues; ++i) quants[i] = int(x[i] * inverse + std::copysign(kUnderHalf, x[i]));
     const ggml_fp16_t half = ggml_fp32_to_fp16(scale);
-    std::memcpy(out, &half, 2), std::memcpy(out + 2, quants, 32);
+    std::memcpy(out, &half, sizeof half), std::memcpy(out + sizeof half, quants, kValues);
   }
 }
 
