@@ -1,5 +1,7 @@
 """Times starting, sampling and converting through Python, the command line and HTTP.
 
+Each program chooses its own threads and context.
+
 python -m benchmarks.interfaces MODEL.gguf --llama-server PATH --convert CHECKPOINT
 """
 
@@ -16,7 +18,7 @@ from pathlib import Path
 import click
 
 from . import report
-from .engines import output_of
+from .engines import EngineError, failure, output_of
 from .server import Timed, over_http, started
 from .turns import read_into_page_cache
 from .worker import TEXT_PROMPT
@@ -24,7 +26,10 @@ from .worker import TEXT_PROMPT
 Options = Mapping[str, float]
 
 PROGRAM = sys.executable, "-m", "framework"
-SAMPLERS: dict[str, Options] = {"default": {}, "top_p alone": {"top_k": 0, "top_p": 0.95, "min_p": 0}}
+SAMPLERS: dict[str, Options] = {
+    "top_k and top_p": {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0},
+    "top_p alone": {"temperature": 0.8, "top_k": 0, "top_p": 0.95, "min_p": 0},
+}
 STREAM = """
 import json, sys, framework
 for chunk in framework.load(sys.argv[1], draft=None).stream(sys.argv[2], **json.loads(sys.argv[3])):
@@ -35,14 +40,16 @@ CONVERT = "import sys, framework; framework.convert(sys.argv[1], sys.argv[2], ty
 
 def printing(command: Sequence[str], count: int) -> Timed:
     """Until the first and the last text that the command prints."""
-    began, pipe = time.perf_counter(), subprocess.PIPE
-    with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.DEVNULL
-    ) as process:
-        assert process.stdout
-        times = [time.perf_counter() for _ in iter(partial(process.stdout.read, 1), b"")]
-    if process.returncode or not times:
-        raise click.ClickException(f"this wrote no text; run it to see why: {' '.join(command)}")
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        began, pipe = time.perf_counter(), subprocess.PIPE
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=log) as process:
+            assert process.stdout
+            times = [time.perf_counter() for _ in iter(partial(process.stdout.read, 1), b"")]
+        if process.returncode:
+            log.seek(0)
+            raise failure(process.returncode, log.read())
+    if len(times) < count:
+        raise EngineError(f"{count} tokens gave {len(times)} bytes of text, which is too little to time")
     return Timed(began, times[0], times[-1], count)
 
 
@@ -87,13 +94,13 @@ def converting(source: str, rounds: int) -> str:
         "Command line": (*PROGRAM, "convert", "--type", "q8_0"),
     }
     seconds: dict[str, list[float]] = {way: [] for way in commands}
-    for _ in range(rounds):
+    for _ in range(rounds + 1):  # the first round brings the source into memory
         for way, command in commands.items():
             with tempfile.TemporaryDirectory() as folder:
                 began = time.perf_counter()
                 output_of(*command, source, Path(folder, "model.gguf"))
                 seconds[way].append(time.perf_counter() - began)
-    lines = [{"Through": way, "Seconds": summary(own)} for way, own in seconds.items()]
+    lines = [{"Through": way, "Seconds": summary(own[1:])} for way, own in seconds.items()]
     return report.table("Converting to Q8_0", lines)
 
 
@@ -119,10 +126,13 @@ def main(path: str, llama_server: str | None, source: str | None, tokens: int, r
     }
     if llama_server:
         ways["llama-server"] = partial(from_a_server, (llama_server,), path, tokens)
-    read_into_page_cache(Path(path))
-    click.echo(generating(ways, rounds))
-    if source:
-        click.echo("\n" + converting(source, rounds))
+    try:
+        if source:
+            click.echo(converting(source, rounds) + "\n")
+        read_into_page_cache(Path(path))
+        click.echo(generating(ways, rounds))
+    except EngineError as error:
+        raise click.ClickException(str(error)) from None
 
 
 if __name__ == "__main__":

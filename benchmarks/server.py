@@ -7,6 +7,7 @@ import contextlib
 import http.client
 import json
 import random
+import shlex
 import socket
 import statistics
 import subprocess
@@ -62,7 +63,7 @@ def started(*command: str) -> Iterator[int]:
         try:
             while not is_ready(port):
                 if process.poll() is not None:
-                    raise click.ClickException(f"this did not start; run it to see why: {' '.join(line)}")
+                    raise click.ClickException(f"this did not start; run it to see why: {shlex.join(line)}")
                 time.sleep(0.01)
             yield port
         finally:
@@ -89,7 +90,9 @@ def over_http(
                     first_text = time.perf_counter()
                 tokens = (event.get("usage") or {}).get("completion_tokens", tokens)
     if tokens != count:
-        raise click.ClickException(f"the server on port {port} wrote {tokens} tokens, not {count}")
+        raise click.ClickException(f"a server wrote {tokens} tokens, not {count}; do they fit its context?")
+    if not first_text:
+        raise click.ClickException("a server's tokens had no text")
     return Timed(began, first_text, time.perf_counter(), tokens)
 
 
