@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support.builds import built_once
 from support.cli import run_cli
 from support.devices import DEVICE
 from support.workers import running_worker
@@ -12,12 +13,16 @@ from framework.runtime.devices import backends
 @pytest.fixture(scope="session")
 def backends_folder(tmp_path_factory):
     """Holds the RPC backend. Name a folder in FRAMEWORK_BACKENDS to keep the build between runs."""
-    if os.environ.get("FRAMEWORK_BACKENDS") and "rpc" in backends.installed():
-        return os.environ["FRAMEWORK_BACKENDS"]
-    folder = os.environ.get("FRAMEWORK_BACKENDS") or str(tmp_path_factory.mktemp("backends"))
-    done = run_cli("backends", "add", "rpc", env={**os.environ, "FRAMEWORK_BACKENDS": folder})
-    assert done.returncode == 0, done.stderr
-    return folder
+
+    def build(folder):
+        done = run_cli("backends", "add", "rpc", env={**os.environ, "FRAMEWORK_BACKENDS": str(folder)})
+        assert done.returncode == 0, done.stderr
+
+    if not (named := os.environ.get("FRAMEWORK_BACKENDS")):
+        return str(built_once(tmp_path_factory, "backends", build))
+    if "rpc" not in backends.installed():
+        build(named)
+    return named
 
 
 @pytest.fixture(scope="module")

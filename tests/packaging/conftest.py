@@ -8,6 +8,7 @@ from pathlib import Path
 import attrs
 import pytest
 import uv
+from support.builds import built_once
 
 CHECKOUT = Path(__file__).parents[2]
 UV = uv.find_uv_bin()
@@ -43,9 +44,10 @@ def checkout():
 
 @pytest.fixture(scope="package")
 def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    run(UV, "build", "--python", sys.executable, "--out-dir", folder, CHECKOUT)
-    [path] = folder.glob("*.whl")
+    def build(folder):
+        run(UV, "build", "--python", sys.executable, "--out-dir", folder, CHECKOUT)
+
+    [path] = built_once(tmp_path_factory, "dist", build).glob("*.whl")
     return path
 
 
