@@ -28,7 +28,10 @@ class CodeTable {
     const uint32_t *low = words_[0], *high = words_[1];
     asm("" : "+r"(low), "+r"(high));  // or on Arm, each index has its table's offset added to it
     _Pragma("GCC unroll 8") for (const std::byte* end = at + size; at < end; at += 4) {
-      uint32_t both = low[load<uint16_t>(at)] | high[load<uint16_t>(at + 2)];
+      // x86 is short of loads, and on Arm splitting a word costs one more instruction.
+      const uint32_t first = kLanes > 4 ? load<uint32_t>(at) & 0xffff : load<uint16_t>(at);
+      const uint32_t second = kLanes > 4 ? load<uint32_t>(at) >> 16 : load<uint16_t>(at + 2);
+      uint32_t both = low[first] | high[second];
       asm("" : "+r"(both));  // or the compiler assembles vectors, which is slower
       store(at, both);
     }

@@ -24,6 +24,7 @@ constexpr int kHeldTokens = kHeldVectors == 1 ? 3 : 2;
 template <class Format, int kVectors>
 struct StreamedRows {
   static constexpr int kSideBySide = kVectors;
+  static constexpr bool kComplements = false;
   const Decoder<Format>& block;
   int first, slice;
 
@@ -47,9 +48,13 @@ struct StreamedRows {
 template <class Format, bool kPaired>
 struct HeldRows {
   static constexpr int kSideBySide = kHeldVectors;
+  // AVX2 multiplies a weight's magnitude, so its sign must move to the input. Complementing is quicker than
+  // negating, and is off by 1, which leaves a term of the weights alone.
+  static constexpr bool kComplements = kSumsInHalves && Dot<Format>::kIsSigned;
   Words words[kSideBySide][8];
   ScalesOf<Format> factors[kSideBySide];
-  Words own_terms[kSideBySide];  // of Winograd's trick
+  Words own_terms[kSideBySide];     // of Winograd's trick, or of complemented inputs
+  Words negatives[kSideBySide][8];  // if so, all ones in each byte whose weight is negative
 
   INLINE HeldRows(StreamedRows<Format, kSideBySide> rows) {
     UNROLL for (int v = 0; v < kSideBySide; ++v) {
@@ -63,6 +68,15 @@ struct HeldRows {
           own.add(words[v][j + 4], words[v][j]);
         }
         own_terms[v] = own.total;
+      } else if constexpr (kComplements) {
+        Words own = {};
+        UNROLL for (int j = 0; j < 8; ++j) {
+          const auto magnitudes = byte_magnitudes(rows.quants(v, j));
+          negatives[v][j] = Words(SignedQuads(words[v][j]) < 0);
+          words[v][j] = magnitudes;
+          own = add_products_in_halves(own, magnitudes, negatives[v][j]);
+        }
+        own_terms[v] = add_half_products(Words{}, own, Words{} + 0x10001);
       }
     }
   }
@@ -87,6 +101,8 @@ INLINE void accumulate(const Rows& rows, const Input<Format>* x, float* sums, au
     each([&](int t, int v) INLINED {
       if constexpr (kPaired) {
         dots[t][v].total = splat_word(&x[t].paired_start) - rows.own_terms[v];
+      } else if constexpr (Rows::kComplements) {
+        dots[t][v].total = -rows.own_terms[v];
       } else if constexpr (Dot<Format>::kZero > 0) {
         dots[t][v].total = splat_word(&x[t].starts[run]);
       }
@@ -101,7 +117,10 @@ INLINE void accumulate(const Rows& rows, const Input<Format>* x, float* sums, au
       UNROLL for (int t = 0; t < kTokens; ++t) {
         const auto inputs = input_word(x[t].quants, j);
         UNROLL for (int v = 0; v < kSideBySide; ++v) {
-          if (is_paired) {
+          if constexpr (Rows::kComplements) {
+            Words& total = dots[t][v].total;
+            total = add_magnitude_products(total, weights[v], inputs ^ rows.negatives[v][j]);
+          } else if (is_paired) {
             const Words partners = splat_word(x[t].quants + 4 * (j + 4));
             dots[t][v].add(add_bytes(inputs, rows.quants(v, j + 4)), add_bytes(partners, weights[v]));
           } else {

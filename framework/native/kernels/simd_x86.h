@@ -140,10 +140,16 @@ INLINE Words add_half_products(Words total, Words a, Words b) {
   return settled(total + Words(_mm256_madd_epi16(Raw(a), Raw(b))));
 }
 
+INLINE Words byte_magnitudes(Words x) { return Words(_mm256_abs_epi8(Raw(x))); }
+
+// For weights of 0 to 128, and any inputs.
+INLINE Words add_magnitude_products(Words total, Words weights, Words inputs) {
+  return add_half_products(total, Words(_mm256_maddubs_epi16(Raw(weights), Raw(inputs))), Words{} + 0x10001);
+}
+
 INLINE Words add_products(Words total, Words weights, Words inputs) {
-  const Raw pairs =
-      _mm256_maddubs_epi16(_mm256_abs_epi8(Raw(weights)), _mm256_sign_epi8(Raw(inputs), Raw(weights)));
-  return add_half_products(total, Words(pairs), Words{} + 0x10001);
+  const Words signed_inputs = Words(_mm256_sign_epi8(Raw(inputs), Raw(weights)));
+  return add_magnitude_products(total, byte_magnitudes(weights), signed_inputs);
 }
 
 // Twice as fast, for weights of 0 to 127: each half of `total` gets its own two products, and may wrap.

@@ -29,6 +29,7 @@ using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
 using ByteQuads = uint8_t __attribute__((vector_size(4 * kLanes)));
+using SignedQuads = int8_t __attribute__((vector_size(4 * kLanes)));
 using HalfPairs = uint16_t __attribute__((vector_size(4 * kLanes)));
 using SignedPairs = int16_t __attribute__((vector_size(4 * kLanes)));
 using FourWords = uint32_t __attribute__((vector_size(16)));
