@@ -47,7 +47,9 @@ def test_it_runs_a_model_even_from_a_checkouts_root(environment, checkout, tiny_
         expected = f"{model.generate('Hi', max_tokens=8, temperature=0).tokens}\n"
     assert environment.python(GENERATE, tiny_folder) == expected
     shutil.copytree(
-        checkout / "framework", tmp_path / "framework", ignore=shutil.ignore_patterns("*.so", "lib")
+        checkout / "framework",
+        tmp_path / "framework",
+        ignore=shutil.ignore_patterns("*.so", "lib", "__pycache__"),
     )
     assert environment.python(GENERATE, tiny_folder, cwd=tmp_path) == expected
 
